@@ -1,0 +1,1 @@
+"""Tegula: a Python language and JIT compiler for tile kernels."""

@@ -1,0 +1,1 @@
+"""Tile IR to threaded vector code, through LLVM."""

@@ -1,0 +1,1 @@
+"""Writing LLVM IR as text, and turning it into machine code."""

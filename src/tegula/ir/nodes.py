@@ -1,0 +1,139 @@
+"""The tile IR: SSA values, operations with nested regions, and functions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from tegula.errors import Span
+from tegula.ir.ops import OPS, Effect
+from tegula.ir.types import BufferType, DType, Number, Shape, TileType
+
+Bounds = tuple[int, int]
+
+
+class Value:
+    """The result of an operation, or the argument of a region."""
+
+    __slots__ = ("bounds", "dtype", "op", "shape", "type")
+
+    def __init__(
+        self, type: TileType | BufferType, op: Op | None = None, bounds: Bounds | None = None
+    ) -> None:
+        self.type = type
+        self.dtype: DType = type.dtype
+        self.shape: Shape = type.shape if isinstance(type, TileType) else ()
+        self.op = op
+        # The least and greatest value that any integer element can have.
+        self.bounds: Bounds = bounds or type.dtype.limits
+
+    @property
+    def is_buffer(self) -> bool:
+        return isinstance(self.type, BufferType)
+
+    @property
+    def constant(self) -> Number | None:
+        """The number that every element holds, if that is known."""
+        return self.op.attributes["value"] if self.op and self.op.name == "constant" else None
+
+    def made_by(self, *names: str) -> Op | None:
+        return self.op if self.op and self.op.name in names else None
+
+
+class Op:
+    __slots__ = ("attributes", "definition", "name", "operands", "regions", "results", "span")
+
+    def __init__(
+        self,
+        name: str,
+        operands: Sequence[Value],
+        types: Sequence[TileType | BufferType],
+        attributes: dict[str, Any],
+        regions: Sequence[Region] = (),
+        span: Span | None = None,
+    ) -> None:
+        self.name = name
+        self.definition = OPS[name]
+        self.operands = list(operands)
+        self.results = [Value(type, self) for type in types]
+        self.attributes = attributes
+        self.regions = list(regions)
+        self.span = span
+
+    @property
+    def result(self) -> Value:
+        return self.results[0]
+
+    def walk(self) -> Iterator[Op]:
+        """This operation and all inside it."""
+        yield self
+        for region in self.regions:
+            yield from region.walk()
+
+
+class Region:
+    """A straight run of operations. It sees every value defined before it in the regions around it."""
+
+    __slots__ = ("arguments", "ops", "yields")
+
+    def __init__(self, arguments: Sequence[Value] = ()) -> None:
+        self.arguments = list(arguments)
+        self.ops: list[Op] = []
+        self.yields: list[Value] = []
+
+    def walk(self) -> Iterator[Op]:
+        for op in self.ops:
+            if op.regions:
+                yield from op.walk()
+            else:
+                yield op
+
+
+class Function:
+    """What one block of a kernel does. `names` gives the Python parameter behind each IR parameter."""
+
+    def __init__(self, name: str, body: Region, names: Sequence[str]) -> None:
+        self.name = name
+        self.body = body
+        self.names = list(names)
+
+    @property
+    def parameters(self) -> list[Value]:
+        return self.body.arguments
+
+    def reports(self) -> list[Op]:
+        """Every `check` and `print`. A running kernel names one by its place in this list."""
+        return [op for op in self.body.walk() if op.definition.effect is Effect.REPORT]
+
+    def buffer_origins(self) -> dict[Value, set[Value]]:
+        """For each buffer value, the parameters that it may be."""
+        origins = {parameter: {parameter} for parameter in self.parameters if parameter.is_buffer}
+        flows = [flow for op in self.body.walk() for flow in region_flows(op) if flow[1].is_buffer]
+        growing = True
+        while growing:
+            growing = False
+            for source, destination in flows:
+                known = origins.setdefault(destination, set())
+                if arriving := origins.get(source, known) - known:
+                    known |= arriving
+                    growing = True
+        return origins
+
+    def written_names(self) -> set[str]:
+        """The Python parameters whose arrays may be written."""
+        origins = self.buffer_origins()
+        writes = (op for op in self.body.walk() if op.definition.effect is Effect.WRITE)
+        written = {origin for op in writes for origin in origins[op.operands[0]]}
+        return {name for name, parameter in zip(self.names, self.parameters) if parameter in written}
+
+
+def region_flows(op: Op) -> Iterator[tuple[Value, Value]]:
+    """Each (source, destination) pair by which a value enters or leaves a region of `op`."""
+    if op.name == "if":
+        for region in op.regions:
+            yield from zip(region.yields, op.results)
+    elif op.name == "loop":
+        body = op.regions[0]
+        for sources in (op.operands[2:], body.yields[1:]):
+            yield from zip(sources, body.arguments[1:])
+            yield from zip(sources, op.results)

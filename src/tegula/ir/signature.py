@@ -1,0 +1,47 @@
+"""What a kernel is specialised on: the facts about each argument that the compiler may rely on."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tegula.ir.types import DType
+
+MAX_GRID_EXTENT = 2**31 - 1
+MAX_ARRAY_EXTENT = 2**48
+
+
+@dataclass(frozen=True)
+class ArrayArgument:
+    """An array. Its IR parameters are a buffer at element [0, ...], `rank` extents and `rank` strides.
+
+    Strides count the buffer's steps, and may be zero or negative.
+    """
+
+    dtype: DType
+    rank: int
+    unit_axis: int | None
+    """An axis along which elements are adjacent; its stride parameter is not read."""
+    byte_strides: bool = False
+    """Some stride is no multiple of the item size, so the buffer's step is one byte."""
+    same_as: str | None = None
+    """The earlier parameter that holds this very array; this one's IR parameters are then not read."""
+
+
+@dataclass(frozen=True)
+class ScalarArgument:
+    """A number, which is one IR parameter. Python's numbers are weak and NumPy's are not."""
+
+    dtype: DType
+    weak: bool
+
+
+@dataclass(frozen=True)
+class ConstantArgument:
+    """A compile-time constant, which has no IR parameter."""
+
+    value: object
+
+
+Argument = ArrayArgument | ScalarArgument | ConstantArgument
+Signature = dict[str, Argument]
+"""Every parameter of the Python function, in order."""

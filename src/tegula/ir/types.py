@@ -1,0 +1,104 @@
+"""Element types, and the types of IR values."""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+Shape = tuple[int, ...]
+Number = bool | int | float
+
+
+class DType:
+    """An element type. There is one object per type; `kind` is "b", "i", "u" or "f", as in NumPy."""
+
+    def __init__(self, name: str, kind: str, bits: int) -> None:
+        self.name = name
+        self.kind = kind
+        self.bits = bits
+        self.itemsize = max(1, bits // 8)
+        self.is_bool = kind == "b"
+        self.is_integer = kind in "iu"
+        self.is_float = kind == "f"
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return as_dtype, (self.name,)
+
+    @cached_property
+    def numpy(self) -> np.dtype[Any]:
+        """The matching NumPy dtype."""
+        if self.name == "bfloat16":
+            import ml_dtypes  # Slow to import, and most programs never need it.
+
+            return np.dtype(ml_dtypes.bfloat16)
+        return np.dtype(self.name)
+
+    @cached_property
+    def limits(self) -> tuple[Any, Any]:
+        """The least and the greatest value; infinities for floats."""
+        if self.is_float:
+            return -math.inf, math.inf
+        if self.kind == "i":
+            return -(1 << self.bits - 1), (1 << self.bits - 1) - 1
+        return 0, (1 << self.bits) - 1
+
+
+bool_ = DType("bool", "b", 1)
+int8 = DType("int8", "i", 8)
+int16 = DType("int16", "i", 16)
+int32 = DType("int32", "i", 32)
+int64 = DType("int64", "i", 64)
+uint8 = DType("uint8", "u", 8)
+uint16 = DType("uint16", "u", 16)
+uint32 = DType("uint32", "u", 32)
+uint64 = DType("uint64", "u", 64)
+float16 = DType("float16", "f", 16)
+bfloat16 = DType("bfloat16", "f", 16)
+float32 = DType("float32", "f", 32)
+float64 = DType("float64", "f", 64)
+
+DTYPES = {dtype.name: dtype for dtype in list(globals().values()) if isinstance(dtype, DType)}
+
+
+def as_dtype(description: object) -> DType | None:
+    """The element type that a Tegula, NumPy or torch dtype names, or None if there is none."""
+    if isinstance(description, DType):
+        return description
+    if isinstance(description, str):
+        return DTYPES.get(description)
+    if type(description).__module__ == "torch":
+        return DTYPES.get(str(description).removeprefix("torch."))
+    if isinstance(description, type):
+        description = np.dtype(description)
+    if isinstance(description, np.dtype) and description.isnative:
+        return DTYPES.get(description.name)
+    return None
+
+
+class TileType(NamedTuple):
+    """An immutable array of constant shape. A scalar is a tile of shape ()."""
+
+    dtype: DType
+    shape: Shape = ()
+
+    def __str__(self) -> str:
+        return f"{self.dtype}{list(self.shape) if self.shape else ''}"
+
+
+class BufferType(NamedTuple):
+    """Mutable memory. The element at offset `n` starts `n * step` bytes after the buffer's address.
+
+    `step` is the item size, or 1 for memory that is addressed in bytes.
+    """
+
+    dtype: DType
+    step: int
+
+    def __str__(self) -> str:
+        return f"buffer<{self.dtype}, {self.step}>"

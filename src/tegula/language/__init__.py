@@ -1,0 +1,1 @@
+"""What kernel authors call, with the type, shape and padding rules."""

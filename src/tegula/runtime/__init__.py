@@ -1,0 +1,1 @@
+"""Launching: argument binding, specialisation and the caches."""
