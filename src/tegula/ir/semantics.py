@@ -1,0 +1,207 @@
+"""What each elementwise op means, in NumPy. Constant folding and the interpreter share it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tegula.ir.ops import OPS
+from tegula.ir.types import DType, Number, as_dtype, float64
+
+Array = NDArray[Any]
+
+# Significant bits, and the exponent of the largest power of two.
+FLOAT_FORMATS = {"float16": (11, 15), "bfloat16": (8, 127), "float32": (24, 127), "float64": (53, 1023)}
+
+
+def evaluate(name: str, operands: Sequence[Array], dtype: DType, **attributes: Any) -> Array:
+    """The result of an elementwise op, whose dtype is `dtype`. The operands broadcast."""
+    arrays = [np.asarray(operand) for operand in operands]
+    with np.errstate(all="ignore"):
+        if name in RETYPING_RULES:
+            result = RETYPING_RULES[name](arrays[0], dtype, **attributes)
+        elif name != "where" and _dtype_of(arrays[0]).is_float:
+            result = _evaluate_floats(name, arrays)
+        else:
+            result = RULES[name](*arrays)
+        return np.asarray(result).astype(dtype.numpy, copy=False)
+
+
+def as_array(value: Number, dtype: DType) -> Array:
+    """A Python number as a 0-d array. Integers wrap, and floats round once to nearest-even."""
+    if dtype.is_bool:
+        return np.array(value != 0)
+    if not isinstance(value, float | np.floating):
+        if dtype.is_integer:
+            return np.array(int(value) % (1 << 64), np.uint64).astype(dtype.numpy)
+        value = _python_int_to_float(int(value), final=dtype is float64)
+    if dtype is float64:
+        return np.array(value, np.float64)
+    return evaluate("convert", [np.array(value, np.float64)], dtype)
+
+
+def _python_int_to_float(value: int, *, final: bool) -> float:
+    """Unless the result is final, it is rounded to odd, so that rounding it again does no harm."""
+    magnitude = abs(value)
+    dropped = magnitude.bit_length() - 53
+    if not final and dropped > 0 and magnitude % (1 << dropped):
+        magnitude = (magnitude >> dropped | 1) << dropped
+    try:
+        result = float(magnitude)
+    except OverflowError:
+        result = math.inf
+    return -result if value < 0 else result
+
+
+def _dtype_of(array: Array) -> DType:
+    dtype = as_dtype(array.dtype)
+    assert dtype is not None, array.dtype
+    return dtype
+
+
+def _evaluate_floats(name: str, arrays: Sequence[Array]) -> Array:
+    working = np.float64 if arrays[0].itemsize == 8 else np.float32
+    if OPS[name].approximate:
+        return np.asarray(RULES[name](*(array.astype(np.float64) for array in arrays)), working)
+    return RULES[name](*(array.astype(working, copy=False) for array in arrays))
+
+
+def _div(a: Array, b: Array) -> Array:
+    return a / b if a.dtype.kind == "f" else np.floor_divide(np.subtract(a, np.fmod(a, b)), b)
+
+
+def _pow(a: Array, b: Array) -> Array:
+    if a.dtype.kind == "f":
+        # NumPy takes a lone exponent of 0.5 for a square root, which differs at -0 and -inf.
+        return np.where(b == 0.5, np.where(np.isinf(a), np.inf, np.sqrt(a) + 0.0), np.power(a, b))
+    power = np.power(a, np.where(b < 0, b & 1, b))
+    return np.where((b < 0) & (np.abs(a) != 1), 0, power)
+
+
+def _sigmoid(a: Array) -> Array:
+    small = np.exp(-np.abs(a))
+    return np.where(a < 0, small, 1) / (1 + small)
+
+
+def _erf(a: Array) -> Array:
+    return np.fromiter(map(math.erf, a.ravel().tolist()), np.float64, a.size).reshape(a.shape)
+
+
+def _round_to_whole(a: Array, mode: str) -> Array:
+    if mode not in ("round", "odd"):
+        return getattr(np, mode)(a)
+    whole = np.trunc(a)
+    away = np.abs(a - whole) >= 0.5 if mode == "round" else (a != whole) & (np.fmod(whole, 2) == 0)
+    return np.where(away, whole + np.sign(a), whole)
+
+
+def _round_to_format(a: Array, dtype: DType, mode: str) -> Array:
+    """Rounds float64 values to those of a narrower float, where a cast is exact or overflows."""
+    precision, max_exponent = FLOAT_FORMATS[dtype.name]
+    last_place = np.maximum(np.frexp(a)[1], 2 - max_exponent) - precision
+    rounded = np.ldexp(_round_to_whole(np.ldexp(a, -last_place), mode), last_place)
+    largest = math.ldexp(2 - 2.0 ** (1 - precision), max_exponent)
+    low = -largest if mode in ("trunc", "odd", "ceil") else -math.inf
+    high = largest if mode in ("trunc", "odd", "floor") else math.inf
+    return np.where(np.isinf(a), a, np.clip(rounded, low, high))
+
+
+def _integer_to_float64(a: Array, mode: str) -> Array:
+    if a.itemsize < 8:
+        return a.astype(np.float64)
+    sign = np.where(a < 0, -1.0, 1.0)
+    magnitude = np.abs(a).astype(np.uint64)
+    dropped = np.frexp((magnitude >> 53).astype(np.float64))[1]
+    # The last bit kept and those after it decide the rounding, and they fit in a float.
+    tail = magnitude & ((2 << dropped) - 1).astype(np.uint64)
+    rounded_tail = _round_to_whole(np.ldexp(sign * tail, -dropped), mode)
+    return sign * (magnitude - tail) + np.ldexp(rounded_tail, dropped)
+
+
+def _float_to_integer(whole: Array, dtype: DType) -> Array:
+    low, high = dtype.limits
+    too_large = whole >= float(high + 1)
+    fitting = np.where(too_large | np.isnan(whole), 0, np.maximum(whole, float(low)))
+    return np.where(too_large, np.array(high, dtype.numpy), fitting.astype(dtype.numpy))
+
+
+def _convert(a: Array, dtype: DType, round_mode: str | None = None) -> Array:
+    source = _dtype_of(a)
+    if dtype.is_bool:
+        return a != 0
+    if not source.is_float and not dtype.is_float:
+        return a
+    if not dtype.is_float:
+        return _float_to_integer(_round_to_whole(a.astype(np.float64), round_mode or "trunc"), dtype)
+    if source is dtype:
+        return _round_to_whole(a.astype(np.float64), round_mode) if round_mode else a
+    mode = round_mode or "rint"
+    if not source.is_float:
+        a = _integer_to_float64(a, mode if dtype is float64 else "odd")
+    if dtype is float64:
+        return a
+    if mode == "rint" and (a.itemsize < 8 or dtype.name != "bfloat16"):
+        # A cast rounds once, except from float64 to bfloat16.
+        return a.astype(np.float32) if a.itemsize == 2 else a
+    return _round_to_format(a.astype(np.float64), dtype, mode)
+
+
+# These two also take the result's dtype.
+RETYPING_RULES: dict[str, Callable[..., Array]] = {
+    "convert": _convert,
+    "bitcast": lambda a, dtype: a.view(dtype.numpy),
+}
+
+RULES: dict[str, Callable[..., Array]] = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": _div,
+    "floor_divide": np.floor_divide,
+    "remainder": np.remainder,
+    "fmod": np.fmod,
+    "pow": _pow,
+    # Spelled out because NumPy's choice between 0 and -0 depends on the processor.
+    "maximum": lambda a, b: np.where((a > b) | (a != a), a, b),
+    "minimum": lambda a, b: np.where((a < b) | (a != a), a, b),
+    "relu": lambda a: np.where(a <= 0, 0, a),
+    "prelu": lambda a, b: np.where(a > 0, a, np.multiply(a, b)),
+    "left_shift": np.left_shift,
+    "right_shift": np.right_shift,
+    "bitwise_and": np.bitwise_and,
+    "bitwise_or": np.bitwise_or,
+    "bitwise_xor": np.bitwise_xor,
+    "bitwise_not": np.invert,
+    "equal": np.equal,
+    "not_equal": np.not_equal,
+    "less": np.less,
+    "less_equal": np.less_equal,
+    "abs": np.abs,
+    "negative": np.negative,
+    "ceil": np.ceil,
+    "floor": np.floor,
+    "round": np.rint,
+    "sqrt": np.sqrt,
+    "reciprocal": np.reciprocal,
+    "cos": np.cos,
+    "cosh": np.cosh,
+    "erf": _erf,
+    "exp": np.exp,
+    "exp2": np.exp2,
+    "expm1": np.expm1,
+    "log": np.log,
+    "log1p": np.log1p,
+    "log2": np.log2,
+    "rsqrt": lambda a: 1 / np.sqrt(a),
+    "sigmoid": _sigmoid,
+    "sin": np.sin,
+    "sinh": np.sinh,
+    "tan": np.tan,
+    "tanh": np.tanh,
+    "multiply_add": lambda a, b, c: a * b + c,
+    "where": np.where,
+}
