@@ -156,7 +156,7 @@ RETYPING_RULES: dict[str, Callable[..., Array]] = {
     "bitcast": lambda a, dtype: a.view(dtype.numpy),
 }
 
-RULES: dict[str, Callable[..., Array]] = {
+RULES: dict[str, Callable[..., Any]] = {
     "add": np.add,
     "sub": np.subtract,
     "mul": np.multiply,
