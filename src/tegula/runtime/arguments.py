@@ -1,0 +1,101 @@
+"""The arguments of one call: what the kernel is specialised on, and the values of its IR parameters."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tegula.errors import LaunchError
+from tegula.frontend.guards import fingerprint, is_constant
+from tegula.ir.signature import Argument, ArrayArgument, ConstantArgument, ScalarArgument, Signature
+from tegula.ir.types import bool_, float64, int64
+from tegula.runtime.arrays import HostArray, as_host_array, numpy_dtype
+
+
+class Arguments:
+    """`values` has every parameter of the kernel, in order."""
+
+    def __init__(self, values: Mapping[str, Any], constant_names: Collection[str]) -> None:
+        self.values = values
+        self.arrays: dict[str, HostArray] = {}
+        self.signature: Signature = {}
+        for name, value in values.items():
+            describe = _constant if name in constant_names else self._variable
+            self.signature[name] = describe(name, value)
+
+    def _variable(self, name: str, value: Any) -> Argument:
+        if value is None:
+            return ConstantArgument(None)
+        if isinstance(value, np.generic) and not isinstance(value, str):
+            return ScalarArgument(numpy_dtype(name, value.dtype), weak=False)
+        if isinstance(value, int | float):
+            return _python_number(name, value)
+        earlier = (array for other, array in self.arrays.items() if self.values[other] is value)
+        if array := next(earlier, None) or as_host_array(name, value):
+            same_as = next((other for other, known in self.arrays.items() if array.is_same_as(known)), None)
+            self.arrays[name] = array
+            return ArrayArgument(array.dtype, array.view.ndim, array.unit_axis, array.byte_strides, same_as)
+        advice = f"; to make it a compile-time constant, annotate it `{name}: tg.ConstExpr`"
+        raise LaunchError(
+            f"argument {name!r} has type {type(value).__name__}, but a kernel takes arrays, numbers and None"
+            + (advice if is_constant(value) else "")
+        )
+
+    def ir_values(self) -> Iterator[Any]:
+        """One value per IR parameter: a NumPy array for a buffer, else a Python number."""
+        for name, argument in self.signature.items():
+            if isinstance(argument, ArrayArgument):
+                view = self.arrays[name].view
+                step = 1 if argument.byte_strides else view.itemsize
+                yield from (view, *view.shape, *(stride // step for stride in view.strides))
+            elif isinstance(argument, ScalarArgument):
+                dtype = argument.dtype
+                yield (bool if dtype.is_bool else float if dtype.is_float else int)(self.values[name])
+
+
+def signature_key(signature: Signature) -> Hashable:
+    """Equal for two signatures of one kernel only if they compile alike."""
+    return tuple(
+        fingerprint(argument.value) if isinstance(argument, ConstantArgument) else argument
+        for argument in signature.values()
+    )
+
+
+def without_aliases(signature: Signature) -> Signature:
+    """The signature of a call in which no array is passed twice."""
+    return {
+        name: replace(argument, same_as=None) if isinstance(argument, ArrayArgument) else argument
+        for name, argument in signature.items()
+    }
+
+
+def _python_number(name: str, value: int | float) -> ScalarArgument:
+    if isinstance(value, float):
+        return ScalarArgument(float64, weak=True)
+    if not int64.limits[0] <= value <= int64.limits[1]:
+        raise LaunchError(
+            f"argument {name!r} is an integer of {value.bit_length()} bits, which does not fit in int64; "
+            "pass a float, or an `np.uint64` if that holds it"
+        )
+    return ScalarArgument(bool_ if isinstance(value, bool) else int64, weak=True)
+
+
+def _constant(name: str, value: Any) -> ConstantArgument:
+    if not is_constant(value):
+        raise LaunchError(
+            f"argument {name!r} is annotated ConstExpr but has type {type(value).__name__}; a constant is a "
+            "number, a string, None, a dtype, a `tg` or `jit` function, or a list or tuple of them"
+        )
+    return ConstantArgument(_snapshot(value))
+
+
+def _snapshot(value: Any) -> Any:
+    """The constant, safe from later changes to the caller's lists."""
+    if type(value) in (list, tuple):
+        items = [_snapshot(item) for item in value]
+        if isinstance(value, list) or any(new is not old for new, old in zip(items, value)):
+            return type(value)(items)
+    return value

@@ -1,0 +1,61 @@
+"""A kernel compiled for one signature and one processor."""
+
+from __future__ import annotations
+
+import struct
+from typing import TYPE_CHECKING
+
+from tegula.backends.cpu.abi import Binary
+from tegula.errors import TegulaError
+from tegula.ir.nodes import Function
+from tegula.ir.printer import print_function
+from tegula.runtime.locking import compile_lock
+
+if TYPE_CHECKING:
+    from tegula.backends.cpu.target import Target
+
+STAGES = ("tile", "loops", "llvm", "asm")
+
+_SCRATCH_BYTES = struct.Struct("<Q")
+
+
+class CompiledKernel:
+    """What `kernel.compile(...)` returns. Each stage is made when it is first asked for."""
+
+    def __init__(self, function: Function, target: Target) -> None:
+        self.function = function
+        self.target = target
+
+    def __repr__(self) -> str:
+        return f"<compiled kernel {self.function.name} for {self.target.cpu}>"
+
+    def text(self, stage: str) -> str:
+        """The kernel at one stage of the compiler: "tile", "loops", "llvm" or "asm"."""
+        if stage not in STAGES:
+            raise TegulaError(f"unknown stage {stage!r}; choose one of {', '.join(STAGES)}")
+        if stage == "tile":
+            return print_function(self.function)
+        with compile_lock:
+            from tegula.backends.cpu.compiler import stage_text
+
+            return stage_text(self.function, self.target, stage)
+
+    @property
+    def scratch_bytes(self) -> int:
+        """The memory that each thread needs beyond the arguments."""
+        return self.binary.scratch_bytes
+
+    @property
+    def binary(self) -> Binary:
+        """The machine code, from the disk cache if it is there."""
+        with compile_lock:
+            from tegula.runtime.cache import fetch_code
+
+            entry = fetch_code(self.text("tile"), self.target, self._compile)
+        return Binary(entry[_SCRATCH_BYTES.size :], *_SCRATCH_BYTES.unpack_from(entry))
+
+    def _compile(self) -> bytes:
+        from tegula.backends.cpu.compiler import compile_function
+
+        binary = compile_function(self.function, self.target)
+        return _SCRATCH_BYTES.pack(binary.scratch_bytes) + binary.object_code

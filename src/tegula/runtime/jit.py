@@ -1,0 +1,126 @@
+"""The `jit` decorator, and the launch of a kernel as far as Python takes part in it."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Collection
+from types import MethodType
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from tegula.errors import LaunchError
+from tegula.frontend.source import KernelFunction
+from tegula.runtime.arguments import Arguments, without_aliases
+from tegula.runtime.compiled import CompiledKernel
+from tegula.runtime.grid import as_grid
+from tegula.runtime.locking import compile_lock
+from tegula.runtime.overlap import check_writes
+from tegula.runtime.settings import current_backend
+from tegula.runtime.specialisation import Specialisation, Specialisations
+
+if TYPE_CHECKING:
+    from tegula.runtime.cpu import CpuLauncher
+
+
+class Kernel(KernelFunction):
+    """A function of tiles. `kernel[grid](*args, **kwargs)` runs one block of it per grid point."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        functools.update_wrapper(self, function, updated=())
+        self._name = function.__name__
+        self._parameters = inspect.signature(function)
+        self._specialisations = Specialisations(self)
+        self._cpu: CpuLauncher | None = None
+        # It takes the grid and then the arguments. The native launcher replaces it, once there is one.
+        self._entry: Callable[..., None] = self._launch_cold
+
+    def __repr__(self) -> str:
+        return f"<kernel {self._name}>"
+
+    def __reduce__(self) -> str:
+        """Kernels are pickled and copied by name, as functions are."""
+        return self.function.__qualname__
+
+    def __getitem__(self, grid: Any) -> Callable[..., None]:
+        """The kernel bound to a grid of one to three extents. Call that with the arguments."""
+        # A bound method is the cheapest way to put one argument before the others, but cannot hold None.
+        return MethodType(self._entry, grid if grid is not None else (None,))
+
+    # Python would otherwise iterate by indexing, for ever.
+    __iter__ = None
+
+    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise LaunchError(
+            f"a kernel is launched over a grid of blocks: write `{self._name}[grid](...)`, where `grid` is "
+            "an integer or up to three. Only another kernel can call it directly"
+        )
+
+    def compile(self, /, *args: Any, target: str | None = None, **kwargs: Any) -> CompiledKernel:
+        """Compiles the kernel for arguments like these, without running it.
+
+        `target` is "cpu" for this machine, or one of the levels "x86-64", "avx2" and "avx512".
+        The default is what a launch would use.
+        """
+        from tegula.backends.cpu.target import launch_target, named_target
+
+        processor = launch_target() if target is None else named_target(target)
+        specialisation = self._specialisations.get(self._bind(args, kwargs).signature)
+        return CompiledKernel(specialisation.function, processor)
+
+    def _launch_cold(self, grid: Any, /, *args: Any, **kwargs: Any) -> None:
+        """A caller may have kept `kernel[grid]` from before there was a native launcher."""
+        (self._cpu.entry if self._cpu else self._launch)(grid, *args, **kwargs)
+
+    def _launch(self, grid: Any, /, *args: Any, **kwargs: Any) -> None:
+        """Any launch that the native launcher does not recognise, which includes every mistaken one."""
+        extents = as_grid(grid)
+        arguments = self._bind(args, kwargs)
+        specialisation = self._specialisations.get(arguments.signature)
+        check_writes(arguments.arrays, self._written_names(specialisation, arguments))
+        if current_backend() == "interpreter":
+            from tegula.backends import interpreter
+
+            if all(extents):
+                interpreter.run(specialisation.function, extents, list(arguments.ir_values()))
+        else:
+            (self._cpu or self._start_cpu()).launch(specialisation, extents, arguments)
+
+    def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
+        try:
+            bound = self._parameters.bind(*args, **kwargs)
+        except TypeError as error:
+            parameters = ", ".join(self._parameters.parameters)
+            raise LaunchError(f"{self._name}({parameters}) cannot take these arguments: {error}") from None
+        bound.apply_defaults()
+        return Arguments(bound.arguments, self.constant_names)
+
+    def _written_names(self, specialisation: Specialisation, arguments: Arguments) -> Collection[str]:
+        # A trace knows an array that was passed twice by its first name. That is too coarse when only
+        # one of the two views may be written.
+        if any(array.why_unwritable for array in arguments.arrays.values()):
+            distinct = without_aliases(arguments.signature)
+            if distinct != arguments.signature:
+                return self._specialisations.get(distinct).written
+        return specialisation.written
+
+    def _start_cpu(self) -> CpuLauncher:
+        with compile_lock:
+            from tegula.runtime.cpu import CpuLauncher
+
+            if not self._cpu:
+                self._cpu = CpuLauncher(
+                    self._parameters, self.constant_names, self._specialisations, self._launch
+                )
+                self._entry = self._cpu.entry
+            return self._cpu
+
+
+def jit(function: Callable[..., Any]) -> Kernel:
+    """Makes a kernel of a Python function, as a decorator.
+
+    `kernel[grid](*args, **kwargs)` runs one block per grid point. The kernel is compiled at its first
+    launch with each combination of dtypes, ranks and constants; sizes and scalar values never matter.
+    Other kernels can call it as a helper.
+    """
+    return Kernel(function)

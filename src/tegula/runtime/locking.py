@@ -1,0 +1,12 @@
+"""The lock around everything that traces, compiles or loads a kernel."""
+
+import os
+import threading
+
+compile_lock = threading.RLock()
+
+# A child forked in the middle of a compilation would find this lock, and LLVM's, held for ever.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=compile_lock.acquire, after_in_parent=compile_lock.release, after_in_child=compile_lock.release
+    )

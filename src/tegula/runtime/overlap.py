@@ -1,0 +1,55 @@
+"""The exact rules for arrays that a kernel writes."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tegula.errors import LaunchError
+from tegula.runtime.arrays import HostArray
+
+# The question is NP-complete. This much search settles all but contrived strides, within a second.
+_MAX_SEARCH = 10_000_000
+
+
+def check_writes(arrays: Mapping[str, HostArray], written: Collection[str]) -> None:
+    """Refuses a written array that is read-only, overlaps itself, or overlaps a different argument."""
+    for name, array in arrays.items():
+        if name not in written:
+            continue
+        if array.why_unwritable:
+            raise LaunchError(f"the kernel writes argument {name!r}, but {array.why_unwritable}")
+        if _overlaps_itself(array.view):
+            raise LaunchError(
+                f"the kernel writes argument {name!r}, but some of its elements share memory with each other "
+                f"(shape {array.view.shape}, byte strides {array.view.strides}); pass a copy"
+            )
+        for other_name, other in arrays.items():
+            if not array.is_same_as(other) and _share_memory(array.view, other.view):
+                raise LaunchError(
+                    f"the kernel writes argument {name!r}, which shares memory with argument {other_name!r} "
+                    "without being the very same array, so the result would depend on the order of blocks; "
+                    "pass a copy of one of them"
+                )
+
+
+def _overlaps_itself(view: NDArray[Any]) -> bool:
+    if view.flags.forc:
+        return False
+    # Only the difference of two indices matters. So if two elements meet, then two meet whose indices
+    # are 0 up to the first axis on which they differ, and one of which is 0 on that axis too.
+    for _ in range(view.ndim):
+        if _share_memory(view[:1], view[1:]):
+            return True
+        view = view[0, ...]
+    return False
+
+
+def _share_memory(first: NDArray[Any], second: NDArray[Any]) -> bool:
+    try:
+        return np.shares_memory(first, second, max_work=_MAX_SEARCH)
+    except (np.exceptions.TooHardError, OverflowError):
+        return True

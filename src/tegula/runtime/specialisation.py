@@ -1,0 +1,49 @@
+"""The traces of one kernel: one for each signature and each state of the values that it captures."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+from typing import TYPE_CHECKING
+
+from tegula.frontend.source import KernelFunction
+from tegula.frontend.trace import trace
+from tegula.ir.signature import Signature
+from tegula.runtime.arguments import signature_key
+from tegula.runtime.locking import compile_lock
+
+if TYPE_CHECKING:
+    from tegula.backends.cpu.native.variant import Variant
+
+# A captured value may switch back and forth, but one that keeps changing must not pile up traces.
+_TRACES_PER_SIGNATURE = 8
+
+
+class Specialisation:
+    def __init__(self, kernel: KernelFunction, signature: Signature) -> None:
+        self.signature = signature
+        self.function, self.guards = trace(kernel, signature)
+        self.written = self.function.written_names()
+        self.cpu_variant: Variant | None = None
+
+
+class Specialisations:
+    def __init__(self, kernel: KernelFunction) -> None:
+        self._kernel = kernel
+        self._by_signature: dict[Hashable, list[Specialisation]] = {}
+
+    def __iter__(self) -> Iterator[Specialisation]:
+        return (each for traces in self._by_signature.values() for each in traces)
+
+    def get(self, signature: Signature) -> Specialisation:
+        """The trace that is valid now, which is made if there is none."""
+        key = signature_key(signature)
+        if found := self._find(key):
+            return found
+        with compile_lock:
+            if not (found := self._find(key)):
+                found = Specialisation(self._kernel, signature)
+                self._by_signature[key] = [found, *self._by_signature.get(key, ())][:_TRACES_PER_SIGNATURE]
+            return found
+
+    def _find(self, key: Hashable) -> Specialisation | None:
+        return next((each for each in self._by_signature.get(key, ()) if each.guards.hold()), None)
