@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
-from itertools import groupby
+from itertools import groupby, pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from mpmath import mp
+from mpmath import mp  # type: ignore[import-untyped]
 
 Real = Any
 Function = Callable[[Real], Real]
+# The name, the meaning and the value of a constant.
+Definition = tuple[str, str, Any]
 
 OUTPUT = Path(__file__).parents[1] / "src/tegula/backends/cpu/elementwise/coefficients.py"
 PRECISION = {32: 24, 64: 53}
@@ -97,16 +99,22 @@ def fit(
     return result
 
 
-def fit_odd(function: Function, high: Real, terms: int, bits: int, fixed: Sequence[Real] = ()) -> list[Real]:
+def fit_odd(function: Function, high: Real, terms: int, bits: int, slope: int = 1) -> list[Real]:
     """P such that function(x) = x P(x^2)."""
-    return fit(lambda z: function(mp.sqrt(z)) / mp.sqrt(z), 0, high**2, terms, bits, fixed=fixed)
+    return fit(lambda z: function(mp.sqrt(z)) / mp.sqrt(z), 0, high**2, terms, bits, fixed=[slope])
 
 
-def fit_pieces(function: Function, edges: Sequence[float], first_slot: int = 0) -> list[list[Real]]:
-    """A quartic between each two edges, as one table for each power. The function is 0 at the first edge."""
-    pieces = [fit(function, a, b, 5, fixed=[] if a else [0]) for a, b in zip(edges, edges[1:])]
-    pieces = pieces[-first_slot:] + pieces[:-first_slot]
-    return [list(column) for column in zip(*pieces)]
+def fit_pieces(
+    function: Function, edges: Sequence[float], origin: Callable[[float], float], first_slot: int = 0
+) -> list[list[Real]]:
+    """Between each two edges a quartic in x - origin(lower edge), as one table for each power."""
+
+    def fit_piece(low: float, high: float) -> list[Real]:
+        start = origin(low)
+        return fit(lambda t: function(start + t), low - start, high - start, 5, fixed=[] if low else [0])
+
+    pieces = [fit_piece(low, high) for low, high in pairwise(edges)]
+    return [list(column) for column in zip(*pieces[-first_slot:], *pieces[:-first_slot])]
 
 
 def logarithm_tables(base: Real) -> list[list[Real]]:
@@ -127,122 +135,76 @@ def logarithm_tables(base: Real) -> list[list[Real]]:
     return [list(column) for column in zip(*entries)]
 
 
-def definitions() -> Iterator[tuple[str, str, Any]]:
-    """The name, the meaning and the value of each constant."""
+def fit_short_log(base: Real) -> list[Real]:
+    return fit(lambda r: mp.log(1 + r, base) / r, -1 / 64, 1 / 32, 4, fixed=[1 / mp.log(base)])
 
-    def both(make: Callable[[int, Any], list[Real]], single: Any, double: Any) -> dict[int, list[Real]]:
-        return {32: make(32, single), 64: make(64, double)}
 
+def exponentials() -> Iterator[Definition]:
     def exp2(x: Real) -> Real:
         return 2**x
 
-    yield (
-        "LN2",
-        "Its first part times an exponent is exact.",
-        {
-            32: split(mp.ln2, [16, 24]),
-            64: split(mp.ln2, [42, 53]),
-        },
-    )
-    yield (
-        "EXPM1",
-        "expm1(r) for |r| <= ln(2) / 2.",
-        both(lambda bits, terms: fit(mp.expm1, -0.347, 0.347, terms, bits, fixed=[0, 1]), 7, 12),
-    )
-    yield (
-        "EXP2",
-        "2^r for |r| <= 1/2.",
-        both(lambda bits, terms: fit(exp2, -0.5, 0.5, terms, bits, fixed=[1]), 7, 12),
-    )
+    ln2 = {32: split(mp.ln2, [16, 24]), 64: split(mp.ln2, [42, 53])}
+    yield "LN2", "Its first part times an exponent is exact.", ln2
+    terms = {32: 7, 64: 13}
+    series = {bits: fit(mp.expm1, -0.347, 0.347, terms[bits], bits, fixed=[0, 1]) for bits in terms}
+    yield "EXPM1", "expm1(r) for |r| <= ln(2) / 2.", series
+    terms = {32: 7, 64: 12}
+    series = {bits: fit(exp2, -0.5, 0.5, terms[bits], bits, fixed=[1]) for bits in terms}
+    yield "EXP2", "2^r for |r| <= 1/2.", series
     yield "SIXTEENTHS", "2^(i / 16).", [exp2(mp.mpf(i) / 16) for i in range(16)]
     yield "SHORT_EXP", "exp(r) for |r| <= ln(2) / 32.", fit(mp.exp, -0.0217, 0.0217, 4, fixed=[1, 1])
     yield "SHORT_EXP2", "2^r for |r| <= 1/32.", fit(exp2, -1 / 32, 1 / 32, 4, fixed=[1])
 
-    largest_ratio = 0.1716
-    yield (
-        "ATANH",
-        "2 atanh(s) = s P(s^2) for |s| <= 3 - sqrt(8).",
-        both(lambda bits, terms: fit_odd(lambda s: 2 * mp.atanh(s), largest_ratio, terms, bits, [2]), 4, 8),
-    )
-    yield (
-        "ATANH_TAIL",
-        "In float64, 2 atanh(s) = 2 s + 2/3 s^3 + s^5 P(s^2).",
-        {
-            64: fit(
-                lambda z: (2 * mp.atanh(mp.sqrt(z)) / mp.sqrt(z) - 2 - 2 * z / 3) / z**2,
-                0,
-                largest_ratio**2,
-                8,
-                64,
-                weight=lambda z: z**2,
-            )
-        },
-    )
+
+def logarithms() -> Iterator[Definition]:
+    def tail(z: Real) -> Real:
+        return (2 * mp.atanh(mp.sqrt(z)) / mp.sqrt(z) - 2 - 2 * z / 3) / z**2
+
+    largest, terms = 0.1716, {32: 4, 64: 8}
+    series = {bits: fit_odd(lambda s: 2 * mp.atanh(s), largest, terms[bits], bits, 2) for bits in terms}
+    yield "ATANH", "2 atanh(s) = s P(s^2) for |s| <= 3 - sqrt(8).", series
+    series = {64: fit(tail, 0, largest**2, 8, 64, weight=lambda z: z**2)}
+    yield "ATANH_TAIL", "2 atanh(s) = 2 s + 2/3 s^3 + s^5 P(s^2).", series
     for name, base in [("LOG", mp.e), ("LOG2", 2)]:
-        yield (
-            f"{name}_TABLES",
-            "Inverses for each 32nd of [1, 2), and minus their logarithms.",
-            (logarithm_tables(base)),
-        )
-        yield (
-            f"SHORT_{name}",
-            f"{name.lower()}(1 + r) = r P(r) for -1/64 <= r <= 1/32.",
-            fit(lambda r, base=base: mp.log(1 + r, base) / r, -1 / 64, 1 / 32, 4, fixed=[1 / mp.log(base)]),
-        )
+        tables = logarithm_tables(base)
+        yield f"{name}_TABLES", "Inverses for each 32nd of [1, 2), and minus their logarithms.", tables
+        yield f"SHORT_{name}", f"{name.lower()}(1 + r) = r P(r) for -1/64 <= r <= 1/32.", fit_short_log(base)
 
-    yield (
-        "PI",
-        "In parts, for fused multiply-adds.",
-        both(lambda bits, count: split(mp.pi, [PRECISION[bits]] * count), 3, 3),
-    )
-    yield (
-        "SHORT_PI",
-        "In parts whose products with 20-bit numbers are exact.",
-        {64: split(mp.pi, [33, 33, 33, 53])},
-    )
-    yield (
-        "SIN",
-        "sin(r) = r P(r^2) for |r| a little over pi / 2.",
-        both(lambda bits, shape: fit_odd(mp.sin, *shape, bits, [1]), (1.595, 5), (1.5711, 9)),
-    )
-    yield (
-        "TAN",
-        "tan(r) = r P(r^2) for |r| a little over pi / 4.",
-        both(lambda bits, shape: fit_odd(mp.tan, *shape, bits, [1]), (0.797, 8), (0.7857, 15)),
-    )
 
-    yield (
-        "ERF",
-        "erf(x) = x + x P(x^2) for |x| <= 1.",
-        both(
-            lambda bits, terms: fit(
-                lambda z: mp.erf(mp.sqrt(z)) / mp.sqrt(z) - 1, 0, 1, terms, bits, weight=mp.exp
-            ),
-            7,
-            13,
-        ),
-    )
-    yield (
-        "LOG2_ERFC",
-        "log2(erfc(1 + t)), until erf rounds to 1.",
-        both(
-            lambda bits, shape: fit(
-                lambda t: mp.log(mp.erfc(1 + t), 2), 0, *shape, bits, weight=lambda t: mp.erfc(1 + t)
-            ),
-            (2.93, 7),
-            (4.93, 17),
-        ),
-    )
-    yield (
-        "ERF_PIECES",
-        "Quartics, indexed by the nearest number of eighths.",
-        fit_pieces(mp.erf, [0, *((i + 0.5) / 8 for i in range(32))]),
-    )
-    eighths_of_binades = [2.0 ** (i // 8 - 1) * (1 + i % 8 / 8) for i in range(2, 35)]
+def trigonometric() -> Iterator[Definition]:
+    parts = {bits: split(mp.pi, [precision] * 3) for bits, precision in PRECISION.items()}
+    yield "PI", "In parts, for fused multiply-adds.", parts
+    parts = {64: split(mp.pi, [33, 33, 33, 53])}
+    yield "SHORT_PI", "In parts whose products with 20-bit numbers are exact.", parts
+    series = {32: fit_odd(mp.sin, 1.595, 5, 32), 64: fit_odd(mp.sin, 1.5711, 9, 64)}
+    yield "SIN", "sin(r) = r P(r^2) for |r| up to a little over pi / 2.", series
+    series = {32: fit_odd(mp.tan, 0.797, 8, 32), 64: fit_odd(mp.tan, 0.7857, 16, 64)}
+    yield "TAN", "tan(r) = r P(r^2) for |r| up to a little over pi / 4.", series
+
+
+def saturating() -> Iterator[Definition]:
+    def excess(z: Real) -> Real:
+        return mp.erf(mp.sqrt(z)) / mp.sqrt(z) - 1
+
+    def erfc(t: Real) -> Real:
+        return mp.erfc(1 + t)
+
+    series = {bits: fit(excess, 0, 1, terms, bits, weight=mp.exp) for bits, terms in [(32, 7), (64, 13)]}
+    yield "ERF", "erf(x) = x + x P(x^2) for |x| <= 1.", series
+    series = {
+        bits: fit(lambda t: mp.log(erfc(t), 2), 0, high, terms, bits, weight=erfc)
+        for bits, high, terms in [(32, 2.93, 7), (64, 4.93, 17)]
+    }
+    yield "LOG2_ERFC", "log2(erfc(1 + t)), until erf rounds to 1.", series
+    edges = [0, *((i + 0.5) / 8 for i in range(32))]
+    pieces = fit_pieces(mp.erf, edges, lambda low: low and low + 1 / 16)
+    yield "ERF_PIECES", "Quartics in x - i / 8, for the i that makes it smallest.", pieces
+    edges = [2.0 ** (i // 8 - 1) * (1 + i % 8 / 8) - 5 / 8 for i in range(2, 35)]
+    pieces = fit_pieces(mp.tanh, edges, lambda low: 2 if low + 5 / 8 >= 2 else 0, first_slot=18)
     yield (
         "TANH_PIECES",
-        "Quartics, indexed by bits 20 to 24 of x + 5/8.",
-        fit_pieces(mp.tanh, [edge - 5 / 8 for edge in eighths_of_binades], first_slot=18),
+        "Quartics, by bits 20 to 24 of x + 5/8: in x, or in x - 2 once that sum is 2.",
+        pieces,
     )
 
 
@@ -266,5 +228,6 @@ def render(name: str, value: Any) -> str:
 
 
 if __name__ == "__main__":
-    blocks = [f"# {meaning}\n{render(name, value)}\n" for name, meaning, value in definitions()]
+    definitions = [*exponentials(), *logarithms(), *trigonometric(), *saturating()]
+    blocks = [f"# {meaning}\n{render(name, value)}\n" for name, meaning, value in definitions]
     OUTPUT.write_text(HEADER + "".join(blocks))

@@ -55,9 +55,9 @@ def limit_magnitude(x: Val, limit: float) -> Val:
     return _unmasked("mask.range", x, x.like(limit), immediate=_LEAST_MAGNITUDE_WITH_FIRST_SIGN)
 
 
-def rough_reciprocal(x: Val) -> Val:
-    """1 / x to 14 bits."""
-    return _unmasked("rcp14", x, rounds=False)
+def distance_from_multiple(x: Val, fraction_bits: int) -> Val:
+    """x minus the nearest multiple of 2^-fraction_bits."""
+    return _unmasked("mask.reduce", x, immediate=fraction_bits << 4)
 
 
 def rough_rsqrt(x: Val) -> Val:

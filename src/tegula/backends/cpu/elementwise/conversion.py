@@ -32,7 +32,8 @@ def widen(x: Val, dtype: DType) -> Val:
     if dtype is not float16:
         return x
     if _converts_float16(x):
-        return x.bitcast(F16).cast(F32)
+        # Unfenced, LLVM moves arithmetic to float16, and then may do it lane by lane.
+        return x.builder.intrinsic("arithmetic.fence", x.bitcast(F16).cast(F32))
     select, bits = x.builder.select, x.cast(U32)
     size = (bits & 0x7FFF).cast(I32)
     normal = (size << 13) + select(size >= 0x7C00, size.like(2 * _REBIAS), _REBIAS)
@@ -45,7 +46,7 @@ def narrow(x: Val, dtype: DType) -> Val:
     select = x.builder.select
     if dtype is bfloat16:
         # The processors' own instruction flushes subnormals.
-        return select(x.ne(x), 0x7FC0, _drop_bits(bits_of(x), 16)).cast(U16)
+        return (select(x.ne(x), 0x7FC00000, _round_off(bits_of(x), 16)) >> 16).cast(U16)
     if dtype is not float16:
         return x
     if _converts_float16(x):
@@ -53,14 +54,14 @@ def narrow(x: Val, dtype: DType) -> Val:
     size = magnitude(x)
     # The last place of 0.5 is that of a subnormal float16.
     subnormal = bits_of(size + 0.5) - bits_of(x.like(0.5))
-    finite = select(size < 2.0**-14, subnormal, _drop_bits(bits_of(size) - _REBIAS, 13))
+    finite = select(size < 2.0**-14, subnormal, _round_off(bits_of(size) - _REBIAS, 13) >> 13)
     positive = select(size < 2.0**16, finite, select(x.ne(x), finite.like(0x7E00), 0x7C00))
     return (positive | bits_of(x) >> 16 & 0x8000).cast(U16)
 
 
-def _drop_bits(bits: Val, count: int) -> Val:
-    """Shifts right, rounding to nearest-even."""
-    return bits + ((1 << count - 1) - 1) + (bits >> count & 1) >> count
+def _round_off(bits: Val, count: int) -> Val:
+    """Carries so that dropping the low `count` bits rounds to nearest-even."""
+    return bits + ((1 << count - 1) - 1) + (bits >> count & 1)
 
 
 def convert(x: Val, source: DType, result: DType, round_mode: str | None = None) -> Val:
@@ -107,8 +108,11 @@ def _float_to_float(x: Val, dtype: DType, mode: str) -> Val:
 def _integer_to_float(x: Val, dtype: DType, mode: str) -> Val:
     if mode == "rint" and dtype.bits > 16:
         return x.cast(register_type(dtype))
-    if x.type.bits < 64:
-        return _float_to_float(x.cast(F64 if x.type.bits == 32 else F32), dtype, mode)
+    # float16 overflows long before float32 is inexact.
+    if x.type.bits < 32 or dtype is float16:
+        return _float_to_float(x.cast(F32), dtype, mode)
+    if x.type.bits == 32:
+        return _float_to_float(x.cast(F64), dtype, mode)
     nearest, error = wide_sum((x & -(1 << 32)).cast(F64), x.cast(U32).cast(F64))
     if dtype is float64:
         return _redirect(nearest, error, float64, mode)
@@ -116,7 +120,7 @@ def _integer_to_float(x: Val, dtype: DType, mode: str) -> Val:
 
 
 def _redirect(nearest: Val, error: Val, dtype: DType, mode: str) -> Val:
-    """Rounds `nearest + error` in another mode, given its nearest-even value. The error is NaN for infinity."""
+    """Rounds `nearest + error` in another mode, given its nearest-even value. A NaN error counts as 0."""
     bits, negative = bits_of(nearest), has_sign_bit(nearest)
 
     def step(condition: Val) -> Val:

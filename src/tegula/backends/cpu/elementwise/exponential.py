@@ -27,10 +27,7 @@ _JUST_OVERFLOWING = {32: 89, 64: 710}
 
 
 def far_out_of_range(x: Val) -> float:
-    """An argument at which exp and exp2 overflow, and whose negative gives 0.
-
-    A result that only just underflows is as slow as a subnormal one on some processors.
-    """
+    """An argument at which exp and exp2 overflow, and whose negative gives 0."""
     return 1.3 * EXPONENT_BIAS[x.type.bits]
 
 
@@ -48,7 +45,7 @@ def _from_sixteenths(n: Val, index: Val, r: Val, series: Sequence[float]) -> Val
     # Only a huge argument gives a large r. Then any positive number scales to the right 0 or infinity.
     r = avx512.limit_magnitude(r, 0.5)
     base = avx512.lookup(coefficients.SIXTEENTHS, index)
-    return avx512.scale(multiply_add(base * r, polynomial(r, series[1:]), base), n)
+    return scale(multiply_add(base * r, polynomial(r, series[1:]), base), n)
 
 
 def exp(x: Val) -> Val:
@@ -98,12 +95,7 @@ def tanh(x: Val) -> Val:
 
 def sigmoid(x: Val) -> Val:
     small = exp(-magnitude(x))
-    numerator, denominator = x.builder.select(x < 0, small, 1), small + 1
-    if not avx512.has_float32_tables(x):
-        return numerator / denominator
-    inverse = avx512.rough_reciprocal(denominator)
-    guess = numerator * inverse
-    return multiply_add(multiply_add(-guess, denominator, numerator), inverse, guess)
+    return x.builder.select(x < 0, small, 1) / (small + 1)
 
 
 def _hyperbolic(x: Val, sign: int) -> Val:

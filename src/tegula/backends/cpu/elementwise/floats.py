@@ -80,15 +80,19 @@ def power_of_two(exponent: Val) -> Val:
 
 
 def scale(x: Val, exponent: Val) -> Val:
-    """x * 2^exponent, for a whole exponent within twice the normal range."""
+    """x * 2^exponent, for x under 2 and a whole exponent within twice the normal range.
+
+    With AVX-512 the exponent may be any number, and is rounded down.
+    """
+    select, width = x.builder.select, x.type.bits
+    # Underflow is many times slower on some processors, so results that must be 0 skip the arithmetic.
+    vanishes = exponent < -EXPONENT_BIAS[width] - FRACTION_BITS[width] - 1
     if x.builder.target.has_avx512:
-        return avx512.scale(x, exponent)
-    width = x.type.bits
+        return select(vanishes, 0, avx512.scale(x, exponent))
     twice_biased = bits_of(exponent + (rounding_offset(x) + 2 * EXPONENT_BIAS[width]))
     half = twice_biased >> 1
-    return (
-        x * from_bits(half << FRACTION_BITS[width]) * from_bits(twice_biased - half << FRACTION_BITS[width])
-    )
+    first, second = (from_bits(part << FRACTION_BITS[width]) for part in (half, twice_biased - half))
+    return select(vanishes, 0, x) * first * second
 
 
 def split_in_halves(x: Val) -> tuple[Val, Val]:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from tegula.backends.cpu.elementwise import coefficients
 from tegula.backends.cpu.elementwise.floats import (
     bits_of,
+    clamp,
     from_bits,
     magnitude,
     multiply_add,
@@ -41,6 +42,8 @@ def _odd_series(r: Val, series: Sequence[float]) -> Val:
 def _sine_after(x: Val, n: Val, flips: Val) -> Val:
     """sin(x - n pi), negated where `flips` is odd."""
     sine = _odd_series(_subtract_half_turns(x, n), coefficients.SIN[x.type.bits])
+    # Rounding errors can carry the series just past its peak.
+    sine = clamp(sine, -1, 1)
     return from_bits(bits_of(sine) ^ flips << x.type.bits - 1)
 
 

@@ -1,0 +1,335 @@
+"""The machine code of elementwise ops, against their NumPy meaning and against mpmath."""
+
+from __future__ import annotations
+
+import ctypes
+import itertools
+import math
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import llvmlite.binding as llvm
+import mpmath
+import numpy as np
+import pytest
+
+from tegula.backends.cpu.elementwise import cost, emit_elementwise
+from tegula.backends.cpu.elementwise.rules import RULES
+from tegula.backends.cpu.llvm.builder import BOOL, I32, I64, PTR, U8, VOID, Module, register_type
+from tegula.backends.cpu.llvm.machine import emit_assembly, emit_object, target_machine
+from tegula.backends.cpu.target import Target, host_target, named_target
+from tegula.ir import semantics
+from tegula.ir.ops import OPS, ROUND_MODES
+from tegula.ir.semantics import FLOAT_FORMATS, Array, as_array, evaluate
+from tegula.ir.types import DTYPES, DType, bfloat16, bool_, float16, float32, float64, int32
+
+HOST = host_target()
+LEVELS = ["x86-64", "avx2", "avx512"] if HOST.is_x86 else ["cpu"]
+AARCH64 = Target("aarch64-unknown-linux-gnu", "generic", frozenset({"neon"}))
+ELEMENTWISE = [name for name, op in OPS.items() if op.elementwise]
+ELEMENTARY = [name for name in ELEMENTWISE if OPS[name].approximate and OPS[name].operands == ("a",)]
+MOST_LANES = 256
+
+
+class Case(NamedTuple):
+    name: str
+    source: DType
+    result: DType
+    lanes: int
+    round_mode: str | None = None
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        return {"round_mode": self.round_mode} if self.name == "convert" else {}
+
+    @property
+    def operand_dtypes(self) -> list[DType]:
+        return [bool_ if operand == "mask" else self.source for operand in OPS[self.name].operands]
+
+
+@pytest.fixture(params=LEVELS)
+def target(request: pytest.FixtureRequest) -> Target:
+    target = named_target(request.param)
+    if not target.features <= HOST.features:
+        pytest.skip(f"this processor lacks {request.param}")
+    return target
+
+
+def array_loops(cases: Sequence[Case], target: Target) -> str:
+    """A module with a function `case<i>(count, output, *inputs)` for each case."""
+    module = Module(target)
+    for number, case in enumerate(cases):
+        dtypes = case.operand_dtypes
+        builder = module.function(f"case{number}", VOID, [I64, PTR, *[PTR] * len(dtypes)], exported=True)
+        count, output, *inputs = builder.parameters
+        with builder.range(0, count, case.lanes) as index:
+            operands = []
+            for pointer, dtype in zip(inputs, dtypes):
+                stored = (U8 if dtype.is_bool else register_type(dtype)).times(case.lanes)
+                value = builder.load(stored, builder.offset(pointer, index, dtype.itemsize))
+                operands.append(value.cast(BOOL) if dtype.is_bool else value)
+            value = emit_elementwise(case.name, operands, case.source, case.result, **case.attributes)
+            assert value.type == register_type(case.result, case.lanes), case
+            value = value.cast(U8) if case.result.is_bool else value
+            builder.store(value, builder.offset(output, index, case.result.itemsize))
+        builder.finish()
+    return str(module)
+
+
+class Compiled:
+    """Runs cases on arrays."""
+
+    def __init__(self, cases: Sequence[Case], target: Target) -> None:
+        self.cases = list(cases)
+        code = emit_object(array_loops(cases, target), target)
+        assert not re.search(rb"__(trunc|extend|gnu_|float|fix)|\0(floor|ceil|trunc|round|fma)", code)
+        # The engine takes the machine for its own, so it must not be the cached one.
+        self.engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine.__wrapped__(target))
+        self.engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        self.engine.finalize_object()
+
+    def __call__(self, case: Case, *operands: Array) -> Array:
+        count = len(operands[0])
+        padded = count + -count % MOST_LANES
+        arrays = [np.empty(padded, case.result.numpy), *(np.resize(operand, padded) for operand in operands)]
+        signature = ctypes.CFUNCTYPE(None, ctypes.c_int64, *[ctypes.c_void_p] * len(arrays))
+        function = signature(self.engine.get_function_address(f"case{self.cases.index(case)}"))
+        function(padded, *(array.ctypes.data for array in arrays))
+        return arrays[0][:count]
+
+
+def native(name: str, dtype: DType, target: Target) -> Case:
+    lanes = target.vector_bytes // max(4, dtype.itemsize)
+    return Case(name, dtype, bool_ if OPS[name].predicate else dtype, lanes)
+
+
+def random_bits(dtype: DType, count: int, seed: int = 0) -> Array:
+    raw = np.random.default_rng(seed).integers(
+        0, 2 if dtype.is_bool else 256, count * dtype.itemsize, np.uint8
+    )
+    return raw.view(dtype.numpy)
+
+
+def edge_values(dtype: DType) -> Array:
+    values: list[Any] = [0, 1, 2, 3, 7, 100, dtype.bits - 1, dtype.bits, *dtype.limits]
+    if dtype.is_float:
+        precision, max_exponent = FLOAT_FORMATS[dtype.name]
+        largest = math.ldexp(2 - 2.0 ** (1 - precision), max_exponent)
+        tiny = math.ldexp(1, 1 - max_exponent)
+        values += [0.0, 0.1, 0.5, 1.5, 2.5, math.nan, largest, tiny, tiny * 2.0 ** (1 - precision)]
+    return np.array([as_array(sign * value, dtype) for value in values for sign in (1, -1)], dtype.numpy)
+
+
+def sample_operands(case: Case) -> list[Array]:
+    """Every combination of edge values, then random bits, then random numbers of ordinary size."""
+    dtypes = case.operand_dtypes
+    grids = np.meshgrid(*map(edge_values, dtypes))
+    ordinary = np.random.default_rng(1).normal(size=(2, len(dtypes), 2000))
+    return [
+        np.concatenate(
+            [grid.ravel(), random_bits(dtype, 2000, seed), evaluate("convert", [numbers], dtype)],
+        )
+        for seed, (dtype, grid, numbers) in enumerate(zip(dtypes, grids, ordinary[0] * 8 * 20 ** ordinary[1]))
+    ]
+
+
+def rounding_boundaries(dtype: DType) -> Array:
+    """Numbers with few bits set, and their neighbours: ties and near-ties of every narrower format."""
+    if dtype.bits <= 16:
+        return (
+            np.arange(2 if dtype.is_bool else 1 << dtype.bits).astype(f"u{dtype.itemsize}").view(dtype.numpy)
+        )
+    rng, unsigned, count = np.random.default_rng(2), np.dtype(f"u{dtype.itemsize}"), 8000
+    if dtype.is_float:
+        exponents = np.concatenate([rng.integers(-155, 130, count // 2), rng.integers(-28, 66, count // 2)])
+        start = evaluate("convert", [np.ldexp(rng.uniform(-2, 2, count), exponents)], dtype)
+    else:
+        start = random_bits(dtype, count) >> rng.integers(0, dtype.bits, count).astype(dtype.numpy)
+    cleared = rng.integers(0, dtype.bits - 6, count).astype(unsigned)
+    bits = start.view(unsigned) >> cleared << cleared
+    return np.concatenate([bits - 1, bits, bits + 1]).view(dtype.numpy)
+
+
+@np.errstate(all="ignore")
+def ulp_errors(actual: Array, exact: Array, dtype: DType) -> Array:
+    """Errors against float64 values. A wrong sign, NaN or infinity is an infinite error."""
+    precision, max_exponent = FLOAT_FORMATS[dtype.name]
+    actual, rounded = actual.astype(np.float64), evaluate("convert", [exact], dtype).astype(np.float64)
+    exponent = np.frexp(np.maximum(np.abs(exact), math.ldexp(1, 1 - max_exponent)))[1]
+    errors = np.ldexp(np.abs(actual - exact), precision - exponent)
+    errors = np.where(np.isfinite(rounded), errors, np.where(actual == rounded, 0, np.inf))
+    errors = np.where(np.isnan(errors) | (np.signbit(actual) != np.signbit(exact)), np.inf, errors)
+    return np.where(np.isnan(actual) & np.isnan(exact), 0, errors)
+
+
+def ulp_limit(name: str) -> int:
+    return 2 if name in ("exp", "exp2", "log", "log2") else 4
+
+
+@np.errstate(all="ignore")
+def check(run: Compiled, case: Case, operands: Sequence[Array]) -> None:
+    actual = run(case, *operands)
+    if OPS[case.name].approximate and case.source.is_float:
+        exact = evaluate(case.name, [operand.astype(np.float64) for operand in operands], float64)
+        wrong = ulp_errors(actual, exact, case.result) > (
+            1 if case.result.bits == 16 else ulp_limit(case.name)
+        )
+    else:
+        exact = evaluate(case.name, operands, case.result, **case.attributes)
+        bits = f"u{case.result.itemsize}"
+        wrong = (actual.view(bits) != exact.view(bits)) & ((actual == actual) | (exact == exact))
+    examples = [([x[i] for x in operands], actual[i], exact[i]) for i in np.flatnonzero(wrong)[:3]]
+    assert not examples, f"{case}: (operands, actual, expected) {examples}"
+
+
+def check_all(cases: Sequence[Case], target: Target) -> None:
+    run = Compiled(cases, target)
+    for case in cases:
+        check(run, case, sample_operands(case))
+
+
+def plain_cases(dtype: DType, target: Target) -> list[Case]:
+    names = [name for name in ELEMENTWISE if name not in ("convert", "bitcast", "multiply_add")]
+    return [native(name, dtype, target) for name in names if dtype.kind in OPS[name].kinds]
+
+
+def conversion_cases(source: DType, lanes: int) -> list[Case]:
+    return [
+        Case("convert", source, result, lanes, mode)
+        for result in DTYPES.values()
+        for mode in (None, *(ROUND_MODES if result.is_float or (source.is_float and result is int32) else ()))
+    ]
+
+
+def test_every_elementwise_op_has_a_meaning_and_a_rule() -> None:
+    assert set(RULES) == set(semantics.RULES) | set(semantics.RETYPING_RULES) == set(ELEMENTWISE)
+    assert cost("add", float32) < cost("exp", float32) < cost("exp", float64)
+
+
+@pytest.mark.parametrize("dtype", DTYPES.values(), ids=str)
+def test_ops_match_their_meaning(dtype: DType, target: Target) -> None:
+    check_all(plain_cases(dtype, target), target)
+
+
+@pytest.mark.parametrize("source", DTYPES.values(), ids=str)
+def test_conversions_match_their_meaning(source: DType, target: Target) -> None:
+    cases = conversion_cases(source, target.vector_bytes // 4)
+    run = Compiled(cases, target)
+    values = np.concatenate([rounding_boundaries(source), edge_values(source), random_bits(source, 2000)])
+    for case in cases:
+        check(run, case, [values])
+
+
+@pytest.mark.parametrize("lanes", [1, 2, 64])
+def test_any_lane_count_works(lanes: int, target: Target) -> None:
+    cases = [Case(name, float32, float32, lanes) for name in ("exp", "tanh", "log", "sin", "rsqrt", "fmod")]
+    cases += [Case("exp", float64, float64, lanes), Case("add", float16, float16, lanes)]
+    cases += [Case(name, int32, int32, lanes) for name in ("floor_divide", "pow", "left_shift")]
+    cases += [Case("convert", float64, half, lanes) for half in (float16, bfloat16)]
+    cases += [Case("convert", int32, float16, lanes), Case("bitcast", float32, int32, lanes)]
+    check_all(cases, target)
+
+
+def test_multiply_add(target: Target) -> None:
+    cases = [native("multiply_add", dtype, target) for dtype in (bfloat16, float32, float64)]
+    run = Compiled(cases, target)
+    for case in cases:
+        operands = np.array([[2, -0.5], [3, 8], [1, 0.25]], case.source.numpy)
+        assert run(case, *operands).tolist() == [7, -3.75]
+
+
+def sweep_arguments(dtype: DType, count: int) -> Array:
+    """Arguments of every size, with many where the functions change fastest or cancel."""
+    rng = np.random.default_rng(3)
+    overflow = (FLOAT_FORMATS[dtype.name][1] + 1) * 1.2
+    parts = [
+        rng.uniform(-overflow, overflow, count),
+        rng.uniform(-10, 10, count),
+        rng.uniform(-2, 2, count),
+        rng.normal(size=count) * 2.0 ** rng.uniform(-30, 40, count),
+        1 + rng.normal(size=count) * 2.0 ** rng.uniform(-24, -2, count),
+        np.rint(2.0 ** rng.uniform(0, 38, count)) * (math.pi / 2),
+    ]
+    return np.concatenate([np.concatenate(parts).astype(dtype.numpy), random_bits(dtype, count)])
+
+
+def test_float32_functions_are_accurate(target: Target) -> None:
+    cases = [native(name, float32, target) for name in ELEMENTARY]
+    run, arguments = Compiled(cases, target), sweep_arguments(float32, 20_000)
+    for case in cases:
+        check(run, case, [arguments])
+
+
+EXACT: dict[str, Callable[..., Any]] = {
+    "exp2": lambda x: 2**x,
+    "log2": lambda x: mpmath.log(x, 2),
+    "rsqrt": lambda x: 1 / mpmath.sqrt(x),
+    "pow": mpmath.power,
+}
+
+
+def float64_errors(name: str, actual: Array, *operands: Array) -> list[float]:
+    """Errors in ulp against mpmath, where the result is a normal number."""
+    function = EXACT.get(name) or getattr(mpmath, name)
+    normal = np.isfinite(actual) & (np.abs(actual) > 1e-307) & (np.abs(operands[0]) < 1e30)
+    with mpmath.workprec(90):
+        return [
+            float(abs(function(*map(mpmath.mpf, arguments)) - value) / math.ulp(value))
+            for value, *arguments in zip(*(array[normal].tolist() for array in (actual, *operands)))
+        ]
+
+
+def test_float64_functions_are_accurate(target: Target) -> None:
+    cases = [native(name, float64, target) for name in ELEMENTARY]
+    run, few, many = Compiled(cases, target), sweep_arguments(float64, 60), sweep_arguments(float64, 5000)
+    for case in cases:
+        assert max(float64_errors(case.name, run(case, few), few)) <= ulp_limit(case.name), case
+        check(run, case, [many])
+
+
+def power_arguments(dtype: DType, count: int) -> tuple[Array, Array]:
+    """Bases, and exponents that spread the results over the whole range."""
+    rng, span = np.random.default_rng(4), FLOAT_FORMATS[dtype.name][1] * 1.1
+    bases = (2.0 ** (rng.uniform(-1, 1, count) * rng.choice([1e-3, 0.6, 2, 120], count))).astype(dtype.numpy)
+    return bases, (rng.uniform(-span, span, count) / np.log2(np.where(bases == 1, 2, bases))).astype(
+        dtype.numpy
+    )
+
+
+def test_powers_are_accurate_up_to_overflow(target: Target) -> None:
+    cases = [native("pow", dtype, target) for dtype in (float32, float64)]
+    run = Compiled(cases, target)
+    for case in cases:
+        check(run, case, power_arguments(case.source, 20_000))
+
+
+def test_bounded_functions_reach_their_bounds_and_stay_within_them(target: Target) -> None:
+    names = ["tanh", "erf", "sigmoid", "sin", "cos"]
+    cases = [native(name, dtype, target) for name, dtype in itertools.product(names, (float32, float64))]
+    run = Compiled(cases, target)
+    for case in cases:
+        near_peaks = np.arange(8)[:, None] * math.pi / 2 + np.linspace(-1, 1, 9999) * 2.0 ** -(
+            case.source.bits / 3
+        )
+        arguments = np.concatenate([np.linspace(0, 40, 200_000), near_peaks.ravel()]).astype(
+            case.source.numpy
+        )
+        assert np.abs(run(case, arguments)).max() == 1, case
+        peaks = {"sin": [math.pi / 2], "cos": [0]}.get(case.name, [50, math.inf])
+        assert (run(case, np.array(peaks, case.source.numpy)) == 1).all(), case
+
+
+def test_integer_division_by_a_constant_does_not_divide(target: Target) -> None:
+    module, type = Module(target), I32.times(target.vector_bytes // 4)
+    builder = module.function("sevenths", type, [type], exported=True)
+    seven = builder.splat(builder.const(I32, 7), type.lanes)
+    builder.finish(emit_elementwise("floor_divide", [builder.parameters[0], seven], int32, int32))
+    assert "div" not in emit_assembly(str(module), target)
+
+
+def test_everything_compiles_for_aarch64() -> None:
+    cases = [case for dtype in (float16, float64, int32) for case in plain_cases(dtype, AARCH64)]
+    cases += conversion_cases(float64, 4)
+    called = set(re.findall(r"\bbl\s+(\w+)", emit_assembly(array_loops(cases, AARCH64), AARCH64)))
+    assert {name.partition("_of_lanes")[0] for name in called} == {"sin", "cos", "tan", "fmod"}
