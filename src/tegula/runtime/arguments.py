@@ -45,15 +45,14 @@ class Arguments:
         )
 
     def ir_values(self) -> Iterator[Any]:
-        """One value per IR parameter: a NumPy array for a buffer, else a Python number."""
+        """One value per IR parameter: a `HostArray` for a buffer, else a Python or NumPy number."""
         for name, argument in self.signature.items():
             if isinstance(argument, ArrayArgument):
-                view = self.arrays[name].view
-                step = 1 if argument.byte_strides else view.itemsize
-                yield from (view, *view.shape, *(stride // step for stride in view.strides))
+                array = self.arrays[name]
+                step = 1 if argument.byte_strides else array.dtype.itemsize
+                yield from (array, *array.view.shape, *(stride // step for stride in array.view.strides))
             elif isinstance(argument, ScalarArgument):
-                dtype = argument.dtype
-                yield (bool if dtype.is_bool else float if dtype.is_float else int)(self.values[name])
+                yield self.values[name]
 
 
 def signature_key(signature: Signature) -> Hashable:

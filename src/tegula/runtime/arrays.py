@@ -11,11 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tegula.backends.cpu.native import dlpack
+from tegula.backends.cpu.native.layout import MAX_RANK
 from tegula.errors import LaunchError
 from tegula.ir.signature import MAX_ARRAY_EXTENT
 from tegula.ir.types import DTYPES, DType, as_dtype
-
-MAX_RANK = 64
 
 _READ_ONLY = "it is read-only; pass a writable array, such as a copy"
 _NEGATED = "it is a lazily negated view (`is_neg()`); pass `resolve_neg()` of it"

@@ -6,12 +6,11 @@ import math
 import operator
 from typing import Any
 
+from tegula.backends.cpu.native.layout import MAX_BLOCKS
 from tegula.errors import LaunchError
 from tegula.ir.signature import MAX_GRID_EXTENT
 
 Grid = tuple[int, int, int]
-
-MAX_BLOCKS = 2**62
 
 
 def as_grid(written: Any) -> Grid:

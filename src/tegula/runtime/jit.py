@@ -8,11 +8,14 @@ from collections.abc import Callable, Collection
 from types import MethodType
 from typing import TYPE_CHECKING, Any, NoReturn
 
+import numpy as np
+
 from tegula.errors import LaunchError
 from tegula.frontend.source import KernelFunction
 from tegula.runtime.arguments import Arguments, without_aliases
+from tegula.runtime.arrays import HostArray
 from tegula.runtime.compiled import CompiledKernel
-from tegula.runtime.grid import as_grid
+from tegula.runtime.grid import Grid, as_grid
 from tegula.runtime.locking import compile_lock
 from tegula.runtime.overlap import check_writes
 from tegula.runtime.settings import current_backend
@@ -79,10 +82,7 @@ class Kernel(KernelFunction):
         specialisation = self._specialisations.get(arguments.signature)
         check_writes(arguments.arrays, self._written_names(specialisation, arguments))
         if current_backend() == "interpreter":
-            from tegula.backends import interpreter
-
-            if all(extents):
-                interpreter.run(specialisation.function, extents, list(arguments.ir_values()))
+            _interpret(specialisation, extents, arguments)
         else:
             (self._cpu or self._start_cpu()).launch(specialisation, extents, arguments)
 
@@ -114,6 +114,17 @@ class Kernel(KernelFunction):
                 )
                 self._entry = self._cpu.entry
             return self._cpu
+
+
+def _interpret(specialisation: Specialisation, grid: Grid, arguments: Arguments) -> None:
+    from tegula.backends import interpreter
+
+    values = [
+        each.view if isinstance(each, HostArray) else np.asarray(each).item()
+        for each in arguments.ir_values()
+    ]
+    if all(grid):
+        interpreter.run(specialisation.function, grid, values)
 
 
 def jit(function: Callable[..., Any]) -> Kernel:

@@ -12,7 +12,7 @@ from tegula.errors import LaunchError
 from tegula.runtime.arrays import HostArray
 
 # The question is NP-complete. This much search settles all but contrived strides, within a second.
-_MAX_SEARCH = 10_000_000
+_MAX_SEARCH: Any = 10_000_000
 
 
 def check_writes(arrays: Mapping[str, HostArray], written: Collection[str]) -> None:

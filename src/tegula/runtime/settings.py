@@ -15,7 +15,8 @@ from tegula.errors import TegulaError
 BACKENDS = ("cpu", "interpreter")
 
 # Names are interned, because the native launcher compares this one by identity.
-chosen_backend = ContextVar("backend", default=sys.intern(os.environ.get("TEGULA_BACKEND") or "cpu"))
+_DEFAULT_BACKEND = sys.intern(os.environ.get("TEGULA_BACKEND") or "cpu")
+chosen_backend = ContextVar("backend", default=_DEFAULT_BACKEND)
 
 _num_threads: int | None = None
 _num_threads_watchers: list[Callable[[int], None]] = []

@@ -12,7 +12,7 @@ from tegula.runtime.arguments import signature_key
 from tegula.runtime.locking import compile_lock
 
 if TYPE_CHECKING:
-    from tegula.backends.cpu.native.variant import Variant
+    from tegula.backends.cpu.native.tables import Variant
 
 # A captured value may switch back and forth, but one that keeps changing must not pile up traces.
 _TRACES_PER_SIGNATURE = 8

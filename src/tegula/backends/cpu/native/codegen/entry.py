@@ -1,0 +1,146 @@
+"""The function that CPython calls for `kernel[grid](...)`, and the choice of a variant."""
+
+from __future__ import annotations
+
+import ctypes
+
+from tegula.backends.cpu import abi
+from tegula.backends.cpu.llvm.builder import BOOL, F64, I32, I64, PTR, VOID, Module, Val
+from tegula.backends.cpu.native.codegen.arguments import Passed, define_arguments
+from tegula.backends.cpu.native.codegen.blocks import define_blocks
+from tegula.backends.cpu.native.codegen.overlap import define_overlap
+from tegula.backends.cpu.native.codegen.pool import define_pool
+from tegula.backends.cpu.native.codegen.schedule import define_schedule
+from tegula.backends.cpu.native.codegen.support import (
+    WORD,
+    Record,
+    call_python,
+    define,
+    define_look_up,
+    each_until_null,
+    give_up_if,
+    look_up,
+    process_state,
+    release,
+    stack_words,
+    type_of,
+    word,
+)
+from tegula.backends.cpu.native.layout import MAX_RANK, Comparison, KernelTable, VariantTable
+from tegula.backends.cpu.target import Target
+
+_PY_EQ = 2
+
+
+def runtime_text(target: Target) -> str:
+    """The LLVM IR of the whole runtime, which exports `entry` and `launch`."""
+    module = Module(target)
+    for part in (
+        define_look_up,
+        define_blocks,
+        define_pool,
+        define_schedule,
+        define_arguments,
+        define_overlap,
+        _is_same_constant,
+        _applies,
+        _recognise,
+        _entry,
+    ):
+        part(module)
+    return str(module)
+
+
+def _is_same_constant(module: Module) -> None:
+    """is_same_constant(passed, known). A variant's lists are its own, so one object means one value."""
+    with define(module, "is_same_constant", BOOL, PTR, PTR) as b:
+        pair = b.parameters
+        with b.if_(pair[0].eq(pair[1])):
+            b.return_(b.const(BOOL, 1))
+        give_up_if(type_of(pair[0]).ne(type_of(pair[1])))
+        comparison = look_up(process_state(b)["constant_types"], type_of(pair[0]))
+        with b.if_(comparison.eq(Comparison.EQUALITY)):
+            b.return_(b.call("PyObject_RichCompareBool", I32, *pair, b.const(I32, _PY_EQ)).eq(1))
+        with b.if_(comparison.eq(Comparison.FLOAT_BITS)):
+            passed, known = (b.call("PyFloat_AsDouble", F64, value).bitcast(I64) for value in pair)
+            b.return_(passed.eq(known))
+        give_up_if(comparison.ne(Comparison.ITEMS))
+        passed, known = (b.call("PySequence_Size", I64, value) for value in pair)
+        give_up_if(passed.ne(known))
+        with b.range(0, known) as index:
+            # The sequences keep their items alive, since nothing here runs Python code.
+            items = [release(b.call("PySequence_GetItem", PTR, value, index)) for value in pair]
+            give_up_if(~b.call("is_same_constant", BOOL, *items))
+        b.return_(b.const(BOOL, 1))
+
+
+def _applies(module: Module) -> None:
+    """applies(variant, passed, parameter_count)"""
+    with define(module, "applies", BOOL, PTR, PTR, I64) as b:
+        variant, (passed, count) = Record(VariantTable, b.parameters[0]), b.parameters[1:]
+        with b.range(0, count) as place:
+            argument, constant = Record.item(Passed, passed, place), word(PTR, variant["constants"], place)
+            give_up_if(argument["code"].ne(word(I64, variant["codes"], place)))
+            with b.if_(constant.ne(0)):
+                give_up_if(~b.call("is_same_constant", BOOL, argument["value"], constant))
+        with each_until_null(variant["guarded_items"], 3) as (dictionary, key, value):
+            give_up_if(b.call("PyDict_GetItem", PTR, dictionary, key).ne(value))
+        with each_until_null(variant["guarded_cells"], 2) as (cell, value):
+            give_up_if(release(b.call("PyCell_Get", PTR, cell)).ne(value))
+        with each_until_null(variant["guard_checks"]) as (check,):
+            give_up_if(b.call("PyErr_Occurred", PTR).ne(0))
+            answer = call_python(check)
+            give_up_if(answer.eq(0))
+            holds = b.call("PyObject_IsTrue", I32, answer).eq(1)
+            release(answer)
+            give_up_if(~holds)
+        b.return_(b.const(BOOL, 1))
+
+
+def _leading_address(holder: Val) -> Val:
+    b = holder.builder
+    return b.call("PyLong_AsVoidPtr", PTR, b.call("PyTuple_GetItem", PTR, holder, b.const(I64, 0)))
+
+
+def _recognise(module: Module) -> None:
+    """recognise(kernel, variants, slots, values, positional_count, keywords) gives a variant or null."""
+    with define(module, "recognise", PTR, PTR, PTR, PTR, PTR, I64, PTR) as b:
+        kernel, state = Record(KernelTable, b.parameters[0]), process_state(b)
+        variants, slots, values, positional, keywords = b.parameters[1:]
+        backend = b.allocate(PTR)
+        status = b.call("PyContextVar_Get", I32, state["backend_variable"], b.const(PTR, 0), backend)
+        give_up_if(status.ne(0) | (positional < 1), PTR)
+        give_up_if(release(b.load(PTR, backend)).ne(state["backend_name"]), PTR)
+        give_up_if(~b.call("read_grid", BOOL, word(PTR, values, 0), slots), PTR)
+
+        count = kernel["parameter_count"]
+        passed = stack_words(count * (ctypes.sizeof(Passed) // WORD))
+        after_grid = b.offset(values, WORD), positional - 1, keywords
+        give_up_if(~b.call("bind", BOOL, kernel.address, passed, *after_grid), PTR)
+        give_up_if(~b.call("read_arguments", BOOL, kernel.address, passed, slots), PTR)
+        with (
+            each_until_null(_leading_address(variants)) as (variant,),
+            b.if_(b.call("applies", BOOL, variant, passed, count)),
+        ):
+            written = Record(VariantTable, variant)["written"]
+            b.return_(b.select(b.call("may_write", BOOL, written, passed, count), variant, 0))
+
+
+def _entry(module: Module) -> None:
+    """A METH_FASTCALL | METH_KEYWORDS function, whose `self` is a tuple led by a `KernelTable`'s address."""
+    with define(module, "entry", PTR, PTR, PTR, I64, PTR, exported=True) as b:
+        holder, *call = b.parameters
+        kernel = Record(KernelTable, _leading_address(holder))
+        slots = stack_words(kernel["parameter_count"] * (1 + 2 * MAX_RANK) + abi.HEADER_SLOTS)
+        # Another thread may drop these variants, and with them the code, while this one runs it.
+        variants, result = kernel["variants"], b.variable(b.const(PTR, 0))
+        b.call("Py_IncRef", VOID, variants)
+        variant = b.call("recognise", PTR, kernel.address, variants, slots, *call)
+        for is_known in b.if_else(variant.ne(0)):
+            if is_known:
+                result.set(b.call("launch", PTR, variant, slots))
+            else:
+                with b.if_(b.call("PyErr_Occurred", PTR).eq(0)):
+                    result.set(b.call("PyObject_Vectorcall", PTR, kernel["fallback"], *call))
+        release(variants)
+        b.return_(result.get())

@@ -1,0 +1,135 @@
+"""The generated runtime once it is loaded, and the state that it keeps for the whole process."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import sys
+import threading
+from contextlib import suppress
+from contextvars import ContextVar
+from ctypes import c_char_p, c_int, c_size_t, c_void_p, py_object, pythonapi
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from tegula.backends.cpu.native import dlpack, layout
+from tegula.backends.cpu.native.host import is_forked_child
+from tegula.backends.cpu.native.layout import Comparison, Kind, State
+from tegula.backends.cpu.native.loader import LoadedCode
+from tegula.ir.signature import Argument, ArrayArgument, ScalarArgument
+
+_METH_FASTCALL_KEYWORDS = 0x80 | 0x02
+
+_calloc = ctypes.PYFUNCTYPE(c_void_p, c_size_t, c_size_t)(("PyMem_RawCalloc", pythonapi))
+_make_immortal = ctypes.PYFUNCTYPE(None, py_object)(("Py_IncRef", pythonapi))
+_new_builtin = ctypes.PYFUNCTYPE(py_object, c_void_p, py_object, c_void_p)(("PyCFunction_NewEx", pythonapi))
+
+
+class _MethodDefinition(ctypes.Structure):
+    _fields_ = (("name", c_char_p), ("function", c_void_p), ("flags", c_int), ("doc", c_char_p))
+
+
+class Engine:
+    """There is one in a process. Its launchers act only while `backend_variable` holds `backend_name`."""
+
+    def __init__(self, object_code: bytes, backend_variable: ContextVar[str], backend_name: str) -> None:
+        memory = _calloc(1, ctypes.sizeof(State) + layout.CACHE_LINE)
+        self._state = state = State.from_address(memory + -memory % layout.CACHE_LINE)
+        state.num_threads, state.main_thread = 1, threading.main_thread().ident
+        state.awaits_torch, state.on_torch = True, self._adopt_openmp
+        state.modules, state.torch_module = sys.modules, "torch._C"
+        state.argument_types, state.numpy_dtypes, state.constant_types = {type(None): Kind.NONE}, {}, {}
+        state.backend_variable, state.backend_name = backend_variable, sys.intern(backend_name)
+        state.none, state.false, state.bool_type = py_object(None), False, bool
+        state.tuple_type, state.list_type, state.ndarray_type = tuple, list, np.ndarray
+
+        imports = {"state": ctypes.addressof(state), "yield_cpu": _yield_cpu()}
+        self._code = LoadedCode(object_code, ("entry", "launch"), imports)
+        self._entry = _MethodDefinition(b"launch", self._code.address("entry"), _METH_FASTCALL_KEYWORDS, None)
+        self.launch = ctypes.PYFUNCTYPE(py_object, c_void_p, c_void_p)(self._code.address("launch"))
+        """Runs the `VariantTable` at one address on the slots at another."""
+        # Worker threads wait in this code, and read this state, until the process ends.
+        _make_immortal(self)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._forget_threads)
+
+    def set_num_threads(self, count: int) -> None:
+        self._state.num_threads = count
+
+    def new_entry(self, holder: tuple[Any, ...]) -> Any:
+        """A builtin function that launches the kernel whose table's address leads `holder`."""
+        return _new_builtin(ctypes.addressof(self._entry), holder, None)
+
+    def learn_argument(self, value: Any, argument: Argument) -> None:
+        """Lets the launcher read later values of this type, if it can. Python has accepted this one."""
+        kind, known = type(value), self._state.argument_types
+        if isinstance(argument, ScalarArgument):
+            # The launcher reads a whole word of a NumPy scalar.
+            if kind.__basicsize__ >= layout.OBJECT_HEADER_BYTES + 8:
+                known[kind] = layout.argument_code(argument, ())
+        elif isinstance(argument, ArrayArgument) and issubclass(kind, np.ndarray):
+            known[kind] = Kind.ARRAY
+            self._state.numpy_dtypes[value.dtype] = dlpack.data_type(argument.dtype)
+        elif kind not in known and (reader := _tensor_reader(kind)):
+            self._state.torch_to_dltensor, self._state.torch_is_neg = (
+                reader,
+                sys.modules["torch"].Tensor.is_neg,
+            )
+            known[kind] = Kind.TORCH_TENSOR
+
+    def learn_constant(self, value: Any) -> None:
+        """Lets the launcher recognise equal constants that are other objects."""
+        kind, known = type(value), self._state.constant_types
+        if kind in (int, str, np.str_) or isinstance(value, np.integer):
+            known[kind] = Comparison.EQUALITY
+        elif kind in (float, np.float16, np.float32, np.float64):
+            known[kind] = Comparison.FLOAT_BITS
+        elif kind in (tuple, list):
+            known[kind] = Comparison.ITEMS
+            for item in value:
+                self.learn_constant(item)
+
+    def _adopt_openmp(self, torch_extension: ModuleType) -> None:
+        """Torch's threads spin between its operations, and would fight a second pool for the cores."""
+        state = self._state
+        state.awaits_torch = False
+        # In a forked child, OpenMP waits for ever for threads that only the parent has.
+        if not is_forked_child():
+            with suppress(AttributeError, OSError):
+                library = ctypes.CDLL(torch_extension.__file__)
+                state.omp_thread_number = _address(library.omp_get_thread_num)
+                state.omp_max_threads = _address(library.omp_get_max_threads)
+                state.omp_parallel = _address(library.GOMP_parallel)
+
+    def _forget_threads(self) -> None:
+        state = self._state
+        state.started_workers = state.pool_is_taken = state.omp_parallel = state.awaits_torch = 0
+        state.main_thread = threading.get_ident()
+        # A worker of the parent may have been in the middle of replacing its scratch.
+        ctypes.memset(state.lanes, 0, ctypes.sizeof(state.lanes))
+
+
+def _address(function: Any) -> int:
+    return ctypes.cast(function, c_void_p).value or 0
+
+
+def _yield_cpu() -> int:
+    if sys.platform == "win32":
+        return _address(ctypes.windll.kernel32.SwitchToThread)
+    return _address(ctypes.CDLL(None).sched_yield)
+
+
+def _tensor_reader(kind: type) -> int | None:
+    """The C function that fills a `DLTensor` from a torch tensor of this type, if there is one."""
+    torch = sys.modules.get("torch")
+    # Other subclasses may override anything, so Python reads them.
+    if not torch or kind not in (torch.Tensor, torch.nn.Parameter):
+        return None
+    capsule = getattr(kind, "__dlpack_c_exchange_api__", None)
+    if address := dlpack.capsule_address(capsule, b"dlpack_exchange_api"):
+        api = dlpack.ExchangeApi.from_address(address)
+        if api.major == dlpack.VERSION[0]:
+            return api.dltensor_from_py_object_no_sync
+    return None

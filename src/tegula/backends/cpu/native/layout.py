@@ -1,0 +1,163 @@
+"""The memory that Python and the generated runtime both read. Times are in nanoseconds."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from ctypes import Structure, c_char, c_int32, c_int64, c_void_p, py_object
+from enum import IntEnum
+from typing import Any
+
+from tegula.backends.cpu import abi
+from tegula.backends.cpu.native import dlpack
+from tegula.backends.cpu.native.host import MAX_THREADS
+from tegula.ir.signature import Argument, ArrayArgument, ScalarArgument
+
+MAX_RANK = 64
+MAX_BLOCKS = 2**62
+CACHE_LINE = 128
+HISTORY_LENGTH = 16
+
+
+def fields(type: Any, names: str) -> list[tuple[str, Any]]:
+    return [(name, type) for name in names.split()]
+
+
+class Kind(IntEnum):
+    """The low byte of an argument's code."""
+
+    CONSTANT = 0
+    NONE = 1
+    PYTHON_NUMBER = 2
+    NUMPY_SCALAR = 3
+    ARRAY = 4
+    BYTE_STRIDED_ARRAY = 5
+    TORCH_TENSOR = 6
+    """Only in `State.argument_types`: once read, a tensor is an array like any other."""
+
+
+DTYPE_SHIFT, RANK_SHIFT, UNIT_AXIS_SHIFT, SAME_AS_SHIFT = 8, 32, 40, 48
+
+
+def argument_code(argument: Argument, names: Sequence[str]) -> int:
+    """All that is specialised on for a parameter that is no ConstExpr, in one word."""
+    if not isinstance(argument, ArrayArgument | ScalarArgument):
+        return Kind.NONE
+    code = dlpack.data_type(argument.dtype) << DTYPE_SHIFT
+    if isinstance(argument, ScalarArgument):
+        return code | (Kind.PYTHON_NUMBER if argument.weak else Kind.NUMPY_SCALAR)
+    if argument.unit_axis is not None:
+        code |= argument.unit_axis + 1 << UNIT_AXIS_SHIFT
+    if argument.same_as is not None:
+        code |= names.index(argument.same_as) + 1 << SAME_AS_SHIFT
+    kind = Kind.BYTE_STRIDED_ARRAY if argument.byte_strides else Kind.ARRAY
+    return code | argument.rank << RANK_SHIFT | kind
+
+
+class Comparison(IntEnum):
+    """How two constants of one type are told apart, when they are not one object."""
+
+    EQUALITY = 1
+    FLOAT_BITS = 2
+    ITEMS = 3
+
+
+OBJECT_HEADER_BYTES = object.__basicsize__
+"""The size of a `PyObject`, whose last field is its type."""
+NUMPY_WRITEABLE = 0x400
+
+
+class NumpyArray(Structure):
+    """`PyArrayObject_fields`. NumPy's C API reads these inline, so they are part of its binary interface."""
+
+    _fields_ = (
+        ("header", c_char * OBJECT_HEADER_BYTES),
+        ("data", c_void_p),
+        ("ndim", c_int32),
+        *fields(c_void_p, "shape strides base dtype"),
+        ("flags", c_int32),
+    )
+
+
+class Scratch(Structure):
+    """One thread's working memory. `next` links those that no launching thread is using."""
+
+    _fields_ = (*fields(c_void_p, "allocation aligned next"), ("size", c_int64))
+
+
+class Lane(Structure):
+    """One thread's place in the pool, with its share [next, end) of the blocks. Lane 0 is the caller's."""
+
+    _fields_ = (
+        *fields(c_int64, "status next end spent"),
+        *fields(c_void_p, "job wake_lock done_lock"),
+        ("scratch", Scratch),
+        ("padding", c_char * (CACHE_LINE - 88)),
+    )
+
+
+class State(Structure):
+    """All that the runtime keeps for the process. It starts on a cache line, and is never freed."""
+
+    _fields_ = (
+        ("lanes", Lane * MAX_THREADS),
+        *fields(c_int64, "pool_is_taken last_heavy_launch started_workers num_threads main_thread"),
+        ("free_scratch", c_void_p),
+        ("padding", c_char * (CACHE_LINE - 48)),
+        # Torch's OpenMP runtime. `on_torch` is called once `torch_module` is in `modules`.
+        *fields(c_void_p, "omp_parallel omp_thread_number omp_max_threads"),
+        ("awaits_torch", c_int64),
+        *fields(py_object, "modules torch_module on_torch"),
+        # Python teaches the launcher each type and dtype that it has accepted.
+        *fields(py_object, "argument_types numpy_dtypes constant_types"),
+        ("torch_to_dltensor", c_void_p),
+        *fields(py_object, "torch_is_neg backend_variable backend_name"),
+        *fields(py_object, "none false bool_type tuple_type list_type ndarray_type"),
+    )
+
+
+class Timing(Structure):
+    """The work that launches with one grid and one set of sizes took, summed over threads."""
+
+    _fields_ = fields(c_int64, "sizes_hash scalars_hash work light_streak")
+
+
+class VariantTable(Structure):
+    """One compiled form of a kernel, and when it applies."""
+
+    _fields_ = (
+        # One entry for each Python parameter. A constant that is not there is null.
+        *fields(c_void_p, "codes constants written"),
+        # Triples (dict, key, value), pairs (cell, value) and callables, each ended by a null.
+        *fields(c_void_p, "guarded_items guarded_cells guard_checks"),
+        ("run", c_void_p),
+        *fields(c_int64, "scratch_bytes prints slot_count"),
+        # The weighted sums of the slots are the hashes in a `Timing`.
+        *fields(c_void_p, "size_weights scalar_weights"),
+        *fields(py_object, "on_print on_failure on_no_memory"),
+        ("timings_made", c_int64),
+        ("timings", Timing * HISTORY_LENGTH),
+    )
+
+
+class KernelTable(Structure):
+    """How a kernel's arguments are bound, and the variants to try."""
+
+    _fields_ = (
+        *fields(c_int64, "parameter_count positional_count"),
+        # One entry for each parameter. A default that is not there is null.
+        *fields(c_void_p, "is_constant defaults"),
+        # `variants` is a tuple that starts with the address of a null-ended array of `VariantTable` pointers.
+        *fields(py_object, "keyword_places variants fallback"),
+    )
+
+
+class Job(Structure):
+    """A running launch, on its caller's stack. No block from `limit` on needs to run."""
+
+    _fields_ = (
+        *fields(c_void_p, "run slots scratch"),
+        *fields(c_int64, "scratch_bytes limit threads pace grain"),
+        *fields(c_void_p, "variant thread_state"),
+        *fields(c_int64, "blocks uses_openmp next_poll raised failure_is_locked"),
+        ("failure", c_int64 * abi.REPORT_SLOTS),
+    )

@@ -1,0 +1,169 @@
+"""The tables that drive the launcher: one for each kernel, and one for each of its compiled variants."""
+
+from __future__ import annotations
+
+import ctypes
+import inspect
+import struct
+from collections.abc import Callable, Collection, Iterable, Sequence
+from itertools import chain
+from types import CellType
+from typing import Any, Protocol
+
+import numpy as np
+
+from tegula.backends.cpu import abi
+from tegula.backends.cpu.native.engine import Engine
+from tegula.backends.cpu.native.layout import KernelTable, Kind, VariantTable, argument_code
+from tegula.backends.cpu.native.loader import LoadedCode
+from tegula.backends.cpu.native.reporter import Reporter
+from tegula.ir.nodes import Function
+from tegula.ir.signature import ArrayArgument, ConstantArgument, Signature
+
+
+class Conditions(Protocol):
+    """What must still hold of captured state: these very objects in dictionaries and cells, and tests."""
+
+    items: list[tuple[dict[str, Any], str, object]]
+    cells: list[tuple[CellType, object]]
+    checks: list[Callable[[], bool]]
+
+
+class _Memory:
+    """Keeps alive the arrays that a table points at, and the objects that those point at."""
+
+    def __init__(self) -> None:
+        self._kept: list[object] = []
+
+    def words(self, values: Iterable[int]) -> int:
+        """The address of the values, which a zero follows."""
+        listed = list(values)
+        array = (ctypes.c_uint64 * (len(listed) + 1))(*listed)
+        self._kept.append(array)
+        return ctypes.addressof(array)
+
+    def pointer(self, value: object) -> int:
+        self._kept.append(value)
+        return id(value)
+
+    def objects(self, values: Iterable[object]) -> int:
+        return self.words(map(self.pointer, values))
+
+
+class Variant:
+    """Loaded code, with the arguments and the captured state that it is right for."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        binary: abi.Binary,
+        function: Function,
+        signature: Signature,
+        constant_names: Collection[str],
+        conditions: Conditions,
+    ) -> None:
+        self._engine = engine
+        self._parameters = function.parameters
+        self._code = LoadedCode(binary.object_code, [abi.ENTRY])
+        self._memory = memory = _Memory()
+        reporter, names, written = (
+            Reporter(function, binary.scratch_bytes),
+            list(signature),
+            function.written_names(),
+        )
+
+        codes, constants, is_written = [], [], []
+        for name, argument in signature.items():
+            if name in constant_names and isinstance(argument, ConstantArgument):
+                engine.learn_constant(argument.value)
+                codes.append(int(Kind.CONSTANT))
+                constants.append(memory.pointer(argument.value))
+            else:
+                codes.append(argument_code(argument, names))
+                constants.append(0)
+            is_written.append(isinstance(argument, ArrayArgument) and (argument.same_as or name) in written)
+
+        # Addresses do not count towards either hash.
+        is_size, is_scalar = [True] * abi.HEADER_SLOTS, [False] * abi.HEADER_SLOTS
+        is_size[abi.PRINT_HOOK_SLOT] = False
+        for name, parameter in zip(function.names, function.parameters):
+            of_array = isinstance(signature[name], ArrayArgument)
+            is_size.append(of_array and not parameter.is_buffer)
+            is_scalar.append(not of_array)
+
+        self._table = VariantTable(
+            codes=memory.words(codes),
+            constants=memory.words(constants),
+            written=memory.words(is_written),
+            guarded_items=memory.objects(chain.from_iterable(conditions.items)),
+            guarded_cells=memory.objects(chain.from_iterable(conditions.cells)),
+            guard_checks=memory.objects(conditions.checks),
+            run=self._code.address(abi.ENTRY),
+            scratch_bytes=min(binary.scratch_bytes, 2**62),
+            prints=reporter.prints,
+            slot_count=len(is_size),
+            size_weights=memory.words(_hash_weights(is_size)),
+            scalar_weights=memory.words(_hash_weights(is_scalar)),
+            on_print=reporter.on_print,
+            on_failure=reporter.on_failure,
+            on_no_memory=reporter.on_no_memory,
+        )
+        self.address = ctypes.addressof(self._table)
+
+    def launch(self, grid: Sequence[int], values: Iterable[Any]) -> None:
+        """Runs, unchecked, with one value per IR parameter: an address for a buffer, else a number."""
+        slots = (ctypes.c_int64 * self._table.slot_count)()
+        slots[abi.GRID_SLOT : abi.GRID_SLOT + 3] = grid
+        slots[abi.HEADER_SLOTS :] = [_slot_bits(value) for value in values]
+        self._engine.launch(self.address, slots)
+
+
+def _slot_bits(value: Any) -> int:
+    if isinstance(value, np.generic):
+        return int.from_bytes(np.asarray(value).tobytes(), "little")
+    return struct.unpack("q", struct.pack("d", value))[0] if isinstance(value, float) else value
+
+
+def _hash_weights(counts: Iterable[bool]) -> list[int]:
+    """Unrelated odd numbers for the slots that count, and 0 for the rest."""
+    return [pow(0x9E3779B97F4A7C15, slot + 1, 2**64) * counted for slot, counted in enumerate(counts)]
+
+
+class Launcher:
+    """`entry(grid, *args, **kwargs)` runs the variant that fits, or else passes the call to `fallback`."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        parameters: inspect.Signature,
+        constant_names: Collection[str],
+        fallback: Callable[..., None],
+    ) -> None:
+        memory, listed = _Memory(), parameters.parameters.values()
+        self._table = KernelTable(
+            parameter_count=len(listed),
+            positional_count=sum(each.kind is not each.KEYWORD_ONLY for each in listed),
+            is_constant=memory.words(each.name in constant_names for each in listed),
+            defaults=memory.words(
+                0 if each.default is each.empty else memory.pointer(each.default) for each in listed
+            ),
+            keyword_places={
+                each.name: place
+                for place, each in enumerate(listed, 1)
+                if each.kind is not each.POSITIONAL_ONLY
+            },
+            fallback=fallback,
+        )
+        self.offer([])
+        self.entry: Callable[..., None] = engine.new_entry(
+            (ctypes.addressof(self._table), self._table, memory)
+        )
+
+    def offer(self, variants: Sequence[Variant]) -> None:
+        """Replaces the variants to try, in one step, since other threads may be launching."""
+        memory = _Memory()
+        self._table.variants = (
+            memory.words(variant.address for variant in variants),
+            memory,
+            tuple(variants),
+        )
