@@ -93,8 +93,10 @@ def _constant(name: str, value: Any) -> ConstantArgument:
 
 def _snapshot(value: Any) -> Any:
     """The constant, safe from later changes to the caller's lists."""
-    if type(value) in (list, tuple):
+    if isinstance(value, list):
+        return [_snapshot(item) for item in value]
+    if isinstance(value, tuple):
         items = [_snapshot(item) for item in value]
-        if isinstance(value, list) or any(new is not old for new, old in zip(items, value)):
-            return type(value)(items)
+        if any(new is not old for new, old in zip(items, value)):
+            return tuple.__new__(type(value), items)
     return value

@@ -31,10 +31,9 @@ def _engine() -> Engine:
 
 
 def _compile_runtime(target: Target) -> bytes:
-    from tegula.backends.cpu.llvm.machine import emit_object
-    from tegula.backends.cpu.native.codegen.entry import runtime_text
+    from tegula.backends.cpu.native.codegen.runtime import compile_runtime
 
-    return emit_object(runtime_text(target), target)
+    return compile_runtime(target)
 
 
 class CpuLauncher:

@@ -87,6 +87,8 @@ class Kernel(KernelFunction):
             (self._cpu or self._start_cpu()).launch(specialisation, extents, arguments)
 
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
+        if self.function.__code__.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS):
+            raise LaunchError(f"{self._name} cannot be launched with `*` or `**` parameters; name each one")
         try:
             bound = self._parameters.bind(*args, **kwargs)
         except TypeError as error:

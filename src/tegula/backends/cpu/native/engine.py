@@ -71,7 +71,7 @@ class Engine:
                 known[kind] = layout.argument_code(argument, ())
         elif isinstance(argument, ArrayArgument) and issubclass(kind, np.ndarray):
             known[kind] = Kind.ARRAY
-            self._state.numpy_dtypes[value.dtype] = dlpack.data_type(argument.dtype)
+            self._state.numpy_dtypes[argument.dtype.numpy] = dlpack.data_type(argument.dtype)
         elif kind not in known and (reader := _tensor_reader(kind)):
             self._state.torch_to_dltensor, self._state.torch_is_neg = (
                 reader,
@@ -86,8 +86,8 @@ class Engine:
             known[kind] = Comparison.EQUALITY
         elif kind in (float, np.float16, np.float32, np.float64):
             known[kind] = Comparison.FLOAT_BITS
-        elif kind in (tuple, list):
-            known[kind] = Comparison.ITEMS
+        elif isinstance(value, tuple | list):
+            known[kind] = Comparison.TUPLE_ITEMS if isinstance(value, tuple) else Comparison.LIST_ITEMS
             for item in value:
                 self.learn_constant(item)
 

@@ -58,7 +58,8 @@ class Comparison(IntEnum):
 
     EQUALITY = 1
     FLOAT_BITS = 2
-    ITEMS = 3
+    TUPLE_ITEMS = 3
+    LIST_ITEMS = 4
 
 
 OBJECT_HEADER_BYTES = object.__basicsize__

@@ -6,49 +6,32 @@ import ctypes
 
 from tegula.backends.cpu import abi
 from tegula.backends.cpu.llvm.builder import BOOL, F64, I32, I64, PTR, VOID, Module, Val
-from tegula.backends.cpu.native.codegen.arguments import Passed, define_arguments
-from tegula.backends.cpu.native.codegen.blocks import define_blocks
-from tegula.backends.cpu.native.codegen.overlap import define_overlap
-from tegula.backends.cpu.native.codegen.pool import define_pool
-from tegula.backends.cpu.native.codegen.schedule import define_schedule
+from tegula.backends.cpu.native.codegen.arguments import Passed
 from tegula.backends.cpu.native.codegen.support import (
     WORD,
     Record,
     call_python,
     define,
-    define_look_up,
     each_until_null,
     give_up_if,
     look_up,
     process_state,
     release,
+    set_word,
     stack_words,
     type_of,
     word,
 )
 from tegula.backends.cpu.native.layout import MAX_RANK, Comparison, KernelTable, VariantTable
-from tegula.backends.cpu.target import Target
 
 _PY_EQ = 2
 
 
-def runtime_text(target: Target) -> str:
-    """The LLVM IR of the whole runtime, which exports `entry` and `launch`."""
-    module = Module(target)
-    for part in (
-        define_look_up,
-        define_blocks,
-        define_pool,
-        define_schedule,
-        define_arguments,
-        define_overlap,
-        _is_same_constant,
-        _applies,
-        _recognise,
-        _entry,
-    ):
-        part(module)
-    return str(module)
+def define_entry(module: Module) -> None:
+    _is_same_constant(module)
+    _applies(module)
+    _recognise(module)
+    _entry(module)
 
 
 def _is_same_constant(module: Module) -> None:
@@ -64,14 +47,14 @@ def _is_same_constant(module: Module) -> None:
         with b.if_(comparison.eq(Comparison.FLOAT_BITS)):
             passed, known = (b.call("PyFloat_AsDouble", F64, value).bitcast(I64) for value in pair)
             b.return_(passed.eq(known))
-        give_up_if(comparison.ne(Comparison.ITEMS))
-        passed, known = (b.call("PySequence_Size", I64, value) for value in pair)
-        give_up_if(passed.ne(known))
-        with b.range(0, known) as index:
-            # The sequences keep their items alive, since nothing here runs Python code.
-            items = [release(b.call("PySequence_GetItem", PTR, value, index)) for value in pair]
-            give_up_if(~b.call("is_same_constant", BOOL, *items))
-        b.return_(b.const(BOOL, 1))
+        for kind, api in ((Comparison.TUPLE_ITEMS, "PyTuple"), (Comparison.LIST_ITEMS, "PyList")):
+            with b.if_(comparison.eq(kind)):
+                passed, known = (b.call(f"{api}_Size", I64, value) for value in pair)
+                give_up_if(passed.ne(known))
+                with b.range(0, known) as index:
+                    items = [b.call(f"{api}_GetItem", PTR, value, index) for value in pair]
+                    give_up_if(~b.call("is_same_constant", BOOL, *items))
+                b.return_(b.const(BOOL, 1))
 
 
 def _applies(module: Module) -> None:
@@ -118,12 +101,20 @@ def _recognise(module: Module) -> None:
         after_grid = b.offset(values, WORD), positional - 1, keywords
         give_up_if(~b.call("bind", BOOL, kernel.address, passed, *after_grid), PTR)
         give_up_if(~b.call("read_arguments", BOOL, kernel.address, passed, slots), PTR)
-        with (
-            each_until_null(_leading_address(variants)) as (variant,),
-            b.if_(b.call("applies", BOOL, variant, passed, count)),
-        ):
-            written = Record(VariantTable, variant)["written"]
-            b.return_(b.select(b.call("may_write", BOOL, written, passed, count), variant, 0))
+        candidates, tried = _leading_address(variants), b.variable(b.const(I64, 0))
+        with each_until_null(candidates) as (variant,):
+            with b.if_(b.call("applies", BOOL, variant, passed, count)):
+                _promote(candidates, tried.get())
+                written = Record(VariantTable, variant)["written"]
+                b.return_(b.select(b.call("may_write", BOOL, written, passed, count), variant, 0))
+            tried.set(tried.get() + 1)
+
+
+def _promote(candidates: Val, place: Val) -> None:
+    """Moves a variant halfway to the front, so that those in use come first however many there are."""
+    found, other = word(PTR, candidates, place), word(PTR, candidates, place >> 1)
+    set_word(candidates, place >> 1, found)
+    set_word(candidates, place, other)
 
 
 def _entry(module: Module) -> None:
