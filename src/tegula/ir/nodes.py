@@ -6,10 +6,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tegula.errors import Span
+from tegula.ir.bounds import Bounds
 from tegula.ir.ops import OPS, Effect
 from tegula.ir.types import BufferType, DType, Number, Shape, TileType
-
-Bounds = tuple[int, int]
 
 
 class Value:
@@ -63,6 +62,16 @@ class Op:
     @property
     def result(self) -> Value:
         return self.results[0]
+
+    def add_result(self, type: TileType | BufferType) -> Value:
+        self.results.append(Value(type, self))
+        return self.results[-1]
+
+    def inputs(self) -> Iterator[Value]:
+        """The operands, and what the regions yield."""
+        yield from self.operands
+        for region in self.regions:
+            yield from region.yields
 
     def walk(self) -> Iterator[Op]:
         """This operation and all inside it."""

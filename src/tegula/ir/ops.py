@@ -92,6 +92,8 @@ _declare("argsort", "a mask", "descending")
 # `acc` plus the product of a[..., m, k] and b[..., k, n] over the given intervals, in the result's dtype.
 _declare("matmul", "a b acc m_start m_stop k_start k_stop n_start n_stop", "precision")
 
+# Stands for a buffer on a path that never uses it.
+_declare("no_buffer")
 # Operands after the buffer broadcast together. Only elements under the mask touch memory.
 _declare("load", "buffer offsets mask other", effect=Effect.READ)
 # `unique` promises that no two elements have one offset. Otherwise the last in row-major order wins.

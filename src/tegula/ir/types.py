@@ -27,6 +27,11 @@ class DType:
     def __repr__(self) -> str:
         return self.name
 
+    def __eq__(self, other: object) -> bool:
+        return self is as_dtype(other)
+
+    __hash__ = object.__hash__
+
     def __reduce__(self) -> tuple[Any, ...]:
         return as_dtype, (self.name,)
 
@@ -38,6 +43,11 @@ class DType:
 
             return np.dtype(ml_dtypes.bfloat16)
         return np.dtype(self.name)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """Lets NumPy take this object wherever it takes a dtype."""
+        return self.numpy
 
     @cached_property
     def limits(self) -> tuple[Any, Any]:
@@ -79,6 +89,18 @@ def as_dtype(description: object) -> DType | None:
     if isinstance(description, np.dtype) and description.isnative:
         return DTYPES.get(description.name)
     return None
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape | None:
+    """The shape that these broadcast to, as in NumPy, or None if they do not."""
+    result = max(shapes, key=len)
+    for shape in shapes:
+        if shape and shape != result:
+            padded = (1,) * (len(result) - len(shape)) + shape
+            if any(a != b and 1 not in (a, b) for a, b in zip(result, padded)):
+                return None
+            result = tuple(map(max, result, padded))
+    return result
 
 
 class TileType(NamedTuple):

@@ -1,0 +1,100 @@
+"""The NumPy meaning of each operation that is not elementwise and holds no region."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tegula.backends.interpreter.memory import Array, Memory
+from tegula.ir import semantics
+from tegula.ir.folding import identity
+from tegula.ir.nodes import Op
+
+_UFUNCS: dict[str, np.ufunc] = {
+    "add": np.add,
+    "mul": np.multiply,
+    "maximum": np.maximum,
+    "minimum": np.minimum,
+}
+
+
+def _positions(op: Op) -> Array:
+    return np.arange(op.result.shape[0]).reshape(op.result.shape)
+
+
+def _slice(op: Op, a: Array) -> Array:
+    picks = zip(op.attributes["starts"], op.attributes["steps"], op.result.shape)
+    return a[np.ix_(*(start + step * np.arange(extent) for start, step, extent in picks))]
+
+
+def _reduce(op: Op, a: Array, mask: Array) -> Array:
+    combine, dtype = op.attributes["combine"], op.result.dtype
+    kept = np.where(mask, a, semantics.as_array(identity(combine, dtype), dtype))
+    return _UFUNCS[combine].reduce(kept, op.attributes["axes"], a.dtype, keepdims=True)
+
+
+def _argsort(op: Op, a: Array, mask: Array) -> Array:
+    ranks = np.unique(a, return_inverse=True)[1].reshape(a.shape)
+    keys = np.where(mask, -ranks if op.attributes["descending"] else ranks, a.size)
+    return np.argsort(keys, kind="stable")[..., : op.result.shape[-1]]
+
+
+def _matmul(op: Op, a: Array, b: Array, acc: Array, *bounds: Array) -> Array:
+    m, k, n = (slice(int(start), int(stop)) for start, stop in zip(bounds[::2], bounds[1::2]))
+    result = np.broadcast_to(acc, op.result.shape).copy()
+    result[..., m, n] += a[..., m, k].astype(acc.dtype) @ b[..., k, n].astype(acc.dtype)
+    return result
+
+
+def _load(op: Op, memory: Memory, *operands: Array) -> Array:
+    offsets, mask, other = (np.broadcast_to(operand, op.result.shape) for operand in operands)
+    result = other.copy()
+    result[mask] = memory.read(offsets[mask])
+    return result
+
+
+def _store(op: Op, memory: Memory, *operands: Array) -> None:
+    offsets, mask, values = np.broadcast_arrays(*operands)
+    memory.write(offsets[mask], values[mask])
+
+
+def _atomic(op: Op, memory: Memory, *operands: Array) -> Array:
+    offsets, mask, values = (array.ravel() for array in np.broadcast_arrays(*operands))
+    old = np.zeros_like(values)
+    waiting = np.flatnonzero(mask)
+    # Each round serves the first waiting element of each offset, which keeps row-major order.
+    while waiting.size:
+        places, firsts = np.unique(offsets[waiting], return_index=True)
+        served = waiting[firsts]
+        old[served] = memory.read(places)
+        combined = semantics.evaluate(
+            op.attributes["combine"], [old[served], values[served]], op.result.dtype
+        )
+        memory.write(places, combined)
+        waiting = np.delete(waiting, firsts)
+    return old.reshape(op.result.shape)
+
+
+RULES: dict[str, Callable[..., Any]] = {
+    "constant": lambda op: np.broadcast_to(
+        semantics.as_array(op.attributes["value"], op.result.dtype), op.result.shape
+    ),
+    "iota": _positions,
+    "interval": lambda op, start, stop: (start <= _positions(op)) & (_positions(op) < stop),
+    "broadcast": lambda op, a: np.broadcast_to(a, op.result.shape),
+    "reshape": lambda op, a: np.reshape(a, op.result.shape),
+    "transpose": lambda op, a: np.transpose(a, op.attributes["axes"]),
+    "slice": _slice,
+    "concat": lambda op, *tiles: np.concatenate(tiles, op.attributes["axis"]),
+    "take": lambda op, a, indices: np.take_along_axis(a, indices, -1),
+    "reduce": _reduce,
+    "cumsum": lambda op, a: np.cumsum(a, op.attributes["axis"], a.dtype),
+    "argsort": _argsort,
+    "matmul": _matmul,
+    "no_buffer": lambda op: None,
+    "load": _load,
+    "store": _store,
+    "atomic": _atomic,
+}

@@ -1,0 +1,339 @@
+"""Evaluates expressions. Constants are plain Python objects, and tiles overload the operators."""
+
+from __future__ import annotations
+
+import ast
+import difflib
+import math
+import operator
+import types
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+from tegula.errors import CompileError
+from tegula.frontend.branches import choose, truth
+from tegula.frontend.frame import Frame
+from tegula.frontend.guards import is_ours
+from tegula.frontend.python_builtins import ALWAYS, WITH_RUN_TIME_ARGUMENTS, Message
+from tegula.frontend.source import KernelFunction
+from tegula.frontend.structure import has_run_time_part
+from tegula.ir.types import as_dtype
+from tegula.language.limits import MAX_UNROLLED_ITERATIONS
+from tegula.language.operands import Traced, as_tile, describe, is_numeric, kind_of, shape_of
+from tegula.language.tile import Tile
+
+OPERATORS: dict[type, Callable[..., Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+    ast.Pow: operator.pow,
+    ast.MatMult: operator.matmul,
+    ast.LShift: operator.lshift,
+    ast.RShift: operator.rshift,
+    ast.BitAnd: operator.and_,
+    ast.BitOr: operator.or_,
+    ast.BitXor: operator.xor,
+    ast.UAdd: operator.pos,
+    ast.USub: operator.neg,
+    ast.Invert: operator.invert,
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.Is: operator.is_,
+    ast.IsNot: operator.is_not,
+    ast.In: lambda item, items: _contains(items, item),
+    ast.NotIn: lambda item, items: _negated(_contains(items, item)),
+}
+_PURE_MODULES = ("builtins", "math", "_operator", "numpy")
+_MUTATORS = frozenset(
+    {"append", "clear", "extend", "insert", "pop", "remove", "reverse", "sort", "update", "add"}
+)
+
+
+def _negated(condition: Any) -> Any:
+    return ~condition if isinstance(condition, Tile) else not condition
+
+
+def _contains(items: Any, item: Any) -> Any:
+    if not has_run_time_part([item, items]):
+        return item in items
+    found: Any = False
+    for candidate in items:
+        found |= item == candidate
+    return found
+
+
+def _equal_sequences(a: Sequence[Any], b: Sequence[Any]) -> Any:
+    equal: Any = len(a) == len(b)
+    for x, y in zip(a, b):
+        equal &= x == y
+    return equal
+
+
+def listed(items: Any) -> list[Any]:
+    """The items of something that is iterated at compile time."""
+    found = list(islice(items, MAX_UNROLLED_ITERATIONS + 1))
+    if len(found) > MAX_UNROLLED_ITERATIONS:
+        raise CompileError(
+            f"cannot unroll more than {MAX_UNROLLED_ITERATIONS:,} iterations; use a run-time range"
+        )
+    return found
+
+
+class Evaluator(Frame):
+    """Each `eval_*` method takes the AST node of that name."""
+
+    def inline(self, helper: KernelFunction, arguments: list[Any], keywords: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
+    def evaluate(self, node: ast.expr) -> Any:
+        with self.at(node):
+            method = getattr(self, f"eval_{type(node).__name__}", None)
+            if method is None:
+                advice = "define a @tg.jit function" if isinstance(node, ast.Lambda) else "compute it outside"
+                raise CompileError(f"a kernel cannot have this kind of expression; {advice}")
+            return method(node)
+
+    def condition(self, node: ast.expr) -> Any:
+        """The truth of an expression. `and` and `or` may mix types here."""
+        with self.at(node):
+            if isinstance(node, ast.BoolOp):
+                return self._short_circuit(node.op, node.values, self.condition)
+            if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
+                return _negated(self.condition(node.operand))
+            return truth(self.evaluate(node))
+
+    def assign(self, target: ast.expr, value: Any) -> None:
+        if isinstance(target, ast.Name):
+            self.bind(target.id, value)
+            return
+        with self.at(target):
+            if not isinstance(target, ast.Tuple | ast.List):
+                raise CompileError(
+                    "only variables can be assigned to; write to a tensor with tg.store, "
+                    "and make a changed tile with tg.where"
+                )
+            items, targets = listed(value), target.elts
+            for place, item in enumerate(targets):
+                if isinstance(item, ast.Starred) and (size := len(items) - len(targets) + 1) >= 0:
+                    items[place : place + size] = [items[place : place + size]]
+            if len(items) != len(targets):
+                raise CompileError(
+                    f"cannot unpack {len(items)} values into {len(targets)} names; make them agree"
+                )
+        for item, part in zip(targets, items):
+            self.assign(item.value if isinstance(item, ast.Starred) else item, part)
+
+    def _items(self, nodes: Sequence[ast.expr]) -> list[Any]:
+        items = []
+        for node in nodes:
+            items += (
+                listed(self.evaluate(node.value)) if isinstance(node, ast.Starred) else [self.evaluate(node)]
+            )
+        return items
+
+    def eval_Constant(self, node: ast.Constant) -> Any:
+        return node.value
+
+    def eval_Name(self, node: ast.Name) -> Any:
+        return self.lookup(node.id)
+
+    def eval_NamedExpr(self, node: ast.NamedExpr) -> Any:
+        value = self.evaluate(node.value)
+        self.assign(node.target, value)
+        return value
+
+    def eval_Tuple(self, node: ast.Tuple) -> Any:
+        return tuple(self._items(node.elts))
+
+    def eval_List(self, node: ast.List) -> Any:
+        return self._items(node.elts)
+
+    def eval_Dict(self, node: ast.Dict) -> Any:
+        result = {}
+        for key, value in zip(node.keys, node.values):
+            result.update(self.evaluate(value) if key is None else {self.evaluate(key): self.evaluate(value)})
+        return result
+
+    def eval_Slice(self, node: ast.Slice) -> Any:
+        return slice(*(part and self.evaluate(part) for part in (node.lower, node.upper, node.step)))
+
+    def eval_Subscript(self, node: ast.Subscript) -> Any:
+        container, key = self.evaluate(node.value), self.evaluate(node.slice)
+        if (
+            is_ours(container)
+            or isinstance(container, list | tuple | dict | str | range)
+            or has_run_time_part(key)
+        ):
+            return container[key]
+        return self.guards.result(lambda: container[key])
+
+    def eval_Attribute(self, node: ast.Attribute) -> Any:
+        owner = self.evaluate(node.value)
+        if isinstance(owner, list | dict | set) and node.attr in _MUTATORS:
+            raise CompileError(
+                "a kernel cannot change a container; make a new one, as in `items = items + [x]`"
+            )
+        if is_numeric(owner) and not isinstance(owner, Traced) and hasattr(Tile, node.attr):
+            # A loop's variable may start as a literal, and a helper may be given one in place of a tile.
+            owner = as_tile(owner)
+        if not hasattr(owner, node.attr):
+            raise CompileError(
+                f"{describe(owner)} has no attribute {node.attr}{_suggestion(owner, node.attr)}"
+            )
+        return self.guards.attribute(owner, node.attr)
+
+    def eval_UnaryOp(self, node: ast.UnaryOp) -> Any:
+        return (
+            self.condition(node)
+            if isinstance(node.op, ast.Not)
+            else OPERATORS[type(node.op)](self.evaluate(node.operand))
+        )
+
+    def eval_BinOp(self, node: ast.BinOp) -> Any:
+        # A long sum leans left, and is walked without recursion.
+        chain = [node]
+        while isinstance(chain[-1].left, ast.BinOp):
+            chain.append(chain[-1].left)
+        value = self.evaluate(chain[-1].left)
+        for step in reversed(chain):
+            with self.at(step):
+                value = self.binary(step.op, value, self.evaluate(step.right))
+        return value
+
+    def binary(self, op: ast.operator, left: Any, right: Any) -> Any:
+        for operand in left, right:
+            if hasattr(operand, "instead_of_tile"):
+                kind_of(operand)
+        return OPERATORS[type(op)](left, right)
+
+    def eval_IfExp(self, node: ast.IfExp) -> Any:
+        return choose(
+            self,
+            self.condition(node.test),
+            lambda: self.evaluate(node.body),
+            lambda: self.evaluate(node.orelse),
+        )
+
+    def eval_BoolOp(self, node: ast.BoolOp) -> Any:
+        return self._short_circuit(node.op, node.values, self.evaluate)
+
+    def _short_circuit(
+        self, op: ast.boolop, nodes: Sequence[ast.expr], evaluate: Callable[[ast.expr], Any]
+    ) -> Any:
+        first = evaluate(nodes[0])
+        if len(nodes) == 1:
+            return first
+        actions = (lambda: self._short_circuit(op, nodes[1:], evaluate)), (lambda: first)
+        return choose(self, truth(first), *(actions if isinstance(op, ast.And) else actions[::-1]))
+
+    def eval_Compare(self, node: ast.Compare) -> Any:
+        return self._compare(self.evaluate(node.left), node.ops, node.comparators)
+
+    def _compare(self, left: Any, ops: Sequence[ast.cmpop], nodes: Sequence[ast.expr]) -> Any:
+        right, op = self.evaluate(nodes[0]), type(ops[0])
+        if (
+            op in (ast.Eq, ast.NotEq)
+            and all(isinstance(side, list | tuple) for side in (left, right))
+            and has_run_time_part([left, right])
+        ):
+            result = _equal_sequences(left, right)
+            result = result if op is ast.Eq else _negated(result)
+        else:
+            result = OPERATORS[op](left, right)
+        if len(ops) == 1:
+            return result
+        if math.prod(shape_of(result)) > 1:
+            return result & self._compare(right, ops[1:], nodes[1:])
+        rest = lambda: self._compare(right, ops[1:], nodes[1:])  # noqa: E731
+        return choose(self, truth(result), rest, lambda: False)
+
+    def eval_ListComp(self, node: ast.ListComp | ast.GeneratorExp) -> Any:
+        names = {
+            item.id
+            for loop in node.generators
+            for item in ast.walk(loop.target)
+            if isinstance(item, ast.Name)
+        }
+        shadowed = {name: self.path.variables[name] for name in names if name in self.path.variables}
+        items = listed(self.evaluate(node.elt) for _ in self._iterations(node.generators))
+        for name in names:
+            self.path.variables.pop(name, None)
+        self.path.variables.update(shadowed)
+        return items
+
+    eval_GeneratorExp = eval_ListComp
+
+    def _iterations(self, loops: Sequence[ast.comprehension]) -> Iterator[None]:
+        if not loops:
+            yield
+            return
+        for item in listed(self.evaluate(loops[0].iter)):
+            self.assign(loops[0].target, item)
+            if all(self.condition(test) for test in loops[0].ifs):
+                yield from self._iterations(loops[1:])
+
+    def eval_JoinedStr(self, node: ast.JoinedStr) -> Any:
+        pieces = self._items(node.values)
+        return "".join(pieces) if all(isinstance(piece, str) for piece in pieces) else Message(pieces)
+
+    def eval_FormattedValue(self, node: ast.FormattedValue) -> Any:
+        value, spec = self.evaluate(node.value), self.evaluate(node.format_spec) if node.format_spec else ""
+        if not has_run_time_part(value):
+            return format(
+                {"r": repr, "s": str, "a": ascii}[chr(node.conversion)](value)
+                if node.conversion > 0
+                else value,
+                spec,
+            )
+        if spec:
+            raise CompileError("a run-time value cannot take a format; remove the part after the colon")
+        return value
+
+    def eval_Call(self, node: ast.Call) -> Any:
+        callee, arguments, keywords = self.evaluate(node.func), self._items(node.args), {}
+        for keyword in node.keywords:
+            value = self.evaluate(keyword.value)
+            keywords.update(value if keyword.arg is None else {keyword.arg: value})
+        if isinstance(callee, KernelFunction):
+            return self.inline(callee, arguments, keywords)
+        if not callable(callee):
+            raise CompileError(f"{describe(callee)} cannot be called; remove the parentheses")
+        run_time = has_run_time_part([arguments, keywords])
+        if isinstance(callee, type | types.BuiltinFunctionType):
+            if stand_in := ALWAYS.get(callee) or (run_time and WITH_RUN_TIME_ARGUMENTS.get(callee)):
+                return stand_in(*arguments, **keywords)
+        if (
+            is_ours(callee)
+            or isinstance(getattr(callee, "__self__", None), list | tuple | dict)
+            or callee is math.prod
+        ):
+            return callee(*arguments, **keywords)
+        if run_time:
+            raise CompileError(_cannot_call(callee))
+        if str(getattr(callee, "__module__", None) or "builtins").partition(".")[0] in _PURE_MODULES:
+            return callee(*arguments, **keywords)
+        return self.guards.result(lambda: callee(*arguments, **keywords))
+
+
+def _suggestion(owner: object, name: str) -> str:
+    close = difflib.get_close_matches(name, [known for known in dir(owner) if not known.startswith("_")], 1)
+    return f"; did you mean {close[0]}?" if close else ""
+
+
+def _cannot_call(callee: Any) -> str:
+    name = getattr(callee, "__name__", describe(callee))
+    if isinstance(callee, type) and as_dtype(callee):
+        advice = f"convert with .to(tg.{as_dtype(callee)})"
+    elif isinstance(callee, types.FunctionType) and not callee.__module__.startswith(("numpy", "torch")):
+        advice = "decorate it with @tg.jit"
+    else:
+        advice = f"use {f'tg.{name}' if hasattr(Tile, name) else 'the functions of tg'}"
+    return f"{name} is ordinary Python, and cannot take a run-time value; {advice}"

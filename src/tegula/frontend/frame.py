@@ -1,0 +1,114 @@
+"""The variables of one call of a jit function, and the source position being compiled."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+from tegula.errors import CompileError, Span, TegulaError
+from tegula.frontend.guards import Guards
+from tegula.frontend.source import KernelFunction
+from tegula.ir.nodes import Region
+from tegula.language.limits import MAX_OPERATIONS
+from tegula.language.tracing import ir
+
+
+class Exit(IntEnum):
+    """How control is leaving the statements being compiled."""
+
+    NONE = 0
+    CONTINUE = 1
+    BREAK = 2
+    RETURN = 3
+
+
+# Hidden variables, merged across branches like the user's.
+EXIT = "the way out"
+RESULT = "the returned value"
+
+
+class Unusable(str):
+    """Why a variable has no one value. That is an error only if it is read."""
+
+
+class Binding(NamedTuple):
+    value: Any
+    span: Span | None
+
+
+class Path(NamedTuple):
+    """The variables at one point, and the values that EXIT may have there."""
+
+    variables: dict[str, Binding]
+    exits: frozenset[Exit]
+
+    def copy(self) -> Path:
+        return Path(dict(self.variables), self.exits)
+
+
+class Frame:
+    def __init__(self, kernel: KernelFunction, guards: Guards, caller: Frame | None) -> None:
+        self.kernel = kernel
+        self.guards = guards
+        self.callers: list[KernelFunction] = [*caller.callers, caller.kernel] if caller else []
+        self.call_site = ir().span if caller else None
+        self.entry: Region = caller.entry if caller else ir().region
+        """The kernel's outermost region, which every block runs."""
+        self.path = Path({}, frozenset())
+        self.leave(Exit.NONE)
+
+    @contextmanager
+    def at(self, node: ast.expr | ast.stmt) -> Iterator[None]:
+        """Gives operations and errors the position of `node`. This is the one place where errors get one."""
+        builder = ir()
+        outer, builder.span = builder.span, self.kernel.span(node, self.call_site)
+        try:
+            if builder.count > MAX_OPERATIONS:
+                raise CompileError(
+                    f"the kernel unrolls to over {MAX_OPERATIONS:,} operations; use run-time loops"
+                )
+            yield
+        except TegulaError as error:
+            if error.span:
+                raise
+            raise CompileError(error.message, builder.span) from None
+        except RecursionError:
+            raise CompileError(
+                "the kernel nests too deeply; split this expression or block", builder.span
+            ) from None
+        except Exception as error:
+            # Constant expressions are plain Python, and fail as Python does.
+            raise CompileError(f"{type(error).__name__}: {error}", builder.span) from None
+        finally:
+            builder.span = outer
+
+    def bind(self, name: str, value: Any) -> None:
+        self.path.variables[name] = Binding(value, ir().span)
+
+    def leave(self, exit: Exit) -> None:
+        self.bind(EXIT, int(exit))
+        self.path = self.path._replace(exits=frozenset([exit]))
+
+    def lookup(self, name: str) -> Any:
+        if name in self.path.variables:
+            value = self.path.variables[name].value
+            if isinstance(value, Unusable):
+                raise CompileError(str(value))
+            return value
+        function = self.kernel.function
+        code = function.__code__
+        if name in code.co_varnames or name in code.co_cellvars:
+            raise CompileError(f"{name} is read before it is assigned; give it a value first")
+        if name in code.co_freevars and function.__closure__:
+            return self.guards.cell(function.__closure__[code.co_freevars.index(name)])
+        if name in function.__globals__:
+            return self.guards.item(function.__globals__, name)
+        if not hasattr(builtins, name):
+            raise CompileError(
+                f"the name {name} is not defined; assign it, import it or add it as a parameter"
+            )
+        return getattr(builtins, name)

@@ -1,0 +1,126 @@
+"""What a compiled kernel has captured from Python, so that a change gives a new kernel."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import types
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+
+from tegula.frontend.source import KernelFunction
+from tegula.ir.types import as_dtype
+
+_MUTABLE = list, dict, set, bytearray, np.ndarray
+_EMPTY_CELL = types.CellType()
+
+
+def is_constant(value: object) -> bool:
+    """Whether a value may be given for a ConstExpr parameter."""
+    if isinstance(value, list | tuple):
+        return all(map(is_constant, value))
+    if isinstance(value, types.FunctionType):
+        return is_ours(value)
+    simple = int | float | str | np.number | np.bool_ | enum.Enum | KernelFunction
+    return value is None or isinstance(value, simple) or as_dtype(value) is not None
+
+
+def is_ours(thing: object) -> bool:
+    """Whether a module, function, class or object belongs to Tegula itself."""
+    module = thing.__name__ if isinstance(thing, types.ModuleType) else getattr(thing, "__module__", None)
+    return str(module).partition(".")[0] == "tegula"
+
+
+class _Identity:
+    def __init__(self, thing: object) -> None:
+        self.thing = thing
+
+    def __hash__(self) -> int:
+        return id(self.thing)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and self.thing is other.thing
+
+
+def fingerprint(value: Any) -> Hashable:
+    """A key that is equal only for constants that compile alike."""
+    if isinstance(value, list | tuple):
+        return type(value), *map(fingerprint, value)
+    if isinstance(value, dict):
+        return dict, fingerprint(list(value.items()))
+    if isinstance(value, set | bytearray):
+        return type(value), fingerprint(list(value))
+    if isinstance(value, np.ndarray | np.generic):
+        return value.dtype, value.shape, value.tobytes()
+    if isinstance(value, float):
+        return float, value.hex()
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return type(value), *(fingerprint(getattr(value, field.name)) for field in dataclasses.fields(value))
+    return type(value), value if isinstance(value, Hashable) else _Identity(value)
+
+
+def _is_mutable(value: object) -> bool:
+    return isinstance(value, _MUTABLE) or (isinstance(value, tuple) and any(map(_is_mutable, value)))
+
+
+class Guards:
+    def __init__(self) -> None:
+        self.items: list[tuple[dict[str, Any], str, object]] = []
+        self.cells: list[tuple[types.CellType, object]] = []
+        self.checks: list[Callable[[], bool]] = []
+        self._seen: dict[Hashable, object] = {}
+
+    def hold(self) -> bool:
+        return (
+            all(space.get(name, self) is value for space, name, value in self.items)
+            and all(cell != _EMPTY_CELL and cell.cell_contents is value for cell, value in self.cells)
+            and all(check() for check in self.checks)
+        )
+
+    def _is_new(self, owner: object, name: Hashable = None) -> bool:
+        key = id(owner), name
+        new = key not in self._seen
+        self._seen[key] = owner
+        return new
+
+    def item(self, space: dict[str, Any], name: str) -> Any:
+        value = space[name]
+        if self._is_new(space, name):
+            self.items.append((space, name, value))
+        return self.contents(value)
+
+    def cell(self, cell: types.CellType) -> Any:
+        if self._is_new(cell):
+            self.cells.append((cell, cell.cell_contents))
+        return self.contents(cell.cell_contents)
+
+    def contents(self, value: Any) -> Any:
+        """Notes what a container holds, since that can change while the container stays."""
+        if _is_mutable(value) and self._is_new(value):
+            self.result(lambda: value)
+        return value
+
+    def attribute(self, owner: Any, name: str) -> Any:
+        value = getattr(owner, name)
+        if is_ours(owner) or isinstance(owner, (int, float, str, tuple, np.generic, np.dtype, *_MUTABLE)):
+            return value
+        space = getattr(owner, "__dict__", None)
+        if isinstance(space, dict) and space.get(name, self) is value:
+            return self.item(space, name)
+        return self.result(lambda: getattr(owner, name)) if self._is_new(owner, name) else value
+
+    def result(self, compute: Callable[[], Any]) -> Any:
+        """Runs Python that may read any state. Each launch runs it again, to see that it gives the same."""
+        value = compute()
+        expected = fingerprint(value)
+
+        def unchanged() -> bool:
+            try:
+                return fingerprint(compute()) == expected
+            except Exception:
+                return False
+
+        self.checks.append(unchanged)
+        return value

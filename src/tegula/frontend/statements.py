@@ -1,0 +1,190 @@
+"""Compiles statements, and calls of jit functions."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from tegula.errors import CompileError
+from tegula.frontend.branches import branch, unless_left
+from tegula.frontend.expressions import Evaluator, listed
+from tegula.frontend.frame import RESULT, Exit
+from tegula.frontend.loops import ENDLESS, run_time_loop, trip_count, unrolled_loop
+from tegula.frontend.python_builtins import shown
+from tegula.frontend.source import KernelFunction
+from tegula.frontend.structure import has_run_time_part
+from tegula.ir.types import bool_
+from tegula.language import program
+from tegula.language.limits import MAX_HELPER_DEPTH
+from tegula.language.masking import Mask
+from tegula.language.operands import describe, to_value
+from tegula.language.tracing import ir
+
+_ADVICE = {
+    ast.FunctionDef: "define the helper outside, with @tg.jit",
+    ast.Import: "import outside the kernel",
+    ast.ImportFrom: "import outside the kernel",
+    ast.Raise: "use `assert`",
+    ast.Match: "use `if` and `elif`",
+    ast.Global: "globals are constants here, so write results to a tensor",
+    ast.Nonlocal: "captured values are constants here, so write results to a tensor",
+}
+
+
+def _assigned_names(node: ast.stmt) -> list[str]:
+    names = (item for item in ast.walk(node) if isinstance(item, ast.Name))
+    return list(dict.fromkeys(name.id for name in names if isinstance(name.ctx, ast.Store)))
+
+
+class Call(Evaluator):
+    """One call of a jit function. Each `run_*` method takes the AST node of that name."""
+
+    def run(self, arguments: dict[str, Any]) -> Any:
+        definition = self.kernel.definition
+        with self.at(definition):
+            for name, value in arguments.items():
+                self.bind(name, value)
+        self.block(definition.body)
+        with self.at(definition.body[-1]):
+            unless_left(self, partial(self._return, None))
+        return self.lookup(RESULT)
+
+    def inline(self, helper: KernelFunction, arguments: list[Any], keywords: dict[str, Any]) -> Any:
+        name = helper.function.__name__
+        if len(self.callers) >= MAX_HELPER_DEPTH:
+            cause = f"{name} keeps calling itself" if helper in self.callers else "helpers nest too deeply"
+            raise CompileError(f"{cause}, past the limit of {MAX_HELPER_DEPTH} calls; use a loop")
+        try:
+            bound = inspect.signature(helper.function).bind(*arguments, **keywords)
+        except TypeError as error:
+            raise CompileError(f"cannot call {name}: {error}") from None
+        bound.apply_defaults()
+        for parameter in helper.constant_names & set(bound.arguments):
+            if has_run_time_part(value := bound.arguments[parameter]):
+                raise CompileError(
+                    f"{parameter} of {name} is a ConstExpr, but got {describe(value)}; pass a constant"
+                )
+        return Call(helper, self.guards, self).run(bound.arguments)
+
+    def block(self, statements: Sequence[ast.stmt]) -> None:
+        for place, node in enumerate(statements):
+            with self.at(node):
+                method = getattr(self, f"run_{type(node).__name__}", None)
+                if method is None:
+                    advice = _ADVICE.get(type(node), "move it out of the kernel")
+                    raise CompileError(f"a kernel cannot have this kind of statement; {advice}")
+                method(node)
+                if self.path.exits != {Exit.NONE}:
+                    if rest := statements[place + 1 :]:
+                        unless_left(self, partial(self.block, rest))
+                    return
+
+    def run_Pass(self, node: ast.Pass) -> None:
+        pass
+
+    def run_Expr(self, node: ast.Expr) -> None:
+        self.evaluate(node.value)
+
+    def run_Assign(self, node: ast.Assign) -> None:
+        value = self.evaluate(node.value)
+        for target in node.targets:
+            self.assign(target, value)
+
+    def run_AnnAssign(self, node: ast.AnnAssign) -> None:
+        if node.value:
+            self.assign(node.target, self.evaluate(node.value))
+
+    def run_AugAssign(self, node: ast.AugAssign) -> None:
+        old = (
+            self.evaluate(node.target)
+            if isinstance(node.target, ast.Name)
+            else self.assign(node.target, None)
+        )
+        self.assign(node.target, self.binary(node.op, old, self.evaluate(node.value)))
+
+    def run_If(self, node: ast.If) -> None:
+        branch(
+            self, self.condition(node.test), partial(self.block, node.body), partial(self.block, node.orelse)
+        )
+
+    def run_Assert(self, node: ast.Assert) -> None:
+        holds, builder = self.condition(node.test), ir()
+        if holds is True:
+            return
+        message = [
+            "assertion failed: ",
+            *shown(self.evaluate(node.msg) if node.msg else ast.unparse(node.test)),
+        ]
+        if holds is False and builder.region is self.entry:
+            raise CompileError("".join(piece if isinstance(piece, str) else "?" for piece in message))
+        if any(not isinstance(piece, str) and piece.shape for piece in message):
+            raise CompileError("the message of an assert can show scalars, but not tiles; print the tile")
+        builder.check(to_value(holds, bool_), *message)
+
+    def run_With(self, node: ast.With) -> None:
+        def enter(items: Sequence[ast.withitem]) -> None:
+            if not items:
+                return self.block(node.body)
+            manager = self.evaluate(items[0].context_expr)
+            if not isinstance(manager, Mask) or items[0].optional_vars:
+                raise CompileError("the only `with` that a kernel can have is `with tg.mask(...):`")
+            with manager.active():
+                enter(items[1:])
+
+        enter(node.items)
+
+    def run_Return(self, node: ast.Return) -> None:
+        value = self.evaluate(node.value) if node.value else None
+        if value is not None and not self.callers:
+            raise CompileError("a launched kernel cannot return a value; write it to a tensor with tg.store")
+        self._return(value)
+
+    def _return(self, value: Any) -> None:
+        self.bind(RESULT, value)
+        self.leave(Exit.RETURN)
+
+    def run_Break(self, node: ast.Break) -> None:
+        self.leave(Exit.BREAK)
+
+    def run_Continue(self, node: ast.Continue) -> None:
+        self.leave(Exit.CONTINUE)
+
+    def run_For(self, node: ast.For) -> None:
+        self._refuse_else(node)
+        steps = self.evaluate(node.iter)
+
+        def body(item: Any) -> None:
+            self.assign(node.target, item)
+            self.block(node.body)
+
+        with self.at(node.iter):
+            if isinstance(steps, range):
+                steps = program.range(steps.start, steps.stop, steps.step)
+            count = trip_count(steps) if isinstance(steps, program.Range) else listed(steps)
+        if isinstance(count, list):
+            unrolled_loop(self, count, body)
+        else:
+            run_time_loop(
+                self,
+                _assigned_names(node),
+                count,
+                lambda: True,
+                lambda iteration: body(steps.start + iteration * steps.step),
+                steps.unroll_factor,
+            )
+
+    def run_While(self, node: ast.While) -> None:
+        self._refuse_else(node)
+        test = partial(self.condition, node.test)
+        breaks = run_time_loop(self, _assigned_names(node), ENDLESS, test, lambda _: self.block(node.body))
+        if isinstance(node.test, ast.Constant) and node.test.value and not breaks:
+            if Exit.RETURN not in self.path.exits:
+                raise CompileError("this loop never ends; add a `break` or a `return`")
+            self.leave(Exit.RETURN)
+
+    def _refuse_else(self, node: ast.For | ast.While) -> None:
+        if node.orelse:
+            raise CompileError("a loop in a kernel cannot have an `else`; set a flag before the `break`")

@@ -1,0 +1,60 @@
+"""From a jit function and a signature to finished tile IR."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tegula.frontend.guards import Guards
+from tegula.frontend.source import KernelFunction
+from tegula.frontend.statements import Call
+from tegula.ir.builder import Builder
+from tegula.ir.nodes import Function, Region, Value
+from tegula.ir.signature import MAX_ARRAY_EXTENT, ArrayArgument, ScalarArgument, Signature
+from tegula.ir.types import BufferType, TileType, int64
+from tegula.language.operands import wrap
+from tegula.language.padding import apply_padding_rules
+from tegula.language.tensor import Tensor
+from tegula.language.tracing import tracing
+from tegula.passes import optimise
+from tegula.views import TensorDescriptor
+
+
+def trace(kernel: KernelFunction, signature: Signature) -> tuple[Function, Guards]:
+    guards, function = Guards(), Function(kernel.function.__name__, Region(), ())
+    with tracing(Builder(function.body, simplify=False)):
+        arguments: dict[str, Any] = {}
+        for name, argument in signature.items():
+            if isinstance(argument, ArrayArgument):
+                tensor = _array(function, name, argument)
+                arguments[name] = arguments[argument.same_as] if argument.same_as else tensor
+            elif isinstance(argument, ScalarArgument):
+                arguments[name] = wrap(
+                    _parameter(function, name, Value(TileType(argument.dtype))), argument.weak
+                )
+            else:
+                arguments[name] = argument.value
+        Call(kernel, guards, None).run(arguments)
+    function = apply_padding_rules(function)
+    optimise(function)
+    return function, guards
+
+
+def _parameter(function: Function, name: str, value: Value) -> Value:
+    function.parameters.append(value)
+    function.names.append(name)
+    return value
+
+
+def _array(function: Function, name: str, array: ArrayArgument) -> Tensor:
+    def scalars(least: int, greatest: int) -> list[Any]:
+        values = [Value(TileType(int64), bounds=(least, greatest)) for _ in range(array.rank)]
+        return [wrap(_parameter(function, name, value), weak=True) for value in values]
+
+    step = 1 if array.byte_strides else array.dtype.itemsize
+    buffer = _parameter(function, name, Value(BufferType(array.dtype, step)))
+    shape, strides = scalars(0, MAX_ARRAY_EXTENT), scalars(*int64.limits)
+    item = array.dtype.itemsize // step
+    if array.unit_axis is not None:
+        strides[array.unit_axis] = item
+    in_elements = tuple(stride // item if item > 1 else stride for stride in strides)
+    return Tensor(buffer, TensorDescriptor.strided(shape, strides), in_elements, True, name)

@@ -1,0 +1,69 @@
+"""Known ranges of integer values, for tile values and index expressions alike."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from tegula.ir.types import DType
+
+Bounds = tuple[int, int]
+
+
+def _corners(combine: Callable[[int, int], int], a: Bounds, b: Bounds) -> Bounds:
+    values = [combine(x, y) for x in a for y in b]
+    return min(values), max(values)
+
+
+def multiply(a: Bounds, b: Bounds) -> Bounds:
+    return _corners(int.__mul__, a, b)
+
+
+def _floor_divide(a: Bounds, b: Bounds) -> Bounds | None:
+    if b[0] > 0:
+        return _corners(int.__floordiv__, a, b)
+    return (min(a[0], 0), max(a[1], 0)) if b[0] == 0 else None
+
+
+def _equal(a: Bounds, b: Bounds) -> Bounds:
+    return a[0] == a[1] == b[0] == b[1], a[0] <= b[1] and b[0] <= a[1]
+
+
+def _bitwise_and(a: Bounds, b: Bounds) -> Bounds | None:
+    caps = [high for low, high in (a, b) if low >= 0]
+    return (0, min(caps)) if caps else None
+
+
+def _bitwise_mix(a: Bounds, b: Bounds) -> Bounds | None:
+    return (0, (1 << max(a[1], b[1]).bit_length()) - 1) if min(a[0], b[0]) >= 0 else None
+
+
+_RULES: dict[str, Callable[..., Bounds | None]] = {
+    "add": lambda a, b: (a[0] + b[0], a[1] + b[1]),
+    "sub": lambda a, b: (a[0] - b[1], a[1] - b[0]),
+    "mul": multiply,
+    "negative": lambda a: (-a[1], -a[0]),
+    "abs": lambda a: (max(0, a[0], -a[1]), max(-a[0], a[1])),
+    "minimum": lambda a, b: (min(a[0], b[0]), min(a[1], b[1])),
+    "maximum": lambda a, b: (max(a[0], b[0]), max(a[1], b[1])),
+    "floor_divide": _floor_divide,
+    "remainder": lambda a, b: (0, max(b[1] - 1, 0)) if b[0] >= 0 else None,
+    "bitwise_and": _bitwise_and,
+    "bitwise_or": _bitwise_mix,
+    "bitwise_xor": _bitwise_mix,
+    "less": lambda a, b: (a[1] < b[0], a[0] < b[1]),
+    "less_equal": lambda a, b: (a[1] <= b[0], a[0] <= b[1]),
+    "equal": _equal,
+    "not_equal": lambda a, b: tuple(not known for known in reversed(_equal(a, b))),  # type: ignore[dict-item]
+    "where": lambda mask, a, b: (min(a[0], b[0]), max(a[1], b[1])),
+    **dict.fromkeys(("convert", "broadcast", "reshape", "transpose", "slice"), lambda a: a),
+}
+
+
+def fits(bounds: Bounds, dtype: DType) -> bool:
+    return dtype.limits[0] <= bounds[0] and bounds[1] <= dtype.limits[1]
+
+
+def result_bounds(name: str, operands: Sequence[Bounds], dtype: DType) -> Bounds:
+    """The range of an operation on integers or bools. One that may wrap can give anything."""
+    found = _RULES[name](*operands) if name in _RULES else None
+    return found if found and fits(found, dtype) else dtype.limits

@@ -1,0 +1,184 @@
+"""Appends operations to a region, sharing equal ones and folding as it goes."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import reduce
+from typing import Any
+
+from tegula.errors import Span
+from tegula.ir.bounds import Bounds
+from tegula.ir.folding import exact_number, fold_constants, known_bounds, shortcut
+from tegula.ir.nodes import Op, Region, Value
+from tegula.ir.ops import OPS
+from tegula.ir.signature import MAX_GRID_EXTENT
+from tegula.ir.types import BufferType, DType, Number, Shape, TileType, bool_, broadcast_shapes, int64
+
+
+class Builder:
+    """Only constants fold unless `simplify` is set: a shortcut would forget which elements are absent."""
+
+    def __init__(self, region: Region, *, simplify: bool) -> None:
+        self.region = region
+        self.simplify = simplify
+        self.span: Span | None = None
+        self.count = 0
+        self._known: dict[Hashable, Value] = {}
+        self._learnt: dict[Region, dict[Hashable, Value]] = {}
+
+    @contextmanager
+    def inside(self, region: Region) -> Iterator[Region]:
+        """Appends to `region`, which is nested in the current one, for a while."""
+        outer, size = self.region, len(self._known)
+        self.region = region
+        self._known.update(
+            {key: value for key, value in self._learnt.pop(region, {}).items() if key not in self._known}
+        )
+        try:
+            yield region
+        finally:
+            self.region = outer
+            self._learnt[region] = dict(self._known.popitem() for _ in range(len(self._known) - size))
+
+    def op(
+        self,
+        name: str,
+        operands: Sequence[Value],
+        types: Sequence[TileType | BufferType] = (),
+        regions: Sequence[Region] = (),
+        **attributes: Any,
+    ) -> Op:
+        op = Op(name, operands, types, attributes, regions, self.span)
+        self.region.ops.append(op)
+        self.count += 1
+        return op
+
+    def pure(self, name: str, operands: Sequence[Value], type: TileType, **attributes: Any) -> Value:
+        """The result of an operation without effects."""
+        # The text of the attributes tells 0.0 from -0.0, and lets NaN equal itself.
+        key = name, *operands, type, str(attributes) if attributes else None
+        if key not in self._known:
+            result = self._known[key] = self.op(name, operands, [type], **attributes).result
+            result.bounds = _bounds(name, operands, type, attributes)
+        return self._known[key]
+
+    def constant(self, value: Number, dtype: DType = int64, shape: Shape = ()) -> Value:
+        return self.pure("constant", (), TileType(dtype, shape), value=exact_number(value, dtype))
+
+    def apply(
+        self, name: str, *operands: Value | Number, dtype: DType | None = None, **attributes: Any
+    ) -> Value:
+        """An elementwise operation. Numbers take the dtype of the values beside them, or else int64."""
+        peers = operands[name == "where" :]
+        source = next((peer.dtype for peer in peers if isinstance(peer, Value)), dtype or int64)
+        values = [item if isinstance(item, Value) else self.constant(item, source) for item in operands]
+        dtype = dtype or (bool_ if OPS[name].predicate else source)
+        shape = broadcast_shapes(*(value.shape for value in values))
+        assert shape is not None
+        found: Value | Number | None = fold_constants(name, values, dtype, **attributes)
+        if found is None and self.simplify:
+            found = shortcut(name, values, dtype)
+            found = self._look_through(name, values, dtype, attributes) if found is None else found
+        if found is None:
+            return self.pure(name, values, TileType(dtype, shape), **attributes)
+        return (
+            self.broadcast(found, shape) if isinstance(found, Value) else self.constant(found, dtype, shape)
+        )
+
+    def _look_through(
+        self, name: str, values: list[Value], dtype: DType, attributes: dict[str, Any]
+    ) -> Value | None:
+        if name in ("minimum", "maximum", "bitwise_and") and not dtype.is_float:
+            for outer, other in (values, values[::-1]):
+                if (inner := outer.made_by(name)) and other in inner.operands:
+                    return outer
+        if name == "convert" and (choice := values[0].made_by("where")):
+            mask, *options = choice.operands
+            if all(option.constant is not None for option in options):
+                return self.where(
+                    mask, *(self.apply(name, option, dtype=dtype, **attributes) for option in options)
+                )
+        return None
+
+    def convert(self, value: Value, dtype: DType, round_mode: str | None = None) -> Value:
+        if value.dtype is dtype and not (round_mode and dtype.is_float):
+            return value
+        return self.apply("convert", value, dtype=dtype, round_mode=round_mode)
+
+    def where(self, mask: Value, chosen: Value | Number, otherwise: Value | Number) -> Value:
+        return self.apply("where", mask, chosen, otherwise)
+
+    def clamp(self, value: Value, low: Value | int, high: Value | int) -> Value:
+        return self.apply("minimum", self.apply("maximum", value, low), high)
+
+    def all(self, conditions: Iterable[Value]) -> Value:
+        return self._chain("bitwise_and", list(conditions) or [self.constant(True, bool_)])
+
+    def any(self, conditions: Iterable[Value]) -> Value:
+        return self._chain("bitwise_or", list(conditions) or [self.constant(False, bool_)])
+
+    def _chain(self, name: str, values: Sequence[Value]) -> Value:
+        return reduce(lambda a, b: self.apply(name, a, b), values)
+
+    def broadcast(self, value: Value, shape: Shape) -> Value:
+        return self._rearrange("broadcast", value, shape)
+
+    def reshape(self, value: Value, shape: Shape) -> Value:
+        return self._rearrange("reshape", value, shape)
+
+    def _rearrange(self, name: str, value: Value, shape: Shape) -> Value:
+        if value.shape == shape:
+            return value
+        if value.constant is not None:
+            return self.constant(value.constant, value.dtype, shape)
+        return self.pure(name, [value], TileType(value.dtype, shape))
+
+    def iota(self, shape: Shape, axis: int) -> Value:
+        """Each position along `axis`, shaped to broadcast against `shape`."""
+        along = _along(shape, axis)
+        return (
+            self.pure("iota", (), TileType(int64, along)) if along[0] > 1 else self.constant(0, int64, along)
+        )
+
+    def interval(self, start: Value, stop: Value, shape: Shape, axis: int) -> Value:
+        """Whether each position along `axis` is in [start, stop), shaped to broadcast against `shape`."""
+        if shape[axis] == 1:
+            return self.apply("less", start, stop)
+        if self.simplify and start.constant == 0 and stop.constant == shape[axis]:
+            return self.constant(True, bool_)
+        return self.pure("interval", [start, stop], TileType(bool_, _along(shape, axis)))
+
+    def check(self, condition: Value, *message: str | Value) -> None:
+        """Stops the launch with the message unless the condition holds everywhere."""
+        if not condition.constant:
+            self.report("check", [condition], message)
+
+    def report(self, name: str, operands: Sequence[Value], message: Sequence[str | Value]) -> None:
+        parts, shown = [""], []
+        for piece in message:
+            if isinstance(piece, str):
+                parts[-1] += piece
+            else:
+                shown.append(piece)
+                parts.append("")
+        self.op(name, [*operands, *shown], parts=tuple(parts))
+
+
+def _along(shape: Shape, axis: int) -> Shape:
+    return shape[axis], *(1 for _ in shape[axis:][1:])
+
+
+def _bounds(name: str, operands: Sequence[Value], type: TileType, attributes: dict[str, Any]) -> Bounds:
+    match name:
+        case "constant" if not type.dtype.is_float:
+            return attributes["value"], attributes["value"]
+        case "iota":
+            return 0, type.shape[0] - 1
+        case "block_idx":
+            return 0, MAX_GRID_EXTENT - 1
+        case "block_num":
+            return 1, MAX_GRID_EXTENT
+        case "argsort":
+            return 0, operands[0].shape[-1] - 1
+    return known_bounds(name, operands, type.dtype)

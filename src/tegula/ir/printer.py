@@ -1,0 +1,38 @@
+"""Tile IR as text. The text says all that decides the machine code, so it also keys the cache."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from tegula.ir.nodes import Function, Region, Value
+
+
+def print_function(function: Function) -> str:
+    numbers: dict[Value, int] = {}
+
+    def names(values: Iterable[Value]) -> str:
+        return ", ".join(f"%{numbers.setdefault(value, len(numbers))}" for value in values)
+
+    def typed(values: Iterable[Value]) -> str:
+        return ", ".join(f"{names([value])}: {value.type}" for value in values)
+
+    def lines(region: Region, indent: str) -> Iterator[str]:
+        for op in region.ops:
+            results = f"{typed(op.results)} = " if op.results else ""
+            attributes = ", ".join(f"{key}={value!r}" for key, value in op.attributes.items())
+            words = [f"{results}{op.name}", names(op.operands), attributes and f"{{{attributes}}}"]
+            yield indent + " ".join(filter(None, words))
+            for inner in op.regions:
+                yield f"{indent}({typed(inner.arguments)}) {{"
+                yield from lines(inner, indent + "  ")
+                yield f"{indent}}}"
+        if region.yields:
+            yield f"{indent}yield {names(region.yields)}"
+
+    header = [f"kernel {function.name}("]
+    for name, parameter in zip(function.names, function.parameters):
+        narrowed = parameter.bounds != parameter.dtype.limits
+        header.append(
+            f"  {typed([parameter])}{f' in {list(parameter.bounds)}' if narrowed else ''}  # {name}"
+        )
+    return "\n".join([*header, ") {", *lines(function.body, "  "), "}", ""])

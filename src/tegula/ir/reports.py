@@ -1,0 +1,21 @@
+"""The text of a `print` or of a failed `check`, the same on every back end."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tegula.errors import LaunchError
+from tegula.ir.nodes import Op
+
+
+def render(op: Op, values: Sequence[np.ndarray[Any, Any]]) -> str:
+    first, *rest = op.attributes["parts"]
+    return first + "".join(str(np.asarray(value)[()]) + part for value, part in zip(values, rest))
+
+
+def fault(op: Op, block: tuple[int, int, int], values: Sequence[np.ndarray[Any, Any]]) -> LaunchError:
+    position = block[0] if block[1:] == (0, 0) else block if block[2] else block[:2]
+    return LaunchError(f"{render(op, values)} (in block {position})", op.span)

@@ -1,0 +1,273 @@
+"""Checks on what the functions of the language are given, and the rules of promotion and broadcasting."""
+
+from __future__ import annotations
+
+import math
+import reprlib
+from collections.abc import Sequence
+from functools import reduce
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from tegula.errors import CompileError
+from tegula.ir.folding import exact_number
+from tegula.ir.nodes import Value
+from tegula.ir.types import (
+    DTYPES,
+    DType,
+    Number,
+    Shape,
+    as_dtype,
+    bool_,
+    broadcast_shapes,
+    float32,
+    float64,
+    int64,
+)
+from tegula.language.limits import MAX_TILE_ELEMENTS, MAX_TILE_RANK
+from tegula.language.tracing import ir
+
+if TYPE_CHECKING:
+    from tegula.language.tile import Tile
+
+TileLike: TypeAlias = "Tile | bool | int | float"
+Ints: TypeAlias = "int | Sequence[int]"
+
+
+class Traced:
+    """A value that exists only when the kernel runs. `Tile` adds the operations."""
+
+    __slots__ = ("value", "weak")
+
+    def __init__(self, value: Value, weak: bool = False) -> None:
+        self.value = value
+        # Made from Python numbers alone, so that a dtype beside it wins.
+        self.weak = weak
+
+
+def wrap(value: Value, weak: bool = False) -> Tile:
+    from tegula.language.tile import Tile  # Its methods are the functions that call this one.
+
+    if len(value.shape) > MAX_TILE_RANK or math.prod(value.shape) > MAX_TILE_ELEMENTS:
+        raise CompileError(
+            f"a tile of shape {list(value.shape)} is past the limit of {MAX_TILE_ELEMENTS:,} elements and "
+            f"{MAX_TILE_RANK} axes; loop over smaller tiles"
+        )
+    return Tile(value, weak)
+
+
+class Kind(NamedTuple):
+    """What promotion knows of an operand."""
+
+    dtype: DType
+    weak: bool
+
+
+def describe(thing: object) -> str:
+    """A few words for an error message."""
+    if isinstance(thing, Traced):
+        return f"a tile {thing.value.type}" if thing.value.shape else f"a run-time {thing.value.dtype} scalar"
+    if isinstance(thing, np.ndarray):
+        return "a captured NumPy array"
+    return reprlib.repr(thing)
+
+
+def is_numeric(thing: object) -> bool:
+    return isinstance(thing, Traced | int | float) or (
+        isinstance(thing, np.generic) and bool(as_dtype(thing.dtype))
+    )
+
+
+def kind_of(operand: Any) -> Kind:
+    if isinstance(operand, Traced):
+        return Kind(operand.value.dtype, operand.weak)
+    if isinstance(operand, np.generic) and (dtype := as_dtype(operand.dtype)):
+        return Kind(dtype, False)
+    if isinstance(operand, int | float):
+        return Kind(
+            bool_ if isinstance(operand, bool) else int64 if isinstance(operand, int) else float64, True
+        )
+    advice = getattr(operand, "instead_of_tile", "")
+    if isinstance(operand, np.ndarray):
+        advice = "; pass it to the kernel as an argument and tg.load from it"
+    raise CompileError(f"expected a tile or a number, but got {describe(operand)}{advice}")
+
+
+def shape_of(operand: object) -> Shape:
+    return operand.value.shape if isinstance(operand, Traced) else ()
+
+
+def _category(dtype: DType) -> int:
+    return dtype.is_integer + 2 * dtype.is_float
+
+
+def _promote_pair(a: Kind, b: Kind) -> Kind:
+    if _category(a.dtype) != _category(b.dtype):
+        return max(a, b, key=lambda kind: _category(kind.dtype))
+    if a.weak != b.weak:
+        return b if a.weak else a
+    if a.dtype is b.dtype:
+        return a
+    if a.dtype.is_integer:
+        return Kind(DTYPES[np.promote_types(a.dtype.numpy, b.dtype.numpy).name], False)
+    return (
+        Kind(float32, False) if a.dtype.bits == b.dtype.bits else max(a, b, key=lambda kind: kind.dtype.bits)
+    )
+
+
+def promote(*operands: Any) -> Kind:
+    return reduce(_promote_pair, map(kind_of, operands))
+
+
+def floating(kind: Kind) -> Kind:
+    """Where floats are needed, integers act like Python's: at full precision, and weak."""
+    return kind if kind.dtype.is_float else Kind(float64, True)
+
+
+def widened(dtype: DType) -> DType:
+    """The dtype that several steps of arithmetic on `dtype` are carried out in."""
+    return float32 if dtype.is_float and dtype.bits == 16 else dtype
+
+
+def common_shape(*operands: object) -> Shape:
+    shapes = [shape_of(operand) for operand in operands]
+    shape = broadcast_shapes(*shapes)
+    if shape is None:
+        listed = " and ".join(str(list(shape)) for shape in shapes if shape)
+        raise CompileError(
+            f"the shapes {listed} do not broadcast; line the axes up with t[:, None] or reshape"
+        )
+    return shape
+
+
+def to_value(operand: Any, dtype: DType | None = None, *, wrapping: bool = False) -> Value:
+    """The operand in IR, as `dtype`. A weak integer must fit, unless it is a run-time one and `wrapping`."""
+    kind = kind_of(operand)
+    dtype = dtype or kind.dtype
+    narrowing = kind.weak and kind.dtype.is_integer and dtype.is_integer
+    builder, (low, high) = ir(), dtype.limits
+    if isinstance(operand, Traced):
+        if narrowing and not wrapping and dtype is not int64:
+            clamped = builder.clamp(operand.value, low, min(high, int64.limits[1]))
+            message = f" does not fit {dtype}, the dtype beside it; widen the tile with .to(tg.int64)"
+            builder.check(
+                builder.apply("equal", clamped, operand.value), "the integer ", operand.value, message
+            )
+        return builder.convert(operand.value, dtype)
+    if narrowing and not low <= operand <= high:
+        raise CompileError(
+            f"the integer {describe(operand)} does not fit {dtype}; convert with .to(a wider dtype)"
+        )
+    if kind.weak and _category(kind.dtype) <= _category(dtype):
+        return builder.constant(operand, dtype)
+    return builder.convert(builder.constant(_plain(operand), kind.dtype), dtype)
+
+
+def _plain(number: Any) -> Number:
+    return number if not isinstance(number, np.generic) else number.item()
+
+
+def as_tile(operand: Any) -> Tile:
+    return wrap(to_value(operand), kind_of(operand).weak)
+
+
+def held_value(operand: Any, dtype: DType, what: str) -> Value:
+    """A stand-in for elements of `dtype`, which must be able to hold it."""
+    if isinstance(operand, Traced):
+        if operand.value.dtype.is_float and not dtype.is_float:
+            raise CompileError(
+                f"{what} is {describe(operand)}, which {dtype} cannot hold; convert it with .to"
+            )
+        return to_value(operand, dtype)
+    kind_of(operand)
+    number = _plain(operand)
+    if dtype.is_float:
+        holds = not math.isfinite(number) or math.isfinite(exact_number(number, dtype))
+    else:
+        holds = dtype.limits[0] <= number <= dtype.limits[1] and number == int(number)
+    if not holds:
+        advice = (
+            "use an infinity" if dtype.is_float else "use a whole number from {} to {}".format(*dtype.limits)
+        )
+        raise CompileError(f"{what} is {number}, which {dtype} cannot hold; {advice}")
+    return ir().constant(number if dtype.is_float else int(number), dtype)
+
+
+def index_value(operand: Any, what: str) -> Value:
+    """An integer tile or scalar, as int64."""
+    kind = kind_of(operand)
+    if not kind.dtype.is_integer:
+        advice = "use // to divide, or int() or .to(tg.int64)" if kind.dtype.is_float else "use .to(tg.int64)"
+        raise CompileError(f"{what} must be an integer, but is {describe(operand)}; {advice}")
+    if kind.dtype.limits[1] > int64.limits[1]:
+        return ir().convert(ir().apply("minimum", to_value(operand), int64.limits[1]), int64)
+    return to_value(operand, int64)
+
+
+def scalar_index(operand: Any, what: str) -> Value:
+    if math.prod(shape_of(operand)) != 1:
+        raise CompileError(
+            f"{what} must be a scalar, but is {describe(operand)}; index by tiles with tg.gather"
+        )
+    return ir().reshape(index_value(operand, what), ())
+
+
+def constant_int(operand: object, what: str) -> int:
+    number = operand.value.constant if isinstance(operand, Traced) and not operand.value.shape else operand
+    if number is None and operand is not None:
+        raise CompileError(
+            f"{what} must be known at compile time, but is {describe(operand)}; "
+            "pass it as a parameter annotated tg.ConstExpr"
+        )
+    if isinstance(number, bool) or not isinstance(number, int | np.integer):
+        raise CompileError(f"{what} must be an integer, but is {describe(operand)}")
+    return int(number)
+
+
+def as_sequence(items: Any) -> list[Any]:
+    return list(items) if isinstance(items, list | tuple | range) else [items]
+
+
+def constant_ints(arguments: Sequence[Any], what: str) -> tuple[int, ...]:
+    """Integers that were given separately, or as one sequence."""
+    return tuple(
+        constant_int(item, what) for item in (as_sequence(*arguments) if len(arguments) == 1 else arguments)
+    )
+
+
+def tile_shape(*arguments: Any) -> Shape:
+    shape = constant_ints(arguments, "each extent of a tile")
+    if min(shape, default=1) < 1:
+        raise CompileError(f"each extent of a tile must be at least 1, but the shape is {list(shape)}")
+    return shape
+
+
+def axis_of(axis: object, rank: int) -> int:
+    number = constant_int(axis, "an axis")
+    if not -rank <= number < rank:
+        advice = f"use {-rank} to {rank - 1}" if rank else "a scalar has no axes"
+        raise CompileError(f"axis {number} is out of range for rank {rank}; {advice}")
+    return number % rank
+
+
+def axes_of(arguments: Sequence[Any], rank: int) -> tuple[int, ...]:
+    axes = tuple(axis_of(axis, rank) for axis in constant_ints(arguments, "an axis"))
+    if len(set(axes)) < len(axes):
+        raise CompileError(f"the axes {list(axes)} name one axis twice; give each once")
+    return axes
+
+
+def dtype_of(description: object) -> DType:
+    dtype = as_dtype(description)
+    if dtype is None:
+        raise CompileError(
+            f"{describe(description)} is not a dtype that tiles have; use one of {', '.join(DTYPES)}"
+        )
+    return dtype
+
+
+def flag(operand: object, what: str) -> bool:
+    if not isinstance(operand, int | np.bool_):
+        raise CompileError(f"{what} must be a constant True or False, but is {describe(operand)}")
+    return bool(operand)

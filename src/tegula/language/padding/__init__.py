@@ -1,0 +1,5 @@
+"""The padding rules. They turn absent elements into intervals, masks and selects, so no back end knows them."""
+
+from tegula.language.padding.rewrite import apply_padding_rules
+
+__all__ = ["apply_padding_rules"]

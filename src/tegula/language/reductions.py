@@ -1,0 +1,130 @@
+"""Functions that combine elements along axes. All of them leave absent elements out."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from tegula.ir.types import TileType, bool_, int32, int64
+from tegula.language.absence import count_present, presence
+from tegula.language.arithmetic import maximum, where
+from tegula.language.operands import (
+    Ints,
+    TileLike,
+    as_tile,
+    axes_of,
+    axis_of,
+    flag,
+    floating,
+    kind_of,
+    to_value,
+    widened,
+    wrap,
+)
+from tegula.language.shapes import squeeze
+from tegula.language.tracing import builtin, ir
+
+if TYPE_CHECKING:
+    from tegula.language.tile import Tile
+
+
+def _axes(tile: Tile, dims: Sequence[Ints], axis: Ints | None) -> tuple[int, ...]:
+    dims = dims if axis is None else (*dims, axis)
+    return tuple(sorted(axes_of(dims, tile.ndim))) if dims else tuple(range(tile.ndim))
+
+
+def _for_summing(input: TileLike) -> Tile:
+    dtype, weak = kind_of(input)
+    dtype = int64 if not dtype.is_float and dtype.bits < 32 else widened(dtype)
+    return wrap(to_value(input, dtype), weak)
+
+
+def _reduce(combine: str, tile: Tile, axes: tuple[int, ...], keep_dims: bool) -> Tile:
+    shape = tuple(1 if axis in axes else extent for axis, extent in enumerate(tile.shape))
+    operands = [to_value(tile, widened(tile.dtype)), ir().constant(True, bool_)]
+    value = ir().pure("reduce", operands, TileType(operands[0].dtype, shape), combine=combine, axes=axes)
+    result = wrap(ir().convert(value, tile.dtype), tile.weak)
+    return result if flag(keep_dims, "keep_dims") else squeeze(result, axes)
+
+
+@builtin
+def reduce_sum(input: TileLike, *dims: Ints, keep_dims: bool = False, axis: Ints | None = None) -> Tile:
+    """The sum over `dims` (or `axis`), by default all. 16-bit floats give float32, small integers int64."""
+    tile = _for_summing(input)
+    return _reduce("add", tile, _axes(tile, dims, axis), keep_dims)
+
+
+@builtin
+def reduce_prod(input: TileLike, *dims: Ints, keep_dims: bool = False, axis: Ints | None = None) -> Tile:
+    """The product over `dims` (or `axis`), by default all, in the dtype that `reduce_sum` uses."""
+    tile = _for_summing(input)
+    return _reduce("mul", tile, _axes(tile, dims, axis), keep_dims)
+
+
+@builtin
+def reduce_max(input: TileLike, *dims: Ints, keep_dims: bool = False, axis: Ints | None = None) -> Tile:
+    """The largest element over `dims` (or `axis`), by default all; NaN if there is one."""
+    tile = as_tile(input)
+    return _reduce("maximum", tile, _axes(tile, dims, axis), keep_dims)
+
+
+@builtin
+def reduce_min(input: TileLike, *dims: Ints, keep_dims: bool = False, axis: Ints | None = None) -> Tile:
+    """The smallest element over `dims` (or `axis`), by default all; NaN if there is one."""
+    tile = as_tile(input)
+    return _reduce("minimum", tile, _axes(tile, dims, axis), keep_dims)
+
+
+@builtin
+def reduce_mean(input: TileLike, *dims: Ints, keep_dims: bool = False, axis: Ints | None = None) -> Tile:
+    """The sum over `dims` (or `axis`), by default all, divided by the number of elements present."""
+    dtype, weak = floating(kind_of(input))
+    tile = wrap(to_value(input, widened(dtype)), weak)
+    axes = _axes(tile, dims, axis)
+    return _reduce("add", tile, axes, keep_dims) / maximum(count_present(tile, axes), 1)
+
+
+def _first_extreme(combine: str, tile: Tile, axes: tuple[int, ...], keep_dims: bool) -> Tile:
+    position = as_tile(0)
+    for axis in axes:
+        position = position * tile.shape[axis] + wrap(ir().iota(tile.shape, axis))
+    found = (tile == _reduce(combine, tile, axes, True)) | tile.isnan()
+    nowhere = int32.limits[1]
+    first = _reduce("minimum", where(found, position.to(int32), nowhere), axes, keep_dims)
+    return where(first == nowhere, 0, first).to(int64)
+
+
+@builtin
+def argmax(input: TileLike, *dims: Ints, keep_dims: bool = False, axis: Ints | None = None) -> Tile:
+    """The int64 position of the first NaN or else the first largest element; row-major over several dims."""
+    tile = as_tile(input)
+    return _first_extreme("maximum", tile, _axes(tile, dims, axis), keep_dims)
+
+
+@builtin
+def argmin(input: TileLike, *dims: Ints, keep_dims: bool = False, axis: Ints | None = None) -> Tile:
+    """The int64 position of the first NaN or else the first smallest element; row-major over several dims."""
+    tile = as_tile(input)
+    return _first_extreme("minimum", tile, _axes(tile, dims, axis), keep_dims)
+
+
+@builtin
+def cumsum(input: TileLike, axis: int) -> Tile:
+    """The running sum along `axis`, in the dtype that `reduce_sum` uses."""
+    tile = _for_summing(input)
+    type = TileType(tile.dtype, tile.shape)
+    return wrap(ir().pure("cumsum", [tile.value], type, axis=axis_of(axis, tile.ndim)), tile.weak)
+
+
+@builtin
+def softmax(input: TileLike, axis: int = -1) -> Tile:
+    """`exp(input)`, scaled stably to sum to 1 along `axis`. It is 0 where absent, and where all are -inf."""
+    dtype, weak = floating(kind_of(input))
+    tile = wrap(to_value(input, widened(dtype)))
+    axis = axis_of(axis, tile.ndim)
+    peak = reduce_max(tile, axis, keep_dims=True)
+    weights = (tile - where(peak == -math.inf, 0, peak)).exp()
+    total = reduce_sum(weights, axis, keep_dims=True)
+    scaled = weights * where(total == 0, 0, 1 / total)
+    return wrap(to_value(where(presence(tile), scaled, 0), dtype), weak)

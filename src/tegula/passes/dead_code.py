@@ -1,0 +1,59 @@
+"""Removes operations, results and carried values that no effect depends on."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from itertools import compress
+
+from tegula.ir.nodes import Function, Op, Region, Value, region_flows
+from tegula.ir.ops import Effect
+
+
+def remove_dead_code(function: Function) -> None:
+    needs: dict[Op | Value, list[Op | Value]] = defaultdict(list)
+    pending: list[Op | Value] = []
+
+    def link(region: Region, parent: Op | None) -> None:
+        for op in region.ops:
+            needs[op] += _own_inputs(op)
+            if parent:
+                needs[op].append(parent)
+            if op.definition.effect in (Effect.WRITE, Effect.REPORT):
+                pending.append(op)
+            for result in op.results:
+                needs[result].append(op)
+            for source, destination in region_flows(op):
+                needs[destination].append(source)
+            for inner in op.regions:
+                link(inner, op)
+
+    link(function.body, None)
+    live: set[Op | Value] = set()
+    while pending:
+        if (item := pending.pop()) not in live:
+            live.add(item)
+            pending += needs[item]
+    _sweep(function.body, live)
+
+
+def _own_inputs(op: Op) -> list[Value]:
+    """What the operation needs whichever of its results are used."""
+    return [*op.operands[:2], op.regions[0].yields[0]] if op.name == "loop" else op.operands
+
+
+def _sweep(region: Region, live: set[Op | Value]) -> None:
+    region.ops = [op for op in region.ops if op in live]
+    for op in region.ops:
+        if not op.regions:
+            continue
+        keep = [result in live for result in op.results]
+        if op.name == "loop":
+            body = op.regions[0]
+            keep = [kept or argument in live for kept, argument in zip(keep, body.arguments[1:])]
+            op.operands[2:] = compress(op.operands[2:], keep)
+            body.arguments[1:] = compress(body.arguments[1:], keep)
+        op.results = list(compress(op.results, keep))
+        for inner in op.regions:
+            first = int(op.name == "loop")
+            inner.yields[first:] = compress(inner.yields[first:], keep)
+            _sweep(inner, live)
