@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from tegula.backends.cpu.native import dlpack
 from tegula.backends.cpu.native.layout import MAX_RANK
+from tegula.backends.cpu.native.torch_interop import tensor_type
 from tegula.errors import LaunchError
 from tegula.ir.signature import MAX_ARRAY_EXTENT
 from tegula.ir.types import DTYPES, DType, as_dtype
@@ -62,7 +63,7 @@ def as_host_array(name: str, value: Any) -> HostArray | None:
         view = np.ndarray.view(value, np.ndarray)
         why_unwritable = None if view.flags.writeable else _READ_ONLY
         array = HostArray(view, numpy_dtype(name, view.dtype), view.ctypes.data, why_unwritable)
-    elif isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ())):
+    elif isinstance(value, tensor_type()):
         array = _from_torch(name, value)
     elif hasattr(type(value), "__dlpack__"):
         array = _from_dlpack(name, value)

@@ -6,10 +6,10 @@ import struct
 from typing import TYPE_CHECKING
 
 from tegula.backends.cpu.abi import Binary
+from tegula.backends.cpu.native.locking import compile_lock
 from tegula.errors import TegulaError
 from tegula.ir.nodes import Function
 from tegula.ir.printer import print_function
-from tegula.runtime.locking import compile_lock
 
 if TYPE_CHECKING:
     from tegula.backends.cpu.target import Target

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection
 from functools import cache
 
 from tegula.backends.cpu.native.engine import Engine
+from tegula.backends.cpu.native.locking import compile_lock
 from tegula.backends.cpu.native.tables import Launcher, Variant
 from tegula.backends.cpu.target import Target, host_target, launch_target
 from tegula.runtime import settings
@@ -16,7 +17,6 @@ from tegula.runtime.arrays import HostArray
 from tegula.runtime.cache import fetch_code
 from tegula.runtime.compiled import CompiledKernel
 from tegula.runtime.grid import Grid
-from tegula.runtime.locking import compile_lock
 from tegula.runtime.specialisation import Specialisation, Specialisations
 
 

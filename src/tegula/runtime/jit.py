@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
+from tegula.backends.cpu.native.locking import compile_lock
 from tegula.errors import LaunchError
 from tegula.frontend.source import KernelFunction
 from tegula.runtime.arguments import Arguments, without_aliases
 from tegula.runtime.arrays import HostArray
 from tegula.runtime.compiled import CompiledKernel
 from tegula.runtime.grid import Grid, as_grid
-from tegula.runtime.locking import compile_lock
 from tegula.runtime.overlap import check_writes
 from tegula.runtime.settings import current_backend
 from tegula.runtime.specialisation import Specialisation, Specialisations

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator
 from typing import TYPE_CHECKING
 
+from tegula.backends.cpu.native.locking import compile_lock
 from tegula.frontend.source import KernelFunction
 from tegula.frontend.trace import trace
 from tegula.ir.signature import Signature
 from tegula.runtime.arguments import signature_key
-from tegula.runtime.locking import compile_lock
 
 if TYPE_CHECKING:
     from tegula.backends.cpu.native.tables import Variant

@@ -6,7 +6,6 @@ import ctypes
 import os
 import sys
 import threading
-from contextlib import suppress
 from contextvars import ContextVar
 from ctypes import c_char_p, c_int, c_size_t, c_void_p, py_object, pythonapi
 from types import ModuleType
@@ -14,8 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from tegula.backends.cpu.native import dlpack, layout
-from tegula.backends.cpu.native.host import is_forked_child
+from tegula.backends.cpu.native import dlpack, layout, torch_interop
 from tegula.backends.cpu.native.layout import Comparison, Kind, State
 from tegula.backends.cpu.native.loader import LoadedCode
 from tegula.ir.signature import Argument, ArrayArgument, ScalarArgument
@@ -39,7 +37,8 @@ class Engine:
         self._state = state = State.from_address(memory + -memory % layout.CACHE_LINE)
         state.num_threads, state.main_thread = 1, threading.main_thread().ident
         state.awaits_torch, state.on_torch = True, self._adopt_openmp
-        state.modules, state.torch_module = sys.modules, "torch._C"
+        state.modules, state.torch_module = sys.modules, torch_interop.EXTENSION_MODULE
+        state.describe_tensor = torch_interop.describe_tensor
         state.argument_types, state.numpy_dtypes, state.constant_types = {type(None): Kind.NONE}, {}, {}
         state.backend_variable, state.backend_name = backend_variable, sys.intern(backend_name)
         state.none, state.false, state.bool_type = py_object(None), False, bool
@@ -47,8 +46,10 @@ class Engine:
 
         imports = {"state": ctypes.addressof(state), "yield_cpu": _yield_cpu()}
         self._code = LoadedCode(object_code, ("entry", "launch"), imports)
-        self._entry = _MethodDefinition(b"launch", self._code.address("entry"), _METH_FASTCALL_KEYWORDS, None)
-        self.launch = ctypes.PYFUNCTYPE(py_object, c_void_p, c_void_p)(self._code.address("launch"))
+        self._entry = _MethodDefinition(
+            b"launch", self._code.addresses["entry"], _METH_FASTCALL_KEYWORDS, None
+        )
+        self.launch = ctypes.PYFUNCTYPE(py_object, c_void_p, c_void_p)(self._code.addresses["launch"])
         """Runs the `VariantTable` at one address on the slots at another."""
         # Worker threads wait in this code, and read this state, until the process ends.
         _make_immortal(self)
@@ -72,12 +73,11 @@ class Engine:
         elif isinstance(argument, ArrayArgument) and issubclass(kind, np.ndarray):
             known[kind] = Kind.ARRAY
             self._state.numpy_dtypes[argument.dtype.numpy] = dlpack.data_type(argument.dtype)
-        elif kind not in known and (reader := _tensor_reader(kind)):
-            self._state.torch_to_dltensor, self._state.torch_is_neg = (
-                reader,
-                sys.modules["torch"].Tensor.is_neg,
-            )
-            known[kind] = Kind.TORCH_TENSOR
+        elif kind not in known and issubclass(kind, torch_interop.tensor_type()):
+            if exchange := torch_interop.exchange_function(kind):
+                self._state.torch_to_dltensor = exchange
+                self._state.torch_is_neg = torch_interop.tensor_type().is_neg
+            known[kind] = Kind.EXCHANGED_TENSOR if exchange else Kind.DESCRIBED_TENSOR
 
     def learn_constant(self, value: Any) -> None:
         """Lets the launcher recognise equal constants that are other objects."""
@@ -95,13 +95,9 @@ class Engine:
         """Torch's threads spin between its operations, and would fight a second pool for the cores."""
         state = self._state
         state.awaits_torch = False
-        # In a forked child, OpenMP waits for ever for threads that only the parent has.
-        if not is_forked_child():
-            with suppress(AttributeError, OSError):
-                library = ctypes.CDLL(torch_extension.__file__)
-                state.omp_thread_number = _address(library.omp_get_thread_num)
-                state.omp_max_threads = _address(library.omp_get_max_threads)
-                state.omp_parallel = _address(library.GOMP_parallel)
+        if functions := torch_interop.openmp_functions(torch_extension):
+            # `omp_parallel` comes last, since other threads go by it.
+            state.omp_thread_number, state.omp_max_threads, state.omp_parallel = map(_address, functions)
 
     def _forget_threads(self) -> None:
         state = self._state
@@ -119,17 +115,3 @@ def _yield_cpu() -> int:
     if sys.platform == "win32":
         return _address(ctypes.windll.kernel32.SwitchToThread)
     return _address(ctypes.CDLL(None).sched_yield)
-
-
-def _tensor_reader(kind: type) -> int | None:
-    """The C function that fills a `DLTensor` from a torch tensor of this type, if there is one."""
-    torch = sys.modules.get("torch")
-    # Other subclasses may override anything, so Python reads them.
-    if not torch or kind not in (torch.Tensor, torch.nn.Parameter):
-        return None
-    capsule = getattr(kind, "__dlpack_c_exchange_api__", None)
-    if address := dlpack.capsule_address(capsule, b"dlpack_exchange_api"):
-        api = dlpack.ExchangeApi.from_address(address)
-        if api.major == dlpack.VERSION[0]:
-            return api.dltensor_from_py_object_no_sync
-    return None

@@ -31,8 +31,9 @@ class Kind(IntEnum):
     NUMPY_SCALAR = 3
     ARRAY = 4
     BYTE_STRIDED_ARRAY = 5
-    TORCH_TENSOR = 6
-    """Only in `State.argument_types`: once read, a tensor is an array like any other."""
+    # The two ways to read a torch tensor. Once read, it is an array like any other.
+    EXCHANGED_TENSOR = 6
+    DESCRIBED_TENSOR = 7
 
 
 DTYPE_SHIFT, RANK_SHIFT, UNIT_AXIS_SHIFT, SAME_AS_SHIFT = 8, 32, 40, 48
@@ -111,7 +112,7 @@ class State(Structure):
         # Python teaches the launcher each type and dtype that it has accepted.
         *fields(py_object, "argument_types numpy_dtypes constant_types"),
         ("torch_to_dltensor", c_void_p),
-        *fields(py_object, "torch_is_neg backend_variable backend_name"),
+        *fields(py_object, "torch_is_neg describe_tensor backend_variable backend_name"),
         *fields(py_object, "none false bool_type tuple_type list_type ndarray_type"),
     )
 

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import itertools
+import weakref
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import lru_cache
 from typing import Any
 
 import llvmlite.binding as llvm
 
+from tegula.backends.cpu.native.locking import compile_lock
+
+# A linker takes 150 KB, and keeps 10 KB for each library that it ever had. So each serves only a few,
+# and goes when the last of them does.
+_LIBRARIES_PER_LINKER = 32
+
 _library_numbers = itertools.count()
-
-
-@cache
-def _linker() -> Any:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    return llvm.create_lljit_compiler(use_jit_link=True)
+_unused: list[list[Any]] = []
 
 
 class LoadedCode:
@@ -31,7 +32,33 @@ class LoadedCode:
             library.import_symbol(name, address)
         for name in exports:
             library.export_symbol(name)
-        self._tracker = library.link(_linker(), f"tegula{next(_library_numbers)}")
+        with compile_lock:
+            _unload()
+            number = next(_library_numbers)
+            linker = _linker(number // _LIBRARIES_PER_LINKER)
+            tracker = library.link(linker, f"tegula{number}")
+        self.addresses: dict[str, int] = {name: tracker[name] for name in exports}
+        weakref.finalize(self, _unload, [tracker, linker]).atexit = False
 
-    def address(self, name: str) -> int:
-        return self._tracker[name]
+
+@lru_cache(maxsize=1)
+def _linker(generation: int) -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm.create_lljit_compiler(use_jit_link=True)
+
+
+def _unload(*libraries: list[Any]) -> None:
+    """Frees libraries, each given as [tracker, linker], now or at the next chance.
+
+    The garbage collector calls this in any thread at any point, so it must not wait for the lock.
+    """
+    _unused.extend(libraries)
+    if compile_lock.acquire(blocking=False):
+        try:
+            while _unused:
+                library = _unused.pop()
+                library[0].close()
+                library.clear()
+        finally:
+            compile_lock.release()

@@ -98,7 +98,7 @@ class Variant:
             guarded_items=memory.objects(chain.from_iterable(conditions.items)),
             guarded_cells=memory.objects(chain.from_iterable(conditions.cells)),
             guard_checks=memory.objects(conditions.checks),
-            run=self._code.address(abi.ENTRY),
+            run=self._code.addresses[abi.ENTRY],
             scratch_bytes=min(binary.scratch_bytes, 2**62),
             prints=reporter.prints,
             slot_count=len(is_size),

@@ -67,7 +67,8 @@ def define_arguments(module: Module) -> None:
     _bind(module)
     _read_layout(module)
     _read_numpy(module)
-    _read_torch(module)
+    _read_described(module)
+    _read_exchanged(module)
     _is_same_array(module)
     _read_arguments(module)
 
@@ -186,8 +187,25 @@ def _read_numpy(module: Module) -> None:
         b.return_(b.call("read_layout", BOOL, array.address, data_type, *memory, b.const(I64, 1)))
 
 
-def _read_torch(module: Module) -> None:
-    with define(module, "read_torch", BOOL, PTR) as b:
+def _read_described(module: Module) -> None:
+    with define(module, "read_described", BOOL, PTR) as b:
+        array, state = Record(Passed, b.parameters[0]), process_state(b)
+        description, is_read = (
+            call_python(state["describe_tensor"], array["value"]),
+            b.variable(b.const(BOOL, 0)),
+        )
+        with b.if_(description.ne(0) & description.ne(state["none"])):
+            words = b.call("PyBytes_AsString", PTR, description)
+            data_type, rank = word(I64, words, 0), word(I64, words, 2)
+            array.update(rank=rank, is_writable=1)
+            memory = word(PTR, words, 1), b.offset(words, 3, WORD), b.offset(words, rank + 3, WORD)
+            is_read.set(b.call("read_layout", BOOL, array.address, data_type, *memory, _itemsize(data_type)))
+        release(description)
+        b.return_(is_read.get())
+
+
+def _read_exchanged(module: Module) -> None:
+    with define(module, "read_exchanged", BOOL, PTR) as b:
         array, state = Record(Passed, b.parameters[0]), process_state(b)
         # This comes first because it lets other threads run, and they could change the shape read below.
         is_negated = release(call_python(state["torch_is_neg"], array["value"]))
@@ -211,6 +229,17 @@ def _is_same_array(module: Module) -> None:
             give_up_if(extent(earlier, axis).ne(extent(array, axis)))
             give_up_if(byte_stride(earlier, axis).ne(byte_stride(array, axis)))
         b.return_(b.const(BOOL, 1))
+
+
+def _read_array(argument: Record, kind: Val) -> None:
+    b = kind.builder
+    numpy, exchanged, described = (
+        address_of(b, f"read_{way}") for way in ("numpy", "exchanged", "described")
+    )
+    reader = b.select(
+        kind.eq(Kind.ARRAY), numpy, b.select(kind.eq(Kind.EXCHANGED_TENSOR), exchanged, described)
+    )
+    give_up_if(~b.call(reader, BOOL, argument.address))
 
 
 def _read_scalar(argument: Record, code: Val) -> None:
@@ -263,9 +292,7 @@ def _read_arguments(module: Module) -> None:
                 argument["code"] = code.get()
                 for holds_array in b.if_else(is_array(argument)):
                     if holds_array:
-                        readers = (address_of(b, f"read_{library}") for library in ("numpy", "torch"))
-                        reader = b.select(code.get().eq(Kind.ARRAY), *readers)
-                        give_up_if(~b.call(reader, BOOL, argument.address))
+                        _read_array(argument, code.get())
                         _note_alias(passed, place)
                         free_slot.set(b.offset(free_slot.get(), 2 * argument["rank"] + 1, WORD))
                     else:
