@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import inspect
+import operator
 import struct
 from collections.abc import Callable, Collection, Iterable, Sequence
 from itertools import chain
@@ -63,14 +64,10 @@ class Variant:
         conditions: Conditions,
     ) -> None:
         self._engine = engine
-        self._parameters = function.parameters
         self._code = LoadedCode(binary.object_code, [abi.ENTRY])
         self._memory = memory = _Memory()
-        reporter, names, written = (
-            Reporter(function, binary.scratch_bytes),
-            list(signature),
-            function.written_names(),
-        )
+        reporter = Reporter(function, binary.scratch_bytes)
+        names, written = list(signature), function.written_names()
 
         codes, constants, is_written = [], [], []
         for name, argument in signature.items():
@@ -83,14 +80,7 @@ class Variant:
                 constants.append(0)
             is_written.append(isinstance(argument, ArrayArgument) and (argument.same_as or name) in written)
 
-        # Addresses do not count towards either hash.
-        is_size, is_scalar = [True] * abi.HEADER_SLOTS, [False] * abi.HEADER_SLOTS
-        is_size[abi.PRINT_HOOK_SLOT] = False
-        for name, parameter in zip(function.names, function.parameters):
-            of_array = isinstance(signature[name], ArrayArgument)
-            is_size.append(of_array and not parameter.is_buffer)
-            is_scalar.append(not of_array)
-
+        size_weights, scalar_weights = _hash_weights(function, signature)
         self._table = VariantTable(
             codes=memory.words(codes),
             constants=memory.words(constants),
@@ -101,9 +91,9 @@ class Variant:
             run=self._code.addresses[abi.ENTRY],
             scratch_bytes=min(binary.scratch_bytes, 2**62),
             prints=reporter.prints,
-            slot_count=len(is_size),
-            size_weights=memory.words(_hash_weights(is_size)),
-            scalar_weights=memory.words(_hash_weights(is_scalar)),
+            slot_count=len(size_weights),
+            size_weights=memory.words(size_weights),
+            scalar_weights=memory.words(scalar_weights),
             on_print=reporter.on_print,
             on_failure=reporter.on_failure,
             on_no_memory=reporter.on_no_memory,
@@ -124,9 +114,16 @@ def _slot_bits(value: Any) -> int:
     return struct.unpack("q", struct.pack("d", value))[0] if isinstance(value, float) else value
 
 
-def _hash_weights(counts: Iterable[bool]) -> list[int]:
-    """Unrelated odd numbers for the slots that count, and 0 for the rest."""
-    return [pow(0x9E3779B97F4A7C15, slot + 1, 2**64) * counted for slot, counted in enumerate(counts)]
+def _hash_weights(function: Function, signature: Signature) -> tuple[list[int], list[int]]:
+    """For the hash of sizes and that of scalars: unrelated odd numbers for the slots that count, else 0."""
+    is_size = [slot != abi.PRINT_HOOK_SLOT for slot in range(abi.HEADER_SLOTS)]
+    is_scalar = [False] * abi.HEADER_SLOTS
+    for name, parameter in zip(function.names, function.parameters):
+        of_array = isinstance(signature[name], ArrayArgument)
+        is_size.append(of_array and not parameter.is_buffer)
+        is_scalar.append(not of_array)
+    weights = [pow(0x9E3779B97F4A7C15, slot + 1, 2**64) for slot in range(len(is_size))]
+    return list(map(operator.mul, weights, is_size)), list(map(operator.mul, weights, is_scalar))
 
 
 class Launcher:
@@ -155,15 +152,11 @@ class Launcher:
             fallback=fallback,
         )
         self.offer([])
-        self.entry: Callable[..., None] = engine.new_entry(
-            (ctypes.addressof(self._table), self._table, memory)
-        )
+        holder = ctypes.addressof(self._table), self._table, memory
+        self.entry: Callable[..., None] = engine.new_entry(holder)
 
     def offer(self, variants: Sequence[Variant]) -> None:
         """Replaces the variants to try, in one step, since other threads may be launching."""
         memory = _Memory()
-        self._table.variants = (
-            memory.words(variant.address for variant in variants),
-            memory,
-            tuple(variants),
-        )
+        addresses = memory.words(variant.address for variant in variants)
+        self._table.variants = addresses, memory, tuple(variants)

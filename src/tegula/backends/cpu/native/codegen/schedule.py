@@ -8,7 +8,7 @@ from __future__ import annotations
 import ctypes
 
 from tegula.backends.cpu import abi
-from tegula.backends.cpu.llvm.builder import BOOL, I64, PTR, VOID, Builder, Module, Val
+from tegula.backends.cpu.llvm.builder import BOOL, I64, PTR, U64, VOID, Builder, Module, Val
 from tegula.backends.cpu.native.codegen.blocks import (
     CHUNK_GROWTH,
     CHUNK_TIME,
@@ -117,9 +117,10 @@ def _hashes(variant: Record, slots: Val) -> list[Val]:
     sums = {name: b.variable(b.const(I64, 0)) for name in ("size_weights", "scalar_weights")}
     with b.range(0, variant["slot_count"]) as slot:
         value = word(I64, slots, slot)
-        # Folding keeps a difference in the top bits, such as a float's, from being multiplied away.
+        # This keeps a difference in the top bits, such as a float's, from being multiplied away.
+        folded = value ^ value.cast(U64) >> 32
         for name, total in sums.items():
-            total.set(total.get() + (value ^ value >> 32) * word(I64, variant[name], slot))
+            total.set(total.get() + folded * word(I64, variant[name], slot))
     return [total.get() for total in sums.values()]
 
 
