@@ -6,12 +6,15 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from tegula.errors import CompileError
 from tegula.frontend.frame import EXIT, RESULT, Binding, Exit, Frame, Path, Unusable
 from tegula.frontend.structure import MismatchError, as_type, blank, joint_type, map_leaves, same, zip_leaves
 from tegula.ir.nodes import Op, Region, Value
 from tegula.ir.types import bool_
-from tegula.language.operands import Traced, describe, to_value, wrap
+from tegula.language.operands import Traced, describe, is_numeric, kind_of, to_value, wrap
+from tegula.language.tensor import Tensor
 from tegula.language.tracing import builtin, ir
 
 Action = Callable[[], object]
@@ -20,6 +23,8 @@ Action = Callable[[], object]
 @builtin
 def truth(value: Any) -> Any:
     """`bool(value)`: a constant if it is known now, and a bool scalar otherwise."""
+    if isinstance(value, Tensor | np.ndarray):
+        kind_of(value)
     if not isinstance(value, Traced):
         return bool(value)
     if math.prod(value.value.shape) != 1:
@@ -89,8 +94,9 @@ def _merge(op: Op, name: str, paths: list[Path]) -> Binding:
         return bindings[0]
     for side in (0, 1):
         if not _is_read(name, paths[side]) and (other := bindings[1 - side]):
+            own = bindings[side]
             with ir().inside(op.regions[side]):
-                bindings[side] = other._replace(value=map_leaves(blank, other.value))
+                bindings[side] = other._replace(value=_stand_in(other.value, own and own.value))
             break
     a, b = bindings
     if a is None or b is None:
@@ -107,10 +113,20 @@ def _merge(op: Op, name: str, paths: list[Path]) -> Binding:
         return Binding(conflict(name, a, b), a.span)
 
 
+def _stand_in(value: Any, own: Any) -> Any:
+    try:
+        return zip_leaves(blank, value, own)
+    except MismatchError:
+        return map_leaves(blank, value)
+
+
 def conflict(name: str, a: Binding, b: Binding) -> Unusable:
+    if is_numeric(a.value) and is_numeric(b.value):
+        advice = "give it one dtype and one shape, with .to, tg.broadcast_to or tg.zeros"
+    else:
+        advice = "only numbers, tiles and tensors can differ at run time, so give it one form on every path"
     return Unusable(
-        f"{name} is {describe(a.value)} at {a.span} but {describe(b.value)} at {b.span}; "
-        "give it one dtype and one shape, with .to, tg.broadcast_to or tg.zeros"
+        f"{name} is {describe(a.value)} at {a.span} but {describe(b.value)} at {b.span}; {advice}"
     )
 
 

@@ -3,24 +3,23 @@
 from __future__ import annotations
 
 import ast
-import difflib
 import math
 import operator
 import types
 from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
-from typing import Any
+from typing import Any, NoReturn
 
 from tegula.errors import CompileError
+from tegula.frontend.advice import no_attribute
 from tegula.frontend.branches import choose, truth
+from tegula.frontend.calls import call, listed
 from tegula.frontend.frame import Frame
-from tegula.frontend.guards import is_ours
-from tegula.frontend.python_builtins import ALWAYS, WITH_RUN_TIME_ARGUMENTS, Message
+from tegula.frontend.guards import is_ours, is_watched
+from tegula.frontend.python_builtins import Message
 from tegula.frontend.source import KernelFunction
 from tegula.frontend.structure import has_run_time_part
-from tegula.ir.types import as_dtype
-from tegula.language.limits import MAX_UNROLLED_ITERATIONS
 from tegula.language.operands import Traced, as_tile, describe, is_numeric, kind_of, shape_of
+from tegula.language.tensor import Tensor
 from tegula.language.tile import Tile
 
 OPERATORS: dict[type, Callable[..., Any]] = {
@@ -51,10 +50,19 @@ OPERATORS: dict[type, Callable[..., Any]] = {
     ast.In: lambda item, items: _contains(items, item),
     ast.NotIn: lambda item, items: _negated(_contains(items, item)),
 }
-_PURE_MODULES = ("builtins", "math", "_operator", "numpy")
 _MUTATORS = frozenset(
-    {"append", "clear", "extend", "insert", "pop", "remove", "reverse", "sort", "update", "add"}
+    {"add", "append", "clear", "discard", "extend", "insert", "pop", "popitem", "remove", "reverse"}
+    | {"setdefault", "sort", "update"}
 )
+
+
+def _is_mistaken_for_number(op: ast.AST, operand: Any, operands: Sequence[Any]) -> bool:
+    """Python would complain obscurely, or let a tensor or an uncalled function quietly differ from 0."""
+    if operand is None:
+        return isinstance(op, ast.operator | ast.unaryop)
+    return isinstance(operand, Tensor | types.FunctionType) and (
+        not isinstance(op, ast.cmpop) or any(map(is_numeric, operands))
+    )
 
 
 def _negated(condition: Any) -> Any:
@@ -75,16 +83,6 @@ def _equal_sequences(a: Sequence[Any], b: Sequence[Any]) -> Any:
     for x, y in zip(a, b):
         equal &= x == y
     return equal
-
-
-def listed(items: Any) -> list[Any]:
-    """The items of something that is iterated at compile time."""
-    found = list(islice(items, MAX_UNROLLED_ITERATIONS + 1))
-    if len(found) > MAX_UNROLLED_ITERATIONS:
-        raise CompileError(
-            f"cannot unroll more than {MAX_UNROLLED_ITERATIONS:,} iterations; use a run-time range"
-        )
-    return found
 
 
 class Evaluator(Frame):
@@ -108,19 +106,16 @@ class Evaluator(Frame):
                 return self._short_circuit(node.op, node.values, self.condition)
             if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
                 return _negated(self.condition(node.operand))
-            return truth(self.evaluate(node))
+            return self.truth_of(self.evaluate(node))
 
     def assign(self, target: ast.expr, value: Any) -> None:
         if isinstance(target, ast.Name):
             self.bind(target.id, value)
             return
+        if not isinstance(target, ast.Tuple | ast.List):
+            self.refuse_target(target)
         with self.at(target):
-            if not isinstance(target, ast.Tuple | ast.List):
-                raise CompileError(
-                    "only variables can be assigned to; write to a tensor with tg.store, "
-                    "and make a changed tile with tg.where"
-                )
-            items, targets = listed(value), target.elts
+            items, targets = self.items_of(value), target.elts
             for place, item in enumerate(targets):
                 if isinstance(item, ast.Starred) and (size := len(items) - len(targets) + 1) >= 0:
                     items[place : place + size] = [items[place : place + size]]
@@ -131,11 +126,35 @@ class Evaluator(Frame):
         for item, part in zip(targets, items):
             self.assign(item.value if isinstance(item, ast.Starred) else item, part)
 
+    def operate(self, op: ast.AST, *operands: Any) -> Any:
+        function = OPERATORS[type(op)]
+        if isinstance(op, ast.Is | ast.IsNot):
+            return function(*operands)
+        for operand in operands:
+            if _is_mistaken_for_number(op, operand, operands):
+                kind_of(operand)
+        return function(*operands) if has_run_time_part(operands) else self.guards.apply(function, *operands)
+
+    def truth_of(self, value: Any) -> Any:
+        return truth(value) if is_watched(value) else self.guards.apply(bool, value)
+
+    def items_of(self, iterable: Any) -> list[Any]:
+        return self.guards.apply(listed, iterable)
+
+    def refuse_target(self, target: ast.expr) -> NoReturn:
+        with self.at(target):
+            raise CompileError(
+                "only variables can be assigned to; write to a tensor with tg.store, "
+                "and make a changed tile with tg.where"
+            )
+
     def _items(self, nodes: Sequence[ast.expr]) -> list[Any]:
         items = []
         for node in nodes:
             items += (
-                listed(self.evaluate(node.value)) if isinstance(node, ast.Starred) else [self.evaluate(node)]
+                self.items_of(self.evaluate(node.value))
+                if isinstance(node, ast.Starred)
+                else [self.evaluate(node)]
             )
         return items
 
@@ -157,7 +176,7 @@ class Evaluator(Frame):
         return self._items(node.elts)
 
     def eval_Dict(self, node: ast.Dict) -> Any:
-        result = {}
+        result: dict[Any, Any] = {}
         for key, value in zip(node.keys, node.values):
             result.update(self.evaluate(value) if key is None else {self.evaluate(key): self.evaluate(value)})
         return result
@@ -167,6 +186,14 @@ class Evaluator(Frame):
 
     def eval_Subscript(self, node: ast.Subscript) -> Any:
         container, key = self.evaluate(node.value), self.evaluate(node.slice)
+        if isinstance(container, KernelFunction):
+            raise CompileError("a kernel cannot launch another; drop the grid to call it as a helper")
+        if callable(container) and is_ours(container):
+            raise CompileError(f"{describe(container)} cannot be indexed; call it with parentheses")
+        if isinstance(container, list | tuple) and isinstance(key, int):
+            size = len(container)
+            if not -size <= key < size:
+                raise CompileError(f"index {key} is out of range for {size} items; stay below {size}")
         if (
             is_ours(container)
             or isinstance(container, list | tuple | dict | str | range)
@@ -176,6 +203,12 @@ class Evaluator(Frame):
         return self.guards.result(lambda: container[key])
 
     def eval_Attribute(self, node: ast.Attribute) -> Any:
+        value = self._attribute(node)
+        if isinstance(value, types.MethodType) and isinstance(value.__self__, Traced):
+            raise CompileError(f"{node.attr} is a method; call it, as in .{node.attr}()")
+        return value
+
+    def _attribute(self, node: ast.Attribute) -> Any:
         owner = self.evaluate(node.value)
         if isinstance(owner, list | dict | set) and node.attr in _MUTATORS:
             raise CompileError(
@@ -185,17 +218,13 @@ class Evaluator(Frame):
             # A loop's variable may start as a literal, and a helper may be given one in place of a tile.
             owner = as_tile(owner)
         if not hasattr(owner, node.attr):
-            raise CompileError(
-                f"{describe(owner)} has no attribute {node.attr}{_suggestion(owner, node.attr)}"
-            )
+            raise CompileError(no_attribute(owner, node.attr))
         return self.guards.attribute(owner, node.attr)
 
     def eval_UnaryOp(self, node: ast.UnaryOp) -> Any:
-        return (
-            self.condition(node)
-            if isinstance(node.op, ast.Not)
-            else OPERATORS[type(node.op)](self.evaluate(node.operand))
-        )
+        if isinstance(node.op, ast.Not):
+            return self.condition(node)
+        return self.operate(node.op, self.evaluate(node.operand))
 
     def eval_BinOp(self, node: ast.BinOp) -> Any:
         # A long sum leans left, and is walked without recursion.
@@ -205,14 +234,8 @@ class Evaluator(Frame):
         value = self.evaluate(chain[-1].left)
         for step in reversed(chain):
             with self.at(step):
-                value = self.binary(step.op, value, self.evaluate(step.right))
+                value = self.operate(step.op, value, self.evaluate(step.right))
         return value
-
-    def binary(self, op: ast.operator, left: Any, right: Any) -> Any:
-        for operand in left, right:
-            if hasattr(operand, "instead_of_tile"):
-                kind_of(operand)
-        return OPERATORS[type(op)](left, right)
 
     def eval_IfExp(self, node: ast.IfExp) -> Any:
         return choose(
@@ -232,7 +255,7 @@ class Evaluator(Frame):
         if len(nodes) == 1:
             return first
         actions = (lambda: self._short_circuit(op, nodes[1:], evaluate)), (lambda: first)
-        return choose(self, truth(first), *(actions if isinstance(op, ast.And) else actions[::-1]))
+        return choose(self, self.truth_of(first), *(actions if isinstance(op, ast.And) else actions[::-1]))
 
     def eval_Compare(self, node: ast.Compare) -> Any:
         return self._compare(self.evaluate(node.left), node.ops, node.comparators)
@@ -247,13 +270,12 @@ class Evaluator(Frame):
             result = _equal_sequences(left, right)
             result = result if op is ast.Eq else _negated(result)
         else:
-            result = OPERATORS[op](left, right)
+            result = self.operate(ops[0], left, right)
         if len(ops) == 1:
             return result
         if math.prod(shape_of(result)) > 1:
             return result & self._compare(right, ops[1:], nodes[1:])
-        rest = lambda: self._compare(right, ops[1:], nodes[1:])  # noqa: E731
-        return choose(self, truth(result), rest, lambda: False)
+        return choose(self, truth(result), lambda: self._compare(right, ops[1:], nodes[1:]), lambda: False)
 
     def eval_ListComp(self, node: ast.ListComp | ast.GeneratorExp) -> Any:
         names = {
@@ -275,7 +297,7 @@ class Evaluator(Frame):
         if not loops:
             yield
             return
-        for item in listed(self.evaluate(loops[0].iter)):
+        for item in self.items_of(self.evaluate(loops[0].iter)):
             self.assign(loops[0].target, item)
             if all(self.condition(test) for test in loops[0].ifs):
                 yield from self._iterations(loops[1:])
@@ -287,53 +309,24 @@ class Evaluator(Frame):
     def eval_FormattedValue(self, node: ast.FormattedValue) -> Any:
         value, spec = self.evaluate(node.value), self.evaluate(node.format_spec) if node.format_spec else ""
         if not has_run_time_part(value):
-            return format(
-                {"r": repr, "s": str, "a": ascii}[chr(node.conversion)](value)
-                if node.conversion > 0
-                else value,
-                spec,
-            )
+            conversion = f"!{chr(node.conversion)}" if node.conversion > 0 else ""
+            return self.guards.apply(f"{{0{conversion}:{{1}}}}".format, value, spec)
         if spec:
             raise CompileError("a run-time value cannot take a format; remove the part after the colon")
         return value
 
     def eval_Call(self, node: ast.Call) -> Any:
-        callee, arguments, keywords = self.evaluate(node.func), self._items(node.args), {}
+        with self.at(node.func):
+            callee = (
+                self._attribute(node.func)
+                if isinstance(node.func, ast.Attribute)
+                else self.evaluate(node.func)
+            )
+        arguments = self._items(node.args)
+        keywords: dict[str, Any] = {}
         for keyword in node.keywords:
             value = self.evaluate(keyword.value)
             keywords.update(value if keyword.arg is None else {keyword.arg: value})
         if isinstance(callee, KernelFunction):
             return self.inline(callee, arguments, keywords)
-        if not callable(callee):
-            raise CompileError(f"{describe(callee)} cannot be called; remove the parentheses")
-        run_time = has_run_time_part([arguments, keywords])
-        if isinstance(callee, type | types.BuiltinFunctionType):
-            if stand_in := ALWAYS.get(callee) or (run_time and WITH_RUN_TIME_ARGUMENTS.get(callee)):
-                return stand_in(*arguments, **keywords)
-        if (
-            is_ours(callee)
-            or isinstance(getattr(callee, "__self__", None), list | tuple | dict)
-            or callee is math.prod
-        ):
-            return callee(*arguments, **keywords)
-        if run_time:
-            raise CompileError(_cannot_call(callee))
-        if str(getattr(callee, "__module__", None) or "builtins").partition(".")[0] in _PURE_MODULES:
-            return callee(*arguments, **keywords)
-        return self.guards.result(lambda: callee(*arguments, **keywords))
-
-
-def _suggestion(owner: object, name: str) -> str:
-    close = difflib.get_close_matches(name, [known for known in dir(owner) if not known.startswith("_")], 1)
-    return f"; did you mean {close[0]}?" if close else ""
-
-
-def _cannot_call(callee: Any) -> str:
-    name = getattr(callee, "__name__", describe(callee))
-    if isinstance(callee, type) and as_dtype(callee):
-        advice = f"convert with .to(tg.{as_dtype(callee)})"
-    elif isinstance(callee, types.FunctionType) and not callee.__module__.startswith(("numpy", "torch")):
-        advice = "decorate it with @tg.jit"
-    else:
-        advice = f"use {f'tg.{name}' if hasattr(Tile, name) else 'the functions of tg'}"
-    return f"{name} is ordinary Python, and cannot take a run-time value; {advice}"
+        return call(callee, arguments, keywords, self.guards)

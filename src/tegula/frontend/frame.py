@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import builtins
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import IntEnum
@@ -30,6 +31,10 @@ class Exit(IntEnum):
 EXIT = "the way out"
 RESULT = "the returned value"
 
+_EVALUATING_MODULES = {
+    f"tegula.frontend.{name}" for name in ("calls", "expressions", "guards", "python_builtins")
+}
+
 
 class Unusable(str):
     """Why a variable has no one value. That is an error only if it is read."""
@@ -48,6 +53,12 @@ class Path(NamedTuple):
 
     def copy(self) -> Path:
         return Path(dict(self.variables), self.exits)
+
+
+def _is_our_fault(error: Exception) -> bool:
+    """Constant expressions are plain Python, and fail as Python does, in the modules that evaluate them."""
+    modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)]
+    return [name for name in modules if name.startswith("tegula.")][-1] not in _EVALUATING_MODULES
 
 
 class Frame:
@@ -81,8 +92,12 @@ class Frame:
                 "the kernel nests too deeply; split this expression or block", builder.span
             ) from None
         except Exception as error:
-            # Constant expressions are plain Python, and fail as Python does.
-            raise CompileError(f"{type(error).__name__}: {error}", builder.span) from None
+            text = f"{type(error).__name__}: {error}"
+            if _is_our_fault(error):
+                raise CompileError(
+                    f"internal error in Tegula; please report it ({text})", builder.span
+                ) from error
+            raise CompileError(f"this fails as plain Python, with {text}", builder.span) from None
         finally:
             builder.span = outer
 
@@ -104,7 +119,7 @@ class Frame:
         if name in code.co_varnames or name in code.co_cellvars:
             raise CompileError(f"{name} is read before it is assigned; give it a value first")
         if name in code.co_freevars and function.__closure__:
-            return self.guards.cell(function.__closure__[code.co_freevars.index(name)])
+            return self.guards.cell(function.__closure__[code.co_freevars.index(name)], name)
         if name in function.__globals__:
             return self.guards.item(function.__globals__, name)
         if not hasattr(builtins, name):

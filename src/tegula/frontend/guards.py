@@ -5,15 +5,19 @@ from __future__ import annotations
 import dataclasses
 import enum
 import types
-from collections.abc import Callable, Hashable
+from collections import deque
+from collections.abc import Callable, Hashable, ItemsView, KeysView, ValuesView
 from typing import Any
 
 import numpy as np
 
+from tegula.errors import CompileError
 from tegula.frontend.source import KernelFunction
 from tegula.ir.types import as_dtype
+from tegula.language.operands import Traced
 
-_MUTABLE = list, dict, set, bytearray, np.ndarray
+_MUTABLE = list, dict, set, deque, bytearray, np.ndarray
+_WATCHED = Traced, int, float, str, bytes, range, np.ndarray, np.generic
 _EMPTY_CELL = types.CellType()
 
 
@@ -33,6 +37,15 @@ def is_ours(thing: object) -> bool:
     return str(module).partition(".")[0] == "tegula"
 
 
+def is_watched(value: object) -> bool:
+    """Whether no change to a value can go unnoticed: it has no state, or `Guards.contents` sees it all."""
+    if isinstance(value, _WATCHED):
+        return True
+    if isinstance(value, list | tuple | set | frozenset | dict | ItemsView | KeysView | ValuesView):
+        return all(map(is_watched, value.items() if isinstance(value, dict) else value))
+    return is_constant(value) or is_ours(value)
+
+
 class _Identity:
     def __init__(self, thing: object) -> None:
         self.thing = thing
@@ -44,13 +57,13 @@ class _Identity:
         return isinstance(other, _Identity) and self.thing is other.thing
 
 
-def fingerprint(value: Any) -> Hashable:
+def fingerprint(value: Any) -> tuple[Any, ...]:
     """A key that is equal only for constants that compile alike."""
     if isinstance(value, list | tuple):
         return type(value), *map(fingerprint, value)
     if isinstance(value, dict):
         return dict, fingerprint(list(value.items()))
-    if isinstance(value, set | bytearray):
+    if isinstance(value, set | deque | bytearray):
         return type(value), fingerprint(list(value))
     if isinstance(value, np.ndarray | np.generic):
         return value.dtype, value.shape, value.tobytes()
@@ -91,7 +104,9 @@ class Guards:
             self.items.append((space, name, value))
         return self.contents(value)
 
-    def cell(self, cell: types.CellType) -> Any:
+    def cell(self, cell: types.CellType, name: str) -> Any:
+        if cell == _EMPTY_CELL:
+            raise CompileError(f"{name} has no value yet; assign it before the launch")
         if self._is_new(cell):
             self.cells.append((cell, cell.cell_contents))
         return self.contents(cell.cell_contents)
@@ -104,17 +119,28 @@ class Guards:
 
     def attribute(self, owner: Any, name: str) -> Any:
         value = getattr(owner, name)
-        if is_ours(owner) or isinstance(owner, (int, float, str, tuple, np.generic, np.dtype, *_MUTABLE)):
+        if is_ours(owner) or isinstance(
+            owner, (int, float, str, tuple, range, np.generic, np.dtype, *_MUTABLE)
+        ):
             return value
         space = getattr(owner, "__dict__", None)
         if isinstance(space, dict) and space.get(name, self) is value:
             return self.item(space, name)
         return self.result(lambda: getattr(owner, name)) if self._is_new(owner, name) else value
 
+    def apply(self, function: Callable[..., Any], *inputs: Any) -> Any:
+        """Applies a function without state of its own, whose inputs may have some."""
+        return function(*inputs) if is_watched(inputs) else self.result(lambda: function(*inputs))
+
     def result(self, compute: Callable[[], Any]) -> Any:
         """Runs Python that may read any state. Each launch runs it again, to see that it gives the same."""
         value = compute()
         expected = fingerprint(value)
+        if isinstance(value, int | float | np.generic | np.ndarray) and fingerprint(compute()) != expected:
+            raise CompileError(
+                "this is plain Python that runs at compile time, and it gives a new value each time; "
+                "pass the value as an argument, or use tg.rand"
+            )
 
         def unchanged() -> bool:
             try:

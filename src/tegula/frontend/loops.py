@@ -39,7 +39,7 @@ def unrolled_loop(frame: Frame, items: Iterable[Any], body: Callable[[Any], None
         if Exit.NONE not in frame.path.exits:
             break
         defined, certain = set(frame.path.variables), len(frame.path.exits) == 1
-        unless_left(frame, lambda: body(item))  # noqa: B023
+        unless_left(frame, partial(body, item))
         if not certain or len(frame.path.exits - {Exit.RETURN}) > 1:
             _forget_new(frame, defined, "may have been skipped by `break` or `continue`")
         _absorb(frame, Exit.CONTINUE)
@@ -137,7 +137,7 @@ def _collect(values: list[Value], form: Any, leaf: Any) -> None:
 
 
 def _widened(name: str, first: Binding, carried: Binding, following: Binding) -> Binding:
-    """A value with the form that the variable needs, to hold what it starts with and what the body gives it."""
+    """The form that the variable needs, to hold what it starts with and what the body gives it."""
 
     def prototype(a: Any, b: Any) -> Any:
         if isinstance(a, Value):

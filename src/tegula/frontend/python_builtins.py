@@ -6,14 +6,19 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
+import numpy as np
+
 from tegula.errors import CompileError
 from tegula.frontend.branches import truth
 from tegula.ir.nodes import Value
 from tegula.ir.types import float64, int64
-from tegula.language import program
+from tegula.language import program, unary
 from tegula.language.arithmetic import maximum, minimum
 from tegula.language.limits import MAX_SHOWN_VALUES
-from tegula.language.operands import Traced, describe, to_value, wrap
+from tegula.language.operands import Traced, describe, shape_of, to_value, wrap
+from tegula.language.reductions import reduce_max, reduce_min, reduce_sum
+from tegula.language.tensor import Tensor
+from tegula.language.tile import Tile
 from tegula.language.tracing import ir
 
 
@@ -46,7 +51,7 @@ def _print(*things: Any, sep: str = " ", flush: bool = False) -> None:
 
 def _scalar_as(dtype: Any, name: str) -> Callable[[Any], Any]:
     def convert(number: Traced) -> Any:
-        if any(extent > 1 for extent in number.value.shape):
+        if any(extent > 1 for extent in shape_of(number)):
             raise CompileError(
                 f"{name}() needs a scalar, but got {describe(number)}; convert a tile with .to"
             )
@@ -55,8 +60,30 @@ def _scalar_as(dtype: Any, name: str) -> Callable[[Any], Any]:
     return convert
 
 
-def _extreme(pairwise: Callable[[Any, Any], Any]) -> Callable[..., Any]:
-    return lambda first, *rest: reduce(pairwise, (first, *rest) if rest else first)
+def _extreme(pairwise: Callable[[Any, Any], Any], along: Callable[[Any, int], Any]) -> Callable[..., Any]:
+    def choose(first: Any, *rest: Any) -> Any:
+        if isinstance(first, Traced) and not rest:
+            return along(first, 0)
+        return reduce(pairwise, (first, *rest) if rest else first)
+
+    return choose
+
+
+def _sum(items: Any, start: Any = 0) -> Any:
+    return start + reduce_sum(items, 0) if isinstance(items, Tile) else sum(items, start)
+
+
+def _len(items: Any) -> Any:
+    return items.shape[0] if isinstance(items, Tensor) else len(items)
+
+
+def _range(*bounds: Any) -> Any:
+    if not 1 <= len(bounds) <= 3:
+        raise CompileError(
+            f"range got {len(bounds)} arguments; write range(stop) or range(start, stop, step)"
+        )
+    constant = all(isinstance(bound, int | np.integer) for bound in bounds) and 0 not in bounds[2:]
+    return range(*bounds) if constant else program.range(*bounds)
 
 
 def _reversed(items: Any) -> Any:
@@ -67,16 +94,16 @@ def _reversed(items: Any) -> Any:
     return program.range(last, start - step, -step, unroll_factor=items.unroll_factor)
 
 
-ALWAYS: dict[Any, Callable[..., Any]] = {print: _print, reversed: _reversed}
+ALWAYS: dict[Any, Callable[..., Any]] = {print: _print, range: _range, reversed: _reversed}
 """What stands in for a builtin whatever its arguments."""
 
 WITH_RUN_TIME_ARGUMENTS: dict[Any, Callable[..., Any]] = {
-    min: _extreme(minimum),
-    max: _extreme(maximum),
+    min: _extreme(minimum, reduce_min),
+    max: _extreme(maximum, reduce_max),
     int: _scalar_as(int64, "int"),
     float: _scalar_as(float64, "float"),
     bool: truth,
-    range: program.range,
-    round: lambda number: _scalar_as(int64, "round")(number.round()),
-    **{same: same for same in (abs, dict, divmod, enumerate, isinstance, len, list, pow, sum, tuple, zip)},
+    round: lambda number: _scalar_as(int64, "round")(unary.round(number)),
+    len: _len,
+    sum: _sum,
 }

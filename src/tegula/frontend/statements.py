@@ -3,24 +3,25 @@
 from __future__ import annotations
 
 import ast
-import inspect
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 from tegula.errors import CompileError
 from tegula.frontend.branches import branch, unless_left
-from tegula.frontend.expressions import Evaluator, listed
+from tegula.frontend.calls import check_arguments
+from tegula.frontend.expressions import Evaluator
 from tegula.frontend.frame import RESULT, Exit
 from tegula.frontend.loops import ENDLESS, run_time_loop, trip_count, unrolled_loop
 from tegula.frontend.python_builtins import shown
 from tegula.frontend.source import KernelFunction
 from tegula.frontend.structure import has_run_time_part
+from tegula.ir.ops import Effect
 from tegula.ir.types import bool_
 from tegula.language import program
 from tegula.language.limits import MAX_HELPER_DEPTH
 from tegula.language.masking import Mask
-from tegula.language.operands import describe, to_value
+from tegula.language.operands import Traced, describe, to_value
 from tegula.language.tracing import ir
 
 _ADVICE = {
@@ -57,11 +58,11 @@ class Call(Evaluator):
         if len(self.callers) >= MAX_HELPER_DEPTH:
             cause = f"{name} keeps calling itself" if helper in self.callers else "helpers nest too deeply"
             raise CompileError(f"{cause}, past the limit of {MAX_HELPER_DEPTH} calls; use a loop")
-        try:
-            bound = inspect.signature(helper.function).bind(*arguments, **keywords)
-        except TypeError as error:
-            raise CompileError(f"cannot call {name}: {error}") from None
+        bound = check_arguments(name, helper.function, arguments, keywords)
+        given = set(bound.arguments)
         bound.apply_defaults()
+        for parameter in bound.arguments.keys() - given:
+            self.guards.contents(bound.arguments[parameter])
         for parameter in helper.constant_names & set(bound.arguments):
             if has_run_time_part(value := bound.arguments[parameter]):
                 raise CompileError(
@@ -86,7 +87,11 @@ class Call(Evaluator):
         pass
 
     def run_Expr(self, node: ast.Expr) -> None:
-        self.evaluate(node.value)
+        ops = ir().region.ops
+        first = len(ops)
+        value = self.evaluate(node.value)
+        if isinstance(value, Traced) and all(op.definition.effect is Effect.NONE for op in ops[first:]):
+            raise CompileError("this result is thrown away, and tiles never change in place; assign it")
 
     def run_Assign(self, node: ast.Assign) -> None:
         value = self.evaluate(node.value)
@@ -98,12 +103,9 @@ class Call(Evaluator):
             self.assign(node.target, self.evaluate(node.value))
 
     def run_AugAssign(self, node: ast.AugAssign) -> None:
-        old = (
-            self.evaluate(node.target)
-            if isinstance(node.target, ast.Name)
-            else self.assign(node.target, None)
-        )
-        self.assign(node.target, self.binary(node.op, old, self.evaluate(node.value)))
+        if not isinstance(node.target, ast.Name):
+            self.refuse_target(node.target)
+        self.assign(node.target, self.operate(node.op, self.evaluate(node.target), self.evaluate(node.value)))
 
     def run_If(self, node: ast.If) -> None:
         branch(
@@ -161,9 +163,11 @@ class Call(Evaluator):
             self.block(node.body)
 
         with self.at(node.iter):
+            if isinstance(steps, Traced) and not steps.value.shape:
+                raise CompileError(f"cannot loop over {describe(steps)}; write range(...) around it")
             if isinstance(steps, range):
                 steps = program.range(steps.start, steps.stop, steps.step)
-            count = trip_count(steps) if isinstance(steps, program.Range) else listed(steps)
+            count = trip_count(steps) if isinstance(steps, program.Range) else self.items_of(steps)
         if isinstance(count, list):
             unrolled_loop(self, count, body)
         else:

@@ -47,6 +47,8 @@ def zip_leaves(visit: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
     if isinstance(a, list | tuple) and isinstance(b, list | tuple) and len(a) == len(b):
         items = [zip_leaves(visit, x, y) for x, y in zip(a, b)]
         return type(a)(*items) if hasattr(a, "_fields") else type(a)(items)
+    if isinstance(a, dict) and isinstance(b, dict) and a.keys() == b.keys():
+        return {key: zip_leaves(visit, a[key], b[key]) for key in a}
     if _is_record(a) and type(a) is type(b):
         merged = copy.copy(a)
         for field in dataclasses.fields(a):
@@ -84,8 +86,17 @@ def map_leaves(visit: Callable[[Any], Any], value: Any) -> Any:
     return zip_leaves(lambda leaf, _: visit(leaf), value, value)
 
 
-def blank(leaf: Any) -> Any:
-    """A stand-in of the same type, for a path on which the leaf is never read."""
+def blank(leaf: Any, own: Any = None) -> Any:
+    """A stand-in of the same type, for a path on which the leaf is never read.
+
+    That path's `own` value serves where it can, which keeps an accumulator recognisable.
+    """
+    if (
+        isinstance(leaf, Traced)
+        and isinstance(own, Traced)
+        and (own.value.type, own.weak) == (leaf.value.type, leaf.weak)
+    ):
+        return own
     if isinstance(leaf, Traced):
         return wrap(ir().constant(0, leaf.value.dtype, leaf.value.shape), leaf.weak)
     return ir().op("no_buffer", (), [leaf.type]).result if isinstance(leaf, Value) else leaf

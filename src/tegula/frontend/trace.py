@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from tegula.errors import CompileError
 from tegula.frontend.guards import Guards
 from tegula.frontend.source import KernelFunction
 from tegula.frontend.statements import Call
@@ -33,7 +34,11 @@ def trace(kernel: KernelFunction, signature: Signature) -> tuple[Function, Guard
                 )
             else:
                 arguments[name] = argument.value
-        Call(kernel, guards, None).run(arguments)
+        try:
+            Call(kernel, guards, None).run(arguments)
+        except CompileError as error:
+            # The message has the user's position, which the compiler's own frames would only bury.
+            raise error.with_traceback(None) from error.__cause__
     function = apply_padding_rules(function)
     optimise(function)
     return function, guards

@@ -28,6 +28,11 @@ def _equal(a: Bounds, b: Bounds) -> Bounds:
     return a[0] == a[1] == b[0] == b[1], a[0] <= b[1] and b[0] <= a[1]
 
 
+def _not_equal(a: Bounds, b: Bounds) -> Bounds:
+    always, sometimes = _equal(a, b)
+    return not sometimes, not always
+
+
 def _bitwise_and(a: Bounds, b: Bounds) -> Bounds | None:
     caps = [high for low, high in (a, b) if low >= 0]
     return (0, min(caps)) if caps else None
@@ -53,7 +58,7 @@ _RULES: dict[str, Callable[..., Bounds | None]] = {
     "less": lambda a, b: (a[1] < b[0], a[0] < b[1]),
     "less_equal": lambda a, b: (a[1] <= b[0], a[0] <= b[1]),
     "equal": _equal,
-    "not_equal": lambda a, b: tuple(not known for known in reversed(_equal(a, b))),  # type: ignore[dict-item]
+    "not_equal": _not_equal,
     "where": lambda mask, a, b: (min(a[0], b[0]), max(a[1], b[1])),
     **dict.fromkeys(("convert", "broadcast", "reshape", "transpose", "slice"), lambda a: a),
 }

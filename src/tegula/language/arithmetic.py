@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import reduce
 from typing import TYPE_CHECKING, Any
 
@@ -33,8 +34,11 @@ _ON_BOOLS = {"add": "bitwise_or", "mul": "bitwise_and"}
 def apply(name: str, *operands: Any, kind: Kind | None = None) -> Tile:
     """An elementwise IR operation on promoted operands."""
     kind = kind or promote(*operands)
-    common_shape(*operands)
+    shape = common_shape(*operands)
     if kind.dtype.is_bool and "b" not in OPS[name].kinds:
+        if kind.weak and not shape:
+            # Python's own bools count.
+            return apply(name, *operands, kind=Kind(int64, True))
         if name in ("sub", "negative"):
             raise CompileError("bool values cannot be subtracted or negated; use ^ or ~, or convert with .to")
         name, kind = (_ON_BOOLS[name], kind) if name in _ON_BOOLS else (name, Kind(int8, False))
@@ -48,12 +52,13 @@ def apply(name: str, *operands: Any, kind: Kind | None = None) -> Tile:
 
 def _compare(name: str, a: Any, b: Any) -> Tile:
     """Compares integers exactly, even where neither's dtype holds the other."""
+    a, b = _within_reach(a, b), _within_reach(b, a)
     kinds = kind_of(a), kind_of(b)
     if any(kind.dtype.is_float for kind in kinds) or kinds[0].dtype is kinds[1].dtype:
         return apply(name, a, b)
-    dtype = promote(a, b).dtype
-    weak = [operand for operand, kind in zip((a, b), kinds) if kind.weak]
-    if not dtype.is_float and all(_fits(operand, dtype.limits) for operand in weak):
+    if not promote(a, b).dtype.is_float and not any(
+        isinstance(side, Traced) and side.weak for side in (a, b)
+    ):
         return apply(name, a, b)
     if all(kind.dtype is not uint64 for kind in kinds):
         return apply(name, a, b, kind=Kind(int64, False))
@@ -64,8 +69,12 @@ def _compare(name: str, a: Any, b: Any) -> Tile:
     return where(signed < 0, when_negative, unsigned)
 
 
-def _fits(operand: Any, limits: tuple[int, int]) -> bool:
-    return not isinstance(operand, Traced) and limits[0] <= operand <= limits[1]
+def _within_reach(operand: Any, other: Any) -> Any:
+    """A Python integer that the other side's dtype cannot hold compares as an infinity does."""
+    low, high = kind_of(other).dtype.limits
+    if isinstance(operand, int) and not low <= operand <= high:
+        return math.inf if operand > 0 else -math.inf
+    return operand
 
 
 @elementwise

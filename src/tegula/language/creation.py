@@ -62,12 +62,12 @@ def zeros_like(input: TileLike, dtype: object = None) -> Tile:
 @builtin
 def arange(lanes: int) -> Tile:
     """The int64 tile [0, 1, ..., lanes - 1]."""
-    return wrap(ir().iota(tile_shape(lanes, 1)[:1], 0))
+    return wrap(ir().iota(tile_shape([lanes]), 0))
 
 
 @builtin
 def ramp(base: TileLike, stride: TileLike, lanes: int) -> Tile:
-    """The tile whose lane `i` is `base + i * stride`. Base and stride are scalars, and may be run-time ones."""
+    """The tile whose lane `i` is `base + i * stride`. Base and stride are constant or run-time scalars."""
     for operand in base, stride:
         if shape_of(operand):
             raise CompileError(f"a ramp's base and stride must be scalars, but one is {describe(operand)}")

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from tegula.errors import CompileError
-from tegula.ir.types import uint64
+from tegula.ir.types import int64, uint64
 from tegula.language.arithmetic import where
 from tegula.language.creation import arange
 from tegula.language.operands import (
@@ -16,6 +17,7 @@ from tegula.language.operands import (
     as_sequence,
     as_tile,
     held_value,
+    kind_of,
     scalar_index,
     to_value,
     wrap,
@@ -26,13 +28,13 @@ if TYPE_CHECKING:
     from tegula.language.tile import Tile
 
 
+@dataclass(frozen=True, eq=False)
 class Mask(AbstractContextManager[None]):
     """What `mask` returns."""
 
-    def __init__(self, count: Tile | None, words: list[Tile], other: TileLike) -> None:
-        self._count = count
-        self._words = words
-        self._other = other
+    _count: Tile | None
+    _words: list[Tile]
+    _other: TileLike
 
     def __exit__(self, *details: object) -> None:
         """Never called: the compiler enters `active` instead."""
@@ -64,6 +66,8 @@ class Mask(AbstractContextManager[None]):
 
 def _word(bits: TileLike) -> Tile:
     if isinstance(bits, int):
+        if not int64.limits[0] <= bits <= uint64.limits[1]:
+            raise CompileError(f"a word of bits has {bits.bit_length()} bits; split it into (high, low)")
         return wrap(ir().constant(bits, uint64))
     scalar_index(bits, "each word of bits")
     return as_tile(bits).reshape([]).to(uint64)
@@ -80,6 +84,7 @@ def mask(
     """
     if count is None and bits is None:
         raise CompileError("mask does not say what to enable; give count= or bits=")
+    kind_of(other)
     words = [] if bits is None else [_word(word) for word in as_sequence(bits)]
     if bits is not None and len(words) != 2:
         raise CompileError("bits must be two 64-bit words; write bits=(high, low)")

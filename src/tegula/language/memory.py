@@ -79,7 +79,7 @@ def load(
     """A tile of `tensor`, placed by `tile_id` (in tiles) or `offsets` (in elements), one entry per axis.
 
     A shape of lower rank spans the last axes. Elements outside the tensor hold `pad_value`; without one they
-    are absent. With no shape this is the scalar at `offsets`, which must be inside unless there is a pad value.
+    are absent. With no shape this is the scalar at `offsets`, which without a pad value must be inside.
     """
     as_tensor(tensor, "load")
     if shape is not None:

@@ -6,6 +6,7 @@ import math
 import reprlib
 from collections.abc import Sequence
 from functools import reduce
+from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -33,6 +34,9 @@ if TYPE_CHECKING:
 
 TileLike: TypeAlias = "Tile | bool | int | float"
 Ints: TypeAlias = "int | Sequence[int]"
+
+_BRIEF = reprlib.Repr()
+_BRIEF.maxother = 80
 
 
 class Traced:
@@ -70,7 +74,9 @@ def describe(thing: object) -> str:
         return f"a tile {thing.value.type}" if thing.value.shape else f"a run-time {thing.value.dtype} scalar"
     if isinstance(thing, np.ndarray):
         return "a captured NumPy array"
-    return reprlib.repr(thing)
+    if isinstance(thing, ModuleType | FunctionType):
+        return f"the {type(thing).__name__} {thing.__name__}"
+    return _BRIEF.repr(thing)
 
 
 def is_numeric(thing: object) -> bool:
@@ -91,6 +97,12 @@ def kind_of(operand: Any) -> Kind:
     advice = getattr(operand, "instead_of_tile", "")
     if isinstance(operand, np.ndarray):
         advice = "; pass it to the kernel as an argument and tg.load from it"
+    elif isinstance(operand, FunctionType):
+        advice = f"; call it, as in {operand.__name__}()"
+    elif isinstance(operand, list | tuple):
+        advice = "; build a tile with tg.full, tg.arange or tg.concat"
+    elif operand is None:
+        advice = "; check that it was given, and that a helper returns it"
     raise CompileError(f"expected a tile or a number, but got {describe(operand)}{advice}")
 
 
@@ -183,7 +195,7 @@ def held_value(operand: Any, dtype: DType, what: str) -> Value:
     kind_of(operand)
     number = _plain(operand)
     if dtype.is_float:
-        holds = not math.isfinite(number) or math.isfinite(exact_number(number, dtype))
+        holds = abs(number) == math.inf or not math.isinf(exact_number(number, dtype))
     else:
         holds = dtype.limits[0] <= number <= dtype.limits[1] and number == int(number)
     if not holds:
@@ -218,10 +230,11 @@ def constant_int(operand: object, what: str) -> int:
     if number is None and operand is not None:
         raise CompileError(
             f"{what} must be known at compile time, but is {describe(operand)}; "
-            "pass it as a parameter annotated tg.ConstExpr"
+            "pass it as a parameter annotated tg.ConstExpr, or loop with tg.static_range"
         )
     if isinstance(number, bool) or not isinstance(number, int | np.integer):
-        raise CompileError(f"{what} must be an integer, but is {describe(operand)}")
+        advice = "; use // to divide, or int()" if isinstance(number, float) else ""
+        raise CompileError(f"{what} must be an integer, but is {describe(operand)}{advice}")
     return int(number)
 
 
@@ -261,9 +274,10 @@ def axes_of(arguments: Sequence[Any], rank: int) -> tuple[int, ...]:
 def dtype_of(description: object) -> DType:
     dtype = as_dtype(description)
     if dtype is None:
-        raise CompileError(
-            f"{describe(description)} is not a dtype that tiles have; use one of {', '.join(DTYPES)}"
+        advice = (
+            "put a shape in a list" if isinstance(description, int) else f"use one of {', '.join(DTYPES)}"
         )
+        raise CompileError(f"{describe(description)} is not a dtype that tiles have; {advice}")
     return dtype
 
 

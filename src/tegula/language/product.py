@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from tegula.errors import CompileError
-from tegula.ir.types import TileType, broadcast_shapes, int32
+from tegula.ir.types import TileType, broadcast_shapes, int8, int32
 from tegula.language.operands import TileLike, as_tile, describe, promote, to_value, widened, wrap
 from tegula.language.tracing import builtin, ir
 
@@ -37,6 +37,7 @@ def matmul(input: Tile, other: Tile, acc: TileLike | None = None, *, precision: 
         raise CompileError(f"cannot multiply {shapes}: the leading axes do not broadcast")
 
     dtype, weak = promote(a, b)
+    dtype = int8 if dtype.is_bool else dtype
     result = int32 if not dtype.is_float and dtype.bits < 32 else widened(dtype)
     m, k, n = left.shape[-2], left.shape[-1], right.shape[-1]
     builder = ir()

@@ -7,10 +7,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+import numpy as np
+
 from tegula.errors import CompileError
 from tegula.ir.types import TileType, int64
 from tegula.language.limits import MAX_UNROLLED_ITERATIONS
-from tegula.language.operands import TileLike, Traced, constant_int, scalar_index, wrap
+from tegula.language.operands import TileLike, Traced, constant_int, kind_of, scalar_index, wrap
 from tegula.language.tracing import builtin, ir
 
 if TYPE_CHECKING:
@@ -47,6 +49,11 @@ def block_num(axis: int = 0) -> Tile:
 
 def ceildiv(dividend: Any, divisor: Any) -> Any:
     """`dividend / divisor`, rounded up. It works outside kernels too."""
+    for operand in dividend, divisor:
+        if not isinstance(operand, np.ndarray):
+            kind_of(operand)
+    if isinstance(divisor, int | float) and divisor == 0:
+        raise CompileError("the divisor is 0; use a tile extent of at least 1")
     return dividend // divisor + (dividend % divisor != 0)
 
 
@@ -65,6 +72,11 @@ class Range:
         return iter(static_range(self.start, self.stop, self.step))  # type: ignore[arg-type]
 
 
+def _check_step(step: object) -> None:
+    if step == 0:
+        raise CompileError("the step of a range is 0; use a positive or a negative step")
+
+
 @builtin
 def range(
     start: TileLike, stop: TileLike | None = None, step: TileLike = 1, *, unroll_factor: int = 1
@@ -72,8 +84,7 @@ def range(
     """Like Python's `range`: a loop at run time. `unroll_factor` is a hint that never changes the result."""
     bounds = (0, start, step) if stop is None else (start, stop, step)
     first, last, stride = (scalar_index(bound, "each bound of a range") for bound in bounds)
-    if stride.constant == 0:
-        raise CompileError("the step of a range is 0; use a positive or a negative step")
+    _check_step(stride.constant)
     if constant_int(unroll_factor, "unroll_factor") < 1:
         raise CompileError(f"unroll_factor is {unroll_factor}; use 1 or more")
     start, stop, step = (
@@ -85,7 +96,9 @@ def range(
 def static_range(start: int, stop: int | None = None, step: int = 1) -> tuple[int, ...]:
     """A range that is unrolled at compile time, so that the loop's variable is a constant."""
     bounds = (0, start, step) if stop is None else (start, stop, step)
-    steps = builtins.range(*(constant_int(bound, "each bound of a static_range") for bound in bounds))
+    first, last, stride = (constant_int(bound, "each bound of a static_range") for bound in bounds)
+    _check_step(stride)
+    steps = builtins.range(first, last, stride)
     if steps[MAX_UNROLLED_ITERATIONS:]:
         raise CompileError(
             f"cannot unroll more than {MAX_UNROLLED_ITERATIONS:,} iterations; use a run-time range"

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from tegula.errors import CompileError
 from tegula.ir.types import float32, int32, uint32, uint64
+from tegula.language.creation import full
 from tegula.language.operands import TileLike, as_tile, describe, kind_of
 from tegula.language.tracing import builtin
 
@@ -26,7 +27,7 @@ def _philox(seed: TileLike, offsets: TileLike) -> tuple[Tile, Tile]:
     for name, operand in ("seed", seed), ("offsets", offsets):
         if not kind_of(operand).dtype.is_integer:
             raise CompileError(f"{name} must be an integer, but is {describe(operand)}; convert it with .to")
-    keys = _halves(as_tile(seed).to(uint64))
+    keys = _halves(full([], seed % 2**64, uint64) if isinstance(seed, int) else as_tile(seed).to(uint64))
     a, b = _halves(as_tile(offsets).to(uint64))
     c = d = as_tile(0).to(uint32)
     for _ in range(10):

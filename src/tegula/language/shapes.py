@@ -150,9 +150,12 @@ def _positions(item: Any, extent: int) -> range:
             )
     numbers = [None if part is None else constant_int(part, "a tile's index") for part in parts]
     if isinstance(item, slice):
+        if numbers[2] == 0:
+            raise CompileError("the step of a slice is 0; use a positive or a negative step")
         picked = range(extent)[slice(*numbers)]
     else:
-        picked = range(extent)[numbers[0] :][:1] if item >= -extent else range(0)
+        place = constant_int(item, "a tile's index")
+        picked = range(extent)[place:][:1] if place >= -extent else range(0)
     if not picked:
         raise CompileError(f"this index picks nothing from an axis of extent {extent}; stay inside the tile")
     return picked if len(picked) > 1 else range(picked[0], picked[0] + 1)

@@ -26,6 +26,8 @@ from tegula.language.program import ceildiv
 from tegula.language.tracing import builtin, ir
 from tegula.views import TensorDescriptor
 
+_READERS = "load", "gather", "tensor"
+
 
 @dataclass(frozen=True, eq=False)
 class Tensor:
@@ -69,10 +71,15 @@ class Tensor:
             f"cannot index {self}; read it with tg.load({self.name}, offsets=[...]) or tg.gather"
         )
 
+    def __iter__(self) -> NoReturn:
+        raise CompileError(
+            f"cannot iterate over {self}; loop over range({self.name}.shape[0]) and use tg.load"
+        )
+
 
 def as_tensor(operand: object, user: str) -> Tensor:
     if not isinstance(operand, Tensor):
-        advice = "the value comes first, then the tensor" if user in ("store", "scatter") else "pass an array"
+        advice = "the value comes first, then the tensor" if user not in _READERS else "pass an array"
         raise CompileError(f"{user} needs a tensor, but got {describe(operand)}; {advice}")
     return operand
 
@@ -82,6 +89,8 @@ def num_tiles(tensor: Any, axis: int, shape: Ints) -> Any:
 
     As in `load`, a shape of lower rank spans the last axes.
     """
+    if not hasattr(tensor, "shape"):
+        raise CompileError(f"num_tiles needs a tensor, but got {describe(tensor)}; for a length, use ceildiv")
     extents, rank = as_sequence(shape), len(tensor.shape)
     if len(extents) > rank:
         raise CompileError(

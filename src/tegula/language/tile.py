@@ -64,7 +64,7 @@ class Tile(Traced):
     def __bool__(self) -> NoReturn:
         raise CompileError(
             f"{self} is needed here at compile time, but is only known when the kernel runs; "
-            "use a function of tg, or a parameter annotated tg.ConstExpr"
+            "use a function of tg, a parameter annotated tg.ConstExpr, or a loop over tg.static_range"
         )
 
     __index__ = __float__ = __bool__

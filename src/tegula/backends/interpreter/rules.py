@@ -36,6 +36,8 @@ def _reduce(op: Op, a: Array, mask: Array) -> Array:
 
 
 def _argsort(op: Op, a: Array, mask: Array) -> Array:
+    # NumPy cannot order the NaNs of bfloat16.
+    a = a.astype(np.float32) if a.itemsize == 2 else a
     ranks = np.unique(a, return_inverse=True)[1].reshape(a.shape)
     keys = np.where(mask, -ranks if op.attributes["descending"] else ranks, a.size)
     return np.argsort(keys, kind="stable")[..., : op.result.shape[-1]]

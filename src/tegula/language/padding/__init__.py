@@ -1,4 +1,4 @@
-"""The padding rules. They turn absent elements into intervals, masks and selects, so no back end knows them."""
+"""The padding rules. They turn absent elements into intervals, masks and selects for every back end."""
 
 from tegula.language.padding.rewrite import apply_padding_rules
 

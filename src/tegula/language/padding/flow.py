@@ -1,4 +1,4 @@
-"""What can be known before any region is computed: which values may have absent elements, and which accumulate."""
+"""What is known before any region is computed: which values may be limited, and which accumulate."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from tegula.ir.nodes import Function, Op, Value, region_flows
 from tegula.language.padding.rearranging import may_leave_ragged
 
-_ACCUMULATING = ("add", "sub", "mul", "maximum", "minimum")
+_STEPS = ("add", "sub", "mul", "maximum", "minimum", "convert")
 _LIMITLESS = ("fill", "presence", "count_present")
 
 
@@ -38,15 +38,10 @@ class Flow:
         """Every value that an accumulator takes inside its loop."""
         self.recurrent: set[Value] = set()
         """Other carried values whose next value is computed from them."""
-        for op in ops:
-            if op.name == "loop":
-                for argument, following in zip(op.regions[0].arguments[1:], op.regions[0].yields[1:]):
-                    if (
-                        argument in self.limited
-                        and argument not in self.accumulating
-                        and following is not argument
-                    ):
-                        self._classify(op, argument, following)
+        for loop in (op for op in ops if op.name == "loop"):
+            for argument, following in zip(loop.regions[0].arguments[1:], loop.regions[0].yields[1:]):
+                if argument in self.limited and argument not in self.accumulating:
+                    self._classify(loop, argument, following)
 
     def origins(self, values: Iterable[Value]) -> list[str]:
         """The loads and `valid` calls that may have made elements of these values absent."""
@@ -56,33 +51,37 @@ class Flow:
     def _classify(self, loop: Op, argument: Value, following: Value) -> None:
         others = {*loop.regions[0].arguments, *loop.results} - {argument}
         dependent = _reach([argument], self._users, (), others)
-        if following not in dependent:
-            return
         chain, previous, pending = {argument}, {}, [following]
+        leaves_out = False
         while pending:
             value = pending.pop()
-            if value in chain:
+            # A value that is not computed from the carried one replaces it.
+            if value in chain or value not in dependent:
                 continue
             chain.add(value)
             op = value.op
-            if op is None or op.regions or op.name == "convert":
-                earlier = self._sources[value]
+            if op is None or op.regions:
+                pending += self._sources[value]
+            elif (place := _accumulator_place(op, dependent)) is not None and value.shape == argument.shape:
+                previous[value] = place
+                pending.append(op.operands[place])
+                leaves_out |= len(op.operands) == 2 and op.operands[1 - place] in self.limited
             else:
-                earlier = [operand for operand in op.operands if operand in dependent]
-                steps = op.name in _ACCUMULATING or (
-                    value.dtype.is_bool and op.name in ("bitwise_and", "bitwise_or")
-                )
-                if not steps or len(earlier) != 1 or (op.name == "sub" and earlier[0] is not op.operands[0]):
-                    earlier = []
-            if op and not op.regions and earlier:
-                previous[value] = op.operands.index(earlier[0])
-            if not earlier or not dependent.issuperset(earlier) or value.shape != argument.shape:
                 self.recurrent.add(argument)
                 return
-            pending += earlier
-        for value, place in previous.items():
-            self.previous.setdefault(value, place)
-        self.accumulating |= chain
+        # With nothing to leave out, the tile simply keeps its region.
+        if leaves_out:
+            self.previous = previous | self.previous
+            self.accumulating |= chain
+
+
+def _accumulator_place(op: Op, dependent: set[Value]) -> int | None:
+    """Which operand is the accumulator so far, if the operation is a step of an accumulation."""
+    places = [place for place, operand in enumerate(op.operands) if operand in dependent]
+    logical = op.result.dtype.is_bool and op.name in ("bitwise_and", "bitwise_or")
+    if (logical or op.name in _STEPS) and (places == [0] or (places == [1] and op.definition.commutative)):
+        return places[0]
+    return None
 
 
 def _reach(

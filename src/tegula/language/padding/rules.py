@@ -34,13 +34,13 @@ def _limit(state: State, op: Op, value: Value, start: Value, stop: Value) -> Reb
     validity, span = state.validity(op.operands[0]), regions.exact(start, stop)
     if old := validity.intervals.get(axis):
         # Cutting off the positions on which combined tiles differed settles their difference.
-        kept = regions.exact(apply("maximum", old.start, start), apply("minimum", old.stop, stop))
-        span = Interval(
-            kept.start,
-            kept.stop,
-            apply("maximum", old.outer_start, start),
-            apply("minimum", old.outer_stop, stop),
+        kept, outer = (
+            (apply("maximum", low, start), apply("minimum", high, stop)) for low, high in (old[:2], old[2:])
         )
+        # A carried tile that had no limit has an empty outer interval.
+        filled = apply("less", *kept)
+        hull = map(apply, ("minimum", "maximum"), kept, outer)
+        span = Interval(*kept, *(state.builder.where(filled, a, b) for a, b in zip(hull, outer)))
     return value, Validity({**validity.intervals, axis: span}, validity.ragged)
 
 
@@ -108,9 +108,7 @@ def _matmul(state: State, op: Op, a: Value, b: Value, acc: Value, *bounds: Value
     state.require_box(terms, [-2], op.operands[:2], "contracted")
 
     def lowered(validity: Validity) -> Validity:
-        return Validity(
-            {axis if axis in (None, -1) else axis + 1: span for axis, span in validity.intervals.items()}
-        )  # type: ignore[operator]
+        return Validity({axis and min(axis + 1, -1): span for axis, span in validity.intervals.items()})
 
     batch = lowered(terms.without([None, -3, -2, -1]))
     a, b = (builder.where(regions.box_mask(batch, op.result.shape), operand, 0) for operand in (a, b))

@@ -70,7 +70,8 @@ class State:
         """Refuses a region that is ragged, or made of regions that differ along one of the axes."""
         if validity.ragged:
             problem = f"a reshape or concat scattered the absent elements of a tile that is {verb} here"
-            self.refuse(validity.ragged.flag, culprits, problem)
+            scattered = self.builder.all([validity.ragged.flag, self.regions.any_present(validity)])
+            self.refuse(scattered, culprits, problem)
         for axis in axes:
             if axis is not None and (span := validity.intervals.get(axis)):
                 others = self.regions.any_present(validity.without([axis]))
