@@ -1,0 +1,96 @@
+"""Loads and stores of scalars and vectors: dense, shuffled from a dense span, or gathered."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from tegula.backends.cpu.elementwise.lanes import any_lane
+from tegula.backends.cpu.llvm.builder import BOOL, PTR, U8, VOID, Type, Val, register_type
+from tegula.ir.types import DType, uint8
+
+
+class Place(NamedTuple):
+    """Where the lanes of a vector are. With `stride` None, `address` is itself a vector."""
+
+    address: Val
+    stride: int | None
+    """The distance between lanes, in elements."""
+    dtype: DType
+    lanes: int
+
+
+def stored_type(dtype: DType, lanes: int = 1) -> Type:
+    return U8.times(lanes) if dtype.is_bool else register_type(dtype, lanes)
+
+
+def _span(place: Place) -> tuple[Val, list[int]]:
+    """The start of the dense span that holds the lanes, and each lane's position in it."""
+    assert place.stride is not None
+    lowest = min(0, place.stride * (place.lanes - 1))
+    positions = [lane * place.stride - lowest for lane in range(place.lanes)]
+    builder = place.address.builder
+    return builder.offset(place.address, lowest, place.dtype.itemsize) if lowest else place.address, positions
+
+
+def _spread(vector: Val, positions: list[int], size: int) -> Val:
+    """The lanes moved to their positions in a span, with zeros between."""
+    builder, lanes = vector.builder, {position: lane for lane, position in enumerate(positions)}
+    return builder.shuffle(
+        vector, builder.const(vector.type, 0), [lanes.get(p, len(positions)) for p in range(size)]
+    )
+
+
+def load(place: Place, mask: Val | None, other: Val) -> Val:
+    """`other` stands in for lanes outside the mask, which touch no memory."""
+    builder, type = place.address.builder, stored_type(place.dtype, place.lanes)
+    if place.dtype.is_bool:
+        return load(place._replace(dtype=uint8), mask, other.cast(U8)).ne(0)
+    everywhere = builder.const(BOOL.times(place.lanes), 1)
+    if place.stride is None:
+        name = f"llvm.masked.gather.{type.suffix}.{PTR.times(place.lanes).suffix}"
+        return builder.call(name, type, place.address, everywhere if mask is None else mask, other)
+    if place.stride == 0 or place.lanes == 1:
+        address = place.address
+        if mask is not None:
+            address = builder.select(any_lane(mask), address, builder.table("nothing", U8, [0] * 8))
+        value = builder.splat(builder.load(type.times(1), address), place.lanes)
+        return value if mask is None else builder.select(mask, value, other)
+    if place.stride == 1:
+        if mask is None:
+            return builder.load(type, place.address)
+        return builder.call(f"llvm.masked.load.{type.suffix}.p0", type, place.address, mask, other)
+    start, positions = _span(place)
+    size = _power_of_two(max(positions) + 1)
+    wide_mask = (
+        None
+        if mask is None and size == place.lanes
+        else _spread(everywhere if mask is None else mask, positions, size)
+    )
+    wide = load(Place(start, 1, place.dtype, size), wide_mask, builder.const(type.times(size), 0))
+    value = builder.shuffle(wide, wide, positions)
+    return value if mask is None else builder.select(mask, value, other)
+
+
+def store(value: Val, place: Place, mask: Val | None) -> None:
+    builder = value.builder
+    value = value.cast(U8) if place.dtype.is_bool else value
+    chosen = builder.const(BOOL.times(place.lanes), 1) if mask is None else mask
+    if place.stride is None:
+        name = f"llvm.masked.scatter.{value.type.suffix}.{PTR.times(place.lanes).suffix}"
+        builder.call(name, VOID, value, place.address, chosen)
+    elif place.stride != 1 and place.lanes > 1:
+        start, positions = _span(place)
+        size = _power_of_two(max(positions) + 1)
+        wide_mask = None if mask is None and size == place.lanes else _spread(chosen, positions, size)
+        store(_spread(value, positions, size), Place(start, 1, place.dtype, size), wide_mask)
+    elif mask is None:
+        builder.store(value, place.address)
+    elif place.lanes == 1:
+        with builder.if_(mask):
+            builder.store(value, place.address)
+    else:
+        builder.call(f"llvm.masked.store.{value.type.suffix}.p0", VOID, value, place.address, mask)
+
+
+def _power_of_two(least: int) -> int:
+    return 1 << (least - 1).bit_length()

@@ -1,0 +1,155 @@
+"""Emits expressions, each at most once in a scope."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import reduce
+
+from tegula.backends.cpu.elementwise import emit_elementwise
+from tegula.backends.cpu.emit import access
+from tegula.backends.cpu.emit.access import Place, stored_type
+from tegula.backends.cpu.llvm.builder import I32, I64, PTR, U16, U32, U64, Builder, Val, register_type
+from tegula.backends.cpu.loops import Address, Memory, Read
+from tegula.backends.cpu.lowering.costs import MAX_SHUFFLED_STRIDE
+from tegula.ir import semantics
+from tegula.ir.bounds import fits
+from tegula.ir.index import Apply, Broadcast, Const, Expr, Ramp, Sum, Var, apply, walk
+from tegula.ir.types import int32, int64
+
+
+class Emitter:
+    def __init__(self, builder: Builder, scratch: dict[Memory, Val]) -> None:
+        self.builder = builder
+        self.active: Val | None = None
+        """The lanes that vector accesses may touch, if not all."""
+        self._pointers = scratch
+        self._known: dict[Expr, Val] = {}
+
+    @contextmanager
+    def scope(self, bindings: dict[Var, Val] | None = None) -> Iterator[None]:
+        """Forgets afterwards what was emitted inside: it may not dominate, and memory may change."""
+        size = len(self._known)
+        for variable, value in (bindings or {}).items():
+            self.bind(variable, value)
+        yield
+        while len(self._known) > size:
+            self._known.popitem()
+
+    def bind(self, variable: Var, value: Val) -> None:
+        assert variable not in self._known
+        self._known[variable] = value
+
+    def hoist(self, roots: Iterable[Expr], variable: Var) -> None:
+        """Emits now the largest parts that do not depend on a loop's variable."""
+        for node in walk(roots, lambda node: variable in node.variables):
+            if variable not in node.variables and node.constant is None:
+                self(node)
+
+    def __call__(self, expr: Expr) -> Val:
+        value = self._known.get(expr)
+        if value is None:
+            value = self._known[expr] = self._emit(expr)
+        return value
+
+    def _emit(self, expr: Expr) -> Val:
+        builder = self.builder
+        if expr.constant is not None:
+            type = register_type(expr.dtype, expr.lanes)
+            as_bits = expr.dtype.is_float and type.times(1) == U16
+            number = (
+                int(semantics.as_array(expr.constant, expr.dtype).view("u2")) if as_bits else expr.constant
+            )
+            return builder.const(type, number)
+        match expr:
+            case Sum():
+                return self._sum(expr)
+            case Broadcast():
+                return builder.splat(self(expr.value), expr.lanes)
+            case Ramp():
+                steps = builder.const(register_type(expr.dtype, expr.lanes), range(expr.lanes))
+                return self.spread(expr.base, expr.lanes) + steps * self.spread(expr.stride, expr.lanes)
+            case Address():
+                return self.pointer(expr.memory).cast(I64)
+            case Read():
+                place = self.place(expr.memory, expr.offset, expr.lanes)
+                return access.load(
+                    place, self.mask(expr.mask, expr.lanes), self.spread(expr.args[2], expr.lanes)
+                )
+        assert isinstance(expr, Apply), expr
+        return self._apply(expr)
+
+    def spread(self, expr: Expr, lanes: int) -> Val:
+        return self(expr if expr.lanes == lanes else Broadcast(expr, lanes))
+
+    def mask(self, condition: Expr, lanes: int) -> Val | None:
+        """The lanes to touch, or None for all."""
+        active = self.active if lanes > 1 else None
+        if condition.constant:
+            return active
+        return self.spread(condition, lanes) if active is None else self.spread(condition, lanes) & active
+
+    def _sum(self, expr: Sum) -> Val:
+        terms = []
+        for product, coefficient in expr.terms.items():
+            factors = [self(factor) for factor in product]
+            factors += [self(Const(coefficient))] * (coefficient != 1 or not product)
+            terms.append(reduce(Val.__mul__, factors))
+        return reduce(Val.__add__, terms)
+
+    def _apply(self, expr: Apply) -> Val:
+        builder, first = self.builder, expr.args[0]
+        if expr.name == "every":
+            return reduce(Val.__and__, map(self, expr.args))
+        if expr.name == "nonnegative":
+            if (
+                isinstance(first, Ramp)
+                and first.stride.constant
+                and abs(first.stride.constant) * first.lanes < 2**30
+            ):
+                # Lanes of 32 bits halve the work, and a clamped base gives the same answers.
+                base = apply("maximum", apply("minimum", first.base, 2**30), -(2**30))
+                limits = [-lane * int(first.stride.constant) for lane in range(first.lanes)]
+                return builder.splat(self(base).cast(I32), first.lanes) >= builder.const(
+                    I32.times(first.lanes), limits
+                )
+            return self(first) >= 0
+        if (
+            first.dtype is int64
+            and expr.name == "floor_divide"
+            and first.bounds[0] >= 0 < expr.args[1].bounds[0]
+        ):
+            type = U32 if all(fits(arg.bounds, int32) for arg in expr.args) else U64
+            if expr.lanes == 1 or expr.args[1].constant:
+                return (self(first).cast(type) // self(expr.args[1]).cast(type)).cast(I64)
+        if (
+            expr.name == "convert"
+            and isinstance(first, Ramp)
+            and first.dtype is int64
+            and (expr.dtype is int32 or fits(first.bounds, int32))
+        ):
+            narrow = Ramp(apply("convert", first.base, dtype=int32), first.stride, first.lanes)
+            return emit_elementwise("convert", [self(narrow)], int32, expr.dtype, **expr.attributes)
+        operands = [self(arg) for arg in expr.args]
+        return emit_elementwise(expr.name, operands, expr.args[-1].dtype, expr.dtype, **expr.attributes)
+
+    def pointer(self, memory: Memory) -> Val:
+        if memory.address is not None:
+            return self(memory.address).cast(PTR)
+        if memory not in self._pointers:
+            self._pointers[memory] = self.builder.allocate(stored_type(memory.dtype))
+        return self._pointers[memory]
+
+    def place(self, memory: Memory, offset: Expr, lanes: int, *, writing: bool = False) -> Place:
+        stride, base = None, offset
+        if offset.lanes == 1 or isinstance(offset, Broadcast):
+            stride, base = 0, offset.args[0] if isinstance(offset, Broadcast) else offset
+        elif isinstance(offset, Ramp) and offset.stride.constant is not None:
+            items, spare = divmod(int(offset.stride.constant) * memory.step, memory.dtype.itemsize)
+            if not spare and -1 <= items <= MAX_SHUFFLED_STRIDE:
+                stride, base = items, offset.base
+        if writing and stride == 0 and lanes > 1:
+            stride, base = None, Broadcast(base, lanes)
+        pointer = self.pointer(memory)
+        address = pointer if base is Const(0) else self.builder.offset(pointer, self(base), memory.step)
+        return Place(address, stride, memory.dtype, lanes)

@@ -1,0 +1,72 @@
+"""Solves conditions for the range of a loop."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import reduce
+from typing import NamedTuple
+
+from tegula.backends.cpu.loops import Nest, Read, extent
+from tegula.ir.index import TRUE, Apply, Const, Expr, Var, apply, conjuncts, slope, substitute, walk
+
+
+class Range(NamedTuple):
+    start: Expr
+    stop: Expr
+
+    def intersect(self, other: Range) -> Range:
+        return Range(apply("maximum", self.start, other.start), apply("minimum", self.stop, other.stop))
+
+    def hull(self, other: Range) -> Range:
+        return Range(apply("minimum", self.start, other.start), apply("maximum", self.stop, other.stop))
+
+
+def whole(axis: Var) -> Range:
+    return Range(Const(0), Const(extent(axis)))
+
+
+def solve(condition: Expr, axis: Var) -> Range | None:
+    """The positions at which a condition holds, if it is a bound on the axis."""
+    if not (isinstance(condition, Apply) and condition.name == "nonnegative"):
+        return None
+    step = slope(condition.args[0], axis)
+    if step is None or not step.constant:
+        return None
+    rest = condition.args[0] - step * axis
+    if step.constant > 0:
+        return whole(axis)._replace(start=-(rest // step))
+    return whole(axis)._replace(stop=rest // -step + 1)
+
+
+def narrowed(within: Range, conditions: Iterable[Expr], axis: Var) -> tuple[Range, list[Expr]]:
+    """The part of a range where the conditions that bound the axis hold, and those conditions."""
+    solved = {condition: found for condition in conditions if (found := solve(condition, axis))}
+    return reduce(Range.intersect, solved.values(), within), list(solved)
+
+
+def shared_conditions(nest: Nest) -> list[Expr]:
+    """What every effect's mask asks for."""
+    first, *rest = (conjuncts(effect.mask) for effect in nest.effects)
+    return [condition for condition in first if all(condition in other for other in rest)]
+
+
+def likely_conditions(nest: Nest) -> list[Expr]:
+    """The conditions that hold away from edges: those of masks, and of selects on a valid region."""
+    masks = [effect.mask for effect in nest.effects]
+    for node in walk(nest.inputs):
+        if isinstance(node, Read):
+            masks.append(node.mask)
+        elif isinstance(node, Apply) and node.name == "where":
+            parts = conjuncts(node.args[0])
+            if any(isinstance(part, Apply) and part.attributes.get("likely") for part in parts):
+                masks.append(node.args[0])
+    return list(dict.fromkeys(condition for mask in masks for condition in conjuncts(mask)))
+
+
+def rewritten(nest: Nest, replacements: dict[Expr, Expr]) -> Nest:
+    memo: dict[Expr, Expr] = {}
+    return nest.mapped(lambda expr: substitute(expr, replacements, memo))
+
+
+def assuming(nest: Nest, facts: Iterable[Expr]) -> Nest:
+    return rewritten(nest, dict.fromkeys(facts, TRUE))

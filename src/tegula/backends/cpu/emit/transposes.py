@@ -1,0 +1,77 @@
+"""Nests that read along one axis and write along another, by transposing square blocks in registers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from tegula.backends.cpu.emit import access
+from tegula.backends.cpu.emit.expressions import Emitter
+from tegula.backends.cpu.emit.ranges import Range, assuming, likely_conditions
+from tegula.backends.cpu.llvm.builder import Val
+from tegula.backends.cpu.loops import Nest, extent
+from tegula.backends.cpu.lowering.costs import native_lanes
+from tegula.ir.index import Ramp, Var, every, substitute, throughout
+
+_LARGEST_BLOCK = 16
+
+
+def emit_transposing(
+    emit: Emitter, nest: Nest, rows: Range, columns: Range, edge: Callable[[Val, Val], None]
+) -> None:
+    """`edge` emits one masked vector of a row, for blocks that are not wholly inside."""
+    builder, (row, column) = emit.builder, nest.axes[-2:]
+    size = min(
+        native_lanes(nest, builder.target),
+        _LARGEST_BLOCK,
+        *(1 << extent(a).bit_length() - 1 for a in (row, column)),
+    )
+    top, left = Var("top", bounds=row.bounds), Var("left", bounds=column.bounds)
+    block = {row: (top, top + size - 1), column: (left, left + size - 1)}
+    tests = {c: test for c in likely_conditions(nest) if (test := throughout(c, block)) is not None}
+    fits = every([top + size <= rows.stop, left + size <= columns.stop])
+    effect = assuming(nest, tests).effects[0]
+
+    row_stop, column_stop = emit(rows.stop), emit(columns.stop)
+    with (
+        builder.range(emit(rows.start), row_stop, size) as first_row,
+        builder.range(emit(columns.start), column_stop, size) as first_column,
+        emit.scope({top: first_row, left: first_column}),
+    ):
+        inside = builder.variable(emit(fits))
+        # The tests may read memory that only a block which fits is sure to have.
+        with builder.if_(inside.get()), emit.scope():
+            inside.set(emit(every(tests.values())))
+        for is_inside in builder.if_else(inside.get()):
+            with emit.scope():
+                if not is_inside:
+                    stop = builder.minimum(first_column + size, column_stop)
+                    with (
+                        builder.range(first_row, builder.minimum(first_row + size, row_stop)) as i,
+                        emit.scope({row: i}),
+                    ):
+                        edge(first_column, stop)
+                    continue
+                downward = substitute(effect.value, {row: Ramp(top, 1, size)})
+                vectors = [emit.spread(substitute(downward, {column: left + j}), size) for j in range(size)]
+                offset, mask = (
+                    substitute(e, {column: Ramp(left, 1, size)}) for e in (effect.offset, effect.mask)
+                )
+                for i, vector in enumerate(transposed(vectors)):
+                    place = emit.place(effect.memory, substitute(offset, {row: top + i}), size, writing=True)
+                    access.store(vector, place, emit.mask(substitute(mask, {row: top + i}), size))
+
+
+def transposed(vectors: list[Val]) -> list[Val]:
+    """Swaps ever larger off-diagonal squares, with one two-source shuffle for each vector and size."""
+    builder, size = vectors[0].builder, len(vectors)
+    vectors = list(vectors)
+    distance = 1
+    while distance < size:
+        low = [lane - distance + size if lane & distance else lane for lane in range(size)]
+        for upper in range(size):
+            if not upper & distance:
+                a, b = vectors[upper], vectors[upper + distance]
+                vectors[upper] = builder.shuffle(a, b, low)
+                vectors[upper + distance] = builder.shuffle(a, b, [pick + distance for pick in low])
+        distance *= 2
+    return vectors

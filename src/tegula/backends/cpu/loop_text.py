@@ -1,0 +1,59 @@
+"""The loop IR as text, for people to read."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from tegula.backends.cpu.loops import Call, Effect, For, If, Let, Nest, Program, Report, Statement, extent
+from tegula.ir.index import Expr, walk
+
+
+def print_program(program: Program) -> str:
+    header = f"block({', '.join(map(repr, program.parameters))}):"
+    return "\n".join([header, *_block(program.body), ""])
+
+
+def _block(statements: Sequence[Statement]) -> Iterator[str]:
+    return ("  " + line for statement in statements for line in _statement(statement))
+
+
+def _statement(statement: Statement) -> Iterator[str]:
+    match statement:
+        case Let(variable, value):
+            yield f"{variable} = {value}"
+        case If(condition, then, otherwise):
+            yield from (f"if {condition}:", *_block(then))
+            yield from ("else:", *_block(otherwise)) if otherwise else ()
+        case For(variable, start, stop, step, proceed, body):
+            yield f"for {variable} in range({start}, {stop}, {step}){'' if proceed.constant else f' while {proceed}'}:"
+            yield from _block(body)
+        case Call(routine, arguments):
+            yield f"{routine}({', '.join(map(repr, arguments))})"
+        case Report(site, values, fatal):
+            yield f"{'fail' if fatal else 'print'} #{site} {values}"
+        case Nest(axes):
+            if axes:
+                manner = "transposing" if statement.transposing else f"vectors along {axes[-1]}"
+                yield f"for {', '.join(f'{axis} < {extent(axis)}' for axis in axes)} ({manner}):"
+            yield from ("  " * bool(axes) + line for line in _effects(statement.effects))
+
+
+def _effects(effects: Sequence[Effect]) -> Iterator[str]:
+    """Shared parts are named, so that the text grows no faster than the expressions."""
+    roots = [expr for effect in effects for expr in effect.inputs]
+    nodes = list(walk(roots))
+    uses = Counter([*roots, *(arg for node in nodes for arg in node.args)])
+    texts: dict[Expr, str] = {}
+    named = 0
+    for node in sorted(nodes, key=lambda node: node.depth):
+        texts[node] = node.show([texts[arg] for arg in node.args])
+        if uses[node] > 1 and len(texts[node]) > 30:
+            yield f"e{named} = {texts[node]}"
+            texts[node], named = f"e{named}", named + 1
+    for effect in effects:
+        action = (
+            "=" if effect.kind == "write" else " ".join(filter(None, (effect.kind, effect.combine, "<-")))
+        )
+        guard = "" if effect.mask.constant else f"  if {texts[effect.mask]}"
+        yield f"{effect.memory.name}[{texts[effect.offset]}] {action} {texts[effect.value]}{guard}"

@@ -1,0 +1,209 @@
+"""The loop IR: what one block does, as statements over expressions of the index algebra."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple
+
+from tegula.ir.index import TRUE, Broadcast, Const, Expr, Var, walk
+from tegula.ir.types import DType, int64
+
+
+@dataclass(eq=False)
+class Memory:
+    """An argument's elements, or scratch. The element at offset `n` is `n * step` bytes on."""
+
+    name: str
+    dtype: DType
+    step: int
+    count: int = 0
+    """The number of elements of scratch. A single one lives in a register."""
+    address: Expr | None = None
+    """Where memory that is not scratch starts."""
+    origins: frozenset[Hashable] = frozenset()
+    """The buffers that such memory may be."""
+
+    def overlaps(self, other: Memory) -> bool:
+        return self is other or not self.origins.isdisjoint(other.origins)
+
+
+class Read(Expr):
+    """The element at `offset`; or `other`, with no access, where `mask` is false."""
+
+    memory: Memory
+
+    def __new__(cls, memory: Memory, offset: Expr, mask: Expr = TRUE, other: Expr | None = None) -> Expr:  # type: ignore[misc]
+        other = Const(0, memory.dtype) if other is None or mask.constant else other
+        if mask.constant is False:
+            return other
+        node, new = cls._shared(memory, (offset, mask, other), memory.dtype)
+        if new:
+            node.memory, node.memories = memory, node.memories | {memory}
+        return node
+
+    @property
+    def offset(self) -> Expr:
+        return self.args[0]
+
+    @property
+    def mask(self) -> Expr:
+        return self.args[1]
+
+    def with_args(self, args: Sequence[Expr]) -> Expr:
+        if all(arg.lanes == 1 or isinstance(arg, Broadcast) for arg in args):
+            uniform = Read(self.memory, *(arg.value if isinstance(arg, Broadcast) else arg for arg in args))
+            lanes = max(arg.lanes for arg in args)
+            return uniform if lanes == 1 else Broadcast(uniform, lanes)
+        return Read(self.memory, *args)
+
+    def show(self, args: Sequence[str]) -> str:
+        element = f"{self.memory.name}[{args[0]}]"
+        return element if self.mask.constant else f"({element} if {args[1]} else {args[2]})"
+
+
+class Address(Expr):
+    """Where a memory starts, in bytes."""
+
+    memory: Memory
+
+    def __new__(cls, memory: Memory) -> Address:
+        node, _ = cls._shared(memory, (), int64)
+        node.memory, node.memories = memory, frozenset([memory])
+        return node
+
+    def show(self, args: Sequence[str]) -> str:
+        return f"&{self.memory.name}"
+
+
+def reads(roots: Iterable[Expr]) -> Iterator[Read]:
+    return (node for node in walk(roots, lambda node: node.memories) if isinstance(node, Read))
+
+
+class Effect(NamedTuple):
+    """What a nest does to `memory[offset]` at each index where `mask` holds.
+
+    "write" stores the value. "accumulate" combines it into the element, and "atomic" does so atomically,
+    leaving the old element in `result`. "scan" stores the running sum along the innermost axis.
+    """
+
+    kind: Literal["write", "accumulate", "atomic", "scan"]
+    memory: Memory
+    offset: Expr
+    value: Expr
+    mask: Expr = TRUE
+    combine: str = ""
+    result: Read | None = None
+
+    @property
+    def inputs(self) -> tuple[Expr, ...]:
+        return self.offset, self.value, self.mask
+
+    def mapped(self, rewrite: Callable[[Expr], Expr]) -> Effect:
+        offset, value, mask = map(rewrite, self.inputs)
+        return self._replace(offset=offset, value=value, mask=mask)
+
+
+def extent(axis: Expr) -> int:
+    return axis.bounds[1] + 1
+
+
+@dataclass
+class Nest:
+    """Effects at every index of a box. At each index, all values are read before any effect.
+
+    Each axis runs over its variable's bounds, outermost first, and the last is the vector axis.
+    """
+
+    axes: tuple[Var, ...]
+    effects: list[Effect]
+    ordered: bool = False
+    """The indices must be visited in row-major order."""
+    transposing: bool = False
+    """The reads are dense along the last axis but one, so square blocks are transposed in registers."""
+
+    @property
+    def inputs(self) -> list[Expr]:
+        return [expr for effect in self.effects for expr in effect.inputs]
+
+    def mapped(self, rewrite: Callable[[Expr], Expr]) -> Nest:
+        return replace(self, effects=[effect.mapped(rewrite) for effect in self.effects])
+
+
+@dataclass
+class Let:
+    variable: Var
+    value: Expr
+
+
+@dataclass
+class If:
+    condition: Expr
+    then: list[Statement] = field(default_factory=list)
+    otherwise: list[Statement] = field(default_factory=list)
+
+
+@dataclass
+class For:
+    """Runs the body for start, start + step, ... below stop, while `proceed` holds before each turn."""
+
+    variable: Var
+    start: Expr
+    stop: Expr
+    step: int = 1
+    proceed: Expr = TRUE
+    body: list[Statement] = field(default_factory=list)
+
+
+@dataclass
+class Call:
+    """A call of a generated routine, such as the matmul micro-kernel. `routine` describes which."""
+
+    routine: Hashable
+    arguments: list[Expr]
+
+
+@dataclass
+class Report:
+    """A print, or a failed check, which ends the launch. `site` is its place in `Function.reports()`."""
+
+    site: int
+    values: list[Expr]
+    fatal: bool
+
+
+Statement = Nest | Let | If | For | Call | Report
+
+
+def inputs_of(statement: Statement) -> list[Expr]:
+    """The expressions of the statement itself, without those of statements inside it."""
+    match statement:
+        case Nest():
+            return statement.inputs
+        case Let():
+            return [statement.value]
+        case If():
+            return [statement.condition]
+        case For():
+            return [statement.start, statement.stop, statement.proceed]
+        case Call():
+            return statement.arguments
+        case Report():
+            return statement.values
+
+
+def read_by(statement: Statement) -> set[Memory]:
+    return {memory for expr in inputs_of(statement) for memory in expr.memories}
+
+
+def written_by(nest: Nest) -> set[Memory]:
+    return {effect.memory for effect in nest.effects} | {e.result.memory for e in nest.effects if e.result}
+
+
+@dataclass
+class Program:
+    parameters: list[Var]
+    """One for each slot of the kernel's arguments; a buffer's is its address."""
+    block_index: tuple[Var, ...]
+    grid: tuple[Var, ...]
+    body: list[Statement]

@@ -1,0 +1,187 @@
+"""Walks a function: branches, loops and reports here, and other operations by their rules."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from tegula.backends.cpu.loops import Address, Effect, For, If, Memory, Program, Read, Report
+from tegula.backends.cpu.lowering.indices import element, index_of, row_major, unravel
+from tegula.backends.cpu.lowering.rules import RULES
+from tegula.backends.cpu.lowering.tiles import Tiles, reads_only_at, touches
+from tegula.backends.cpu.lowering.writer import stored_tile
+from tegula.backends.cpu.target import Target
+from tegula.ir.bounds import Bounds
+from tegula.ir.index import TRUE, Const, Expr, Var, apply, where
+from tegula.ir.nodes import Function, Op, Region, Value
+from tegula.ir.ops import Effect as OpEffect
+from tegula.ir.signature import MAX_GRID_EXTENT
+from tegula.ir.types import BufferType, DType, Shape, bool_, broadcast_shapes, int32, int64
+
+Move = tuple[Memory, Shape, Expr]
+
+
+class Lowering(Tiles):
+    """Each `lower_*` method takes the operation of that name."""
+
+    def __init__(self, function: Function, target: Target) -> None:
+        super().__init__(function, target)
+        self._function = function
+        self._origins = function.buffer_origins()
+        self._sites = {op: site for site, op in enumerate(function.reports())}
+        self._block_index = tuple(Var(f"block_{axis}", bounds=(0, MAX_GRID_EXTENT - 1)) for axis in "xyz")
+        self._grid = tuple(Var(f"grid_{axis}", bounds=(1, MAX_GRID_EXTENT)) for axis in "xyz")
+
+    def program(self) -> Program:
+        parameters = []
+        for name, parameter in zip(self._function.names, self._function.parameters):
+            parameters.append(self.variable(f"{name}_", *_held_as(parameter)))
+            self._bind(parameter, parameters[-1], name)
+        self._region(self._function.body)
+        return Program(parameters, self._block_index, self._grid, self.body)
+
+    def _bind(self, value: Value, tile: Expr, name: str = "buffer") -> None:
+        """A buffer's expression is its address."""
+        if isinstance(value.type, BufferType):
+            self.tiles[value] = address = self.let(tile)
+            origins = frozenset(self._origins.get(value, ()))
+            self.buffers[value] = Memory(name, value.dtype, value.type.step, address=address, origins=origins)
+        else:
+            self.define(value, tile)
+
+    def _region(self, region: Region) -> None:
+        for op in region.ops:
+            self.step = self.usage.spans[op].start
+            operands = [self.tiles[operand] for operand in op.operands]
+            if op.definition.elementwise:
+                tile: Expr | None = apply(op.name, *operands, dtype=op.result.dtype, **op.attributes)
+            elif op.name in RULES:
+                tile = RULES[op.name](self, op, *operands[bool(op.operands) and op.operands[0].is_buffer :])
+            else:
+                tile = getattr(self, f"lower_{op.name}")(op)
+            if tile is not None:
+                self._bind(op.result, tile)
+        self.step = self.usage.spans[region][-1]
+
+    @contextmanager
+    def _scope(self) -> Iterator[None]:
+        """What is defined inside a region cannot be used, or wanted, after it."""
+        size = len(self.tiles)
+        yield
+        while len(self.tiles) > size:
+            self.tiles.popitem()
+
+    def lower_block_idx(self, op: Op) -> Expr:
+        return self._block_index[op.attributes["axis"]]
+
+    def lower_block_num(self, op: Op) -> Expr:
+        return self._grid[op.attributes["axis"]]
+
+    def lower_no_buffer(self, op: Op) -> Expr:
+        return Const(0)
+
+    def lower_print(self, op: Op) -> None:
+        addresses: list[Expr] = []
+        for operand in op.operands:
+            memory = self.scratch(operand.dtype, (math.prod(operand.shape) + 1,))
+            self.write(memory, operand.shape, self.tiles[operand])
+            addresses.append(Address(memory))
+        self.body.append(Report(self._sites[op], addresses, fatal=False))
+
+    def lower_check(self, op: Op) -> None:
+        shape = broadcast_shapes(*(operand.shape for operand in op.operands))
+        assert shape is not None
+        holds, *shown = (self.tiles[operand] for operand in op.operands)
+        failed, index = apply("bitwise_not", holds), index_of(shape)
+        if math.prod(shape) > 1:
+            size, memory = math.prod(shape), self.scratch(int32, ())
+            first = self.write(memory, (), Const(size, int32))
+            position = where(holds, size, apply("convert", row_major(index, shape), dtype=int32))
+            self.nest(index, Effect("accumulate", memory, Const(0), position, combine="minimum"))
+            found = self.let(apply("convert", first, dtype=int64))
+            failed, shown = found < size, [element(value, shape, unravel(found, shape)) for value in shown]
+        with self.when(failed):
+            self.body.append(Report(self._sites[op], shown, fatal=True))
+
+    def _protect_from(self, op: Op) -> None:
+        """Nothing from outside may be stored inside a region, where it might not run."""
+        writes = [inner.operands[0] for inner in op.walk() if inner.definition.effect is OpEffect.WRITE]
+        origins = frozenset(origin for buffer in writes for origin in self._origins[buffer])
+        self.protect([Memory("written", bool_, 1, origins=origins)] if writes else [])
+
+    def _make_homes(self, slots: Sequence[Value], last_reader: int) -> None:
+        """Gives each slot memory: that of the slot it flows into, if nothing reads that after `last_reader`."""
+        now, self.step = self.step, last_reader
+        taken: set[Memory] = set()
+        for slot in slots:
+            dtype = _held_as(slot)[0]
+            home = self.home_for(slot, Const(0, dtype))
+            self.homes[slot] = home if home and home not in taken else self.scratch(dtype, slot.shape)
+            taken.add(self.homes[slot])
+        self.step = now
+
+    def _move(self, sources: Sequence[Value], slots: Sequence[Value], extra: Sequence[Move] = ()) -> None:
+        """Writes values to their slots as if all at once."""
+        moves = [
+            *extra,
+            *((self.homes[slot], slot.shape, self.tiles[source]) for source, slot in zip(sources, slots)),
+        ]
+        moves = [move for move in moves if move[2] is not stored_tile(*move[:2])]
+        while moves:
+            ready = (
+                place
+                for place, (memory, shape, tile) in enumerate(moves)
+                if reads_only_at(tile, memory, row_major(index_of(shape), shape))
+                and not any(touches(other[2], [memory]) for other in moves if other[0] is not memory)
+            )
+            if (place := next(ready, None)) is not None:
+                self.write(*moves.pop(place))
+                continue
+            pending = [move[0] for move in moves]
+            place = next(place for place, move in enumerate(moves) if touches(move[2], pending))
+            memory, shape, tile = moves[place]
+            moves[place] = memory, shape, self.write(self.scratch(memory.dtype, shape), shape, tile)
+
+    def _arrive(self, values: Sequence[Value], slots: Sequence[Value]) -> None:
+        for value, slot in zip(values, slots):
+            self._bind(value, stored_tile(self.homes[slot], slot.shape))
+
+    def lower_if(self, op: Op) -> None:
+        spans = self.usage.spans
+        self._protect_from(op)
+        self._make_homes(op.results, spans[op][-1])
+        statement = If(self.tiles[op.operands[0]])
+        for region, body in zip(op.regions, (statement.then, statement.otherwise)):
+            self.other_branches.append(spans[op.regions[region is op.regions[0]]])
+            with self.into(body), self._scope():
+                self._region(region)
+                self._move(region.yields, op.results)
+            self.other_branches.pop()
+        self.body.append(statement)
+        self._arrive(op.results, op.results)
+
+    def lower_loop(self, op: Op) -> None:
+        region = op.regions[0]
+        iteration, *slots = region.arguments
+        self._protect_from(op)
+        self._make_homes(slots, self.step)
+        count, proceed = (self.tiles[operand] for operand in op.operands[:2])
+        flag = None if proceed.constant and region.yields[0].constant else self.scratch(bool_, ())
+        self._move(op.operands[2:], slots, [(flag, (), proceed)] if flag else [])
+        loop = For(self.variable("n", bounds=iteration.bounds), Const(0), count)
+        loop.proceed = Read(flag, Const(0)) if flag else TRUE
+        self.open_loops.append(self.usage.spans[region])
+        with self.into(loop.body), self._scope():
+            self.step = self.usage.spans[region].start
+            self.tiles[iteration] = loop.variable
+            self._arrive(slots, slots)
+            self._region(region)
+            self._move(region.yields[1:], slots, [(flag, (), self.tiles[region.yields[0]])] if flag else [])
+        self.open_loops.pop()
+        self.body.append(loop)
+        self._arrive(op.results, slots)
+
+
+def _held_as(value: Value) -> tuple[DType, Bounds]:
+    return (int64, int64.limits) if value.is_buffer else (value.dtype, value.bounds)

@@ -1,0 +1,101 @@
+"""Rough costs, in vector instructions, that decide what is stored and which axis is vectorised."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from enum import Enum
+
+from tegula.backends.cpu.elementwise import cost
+from tegula.backends.cpu.loops import Memory, Nest, Read, extent, reads
+from tegula.backends.cpu.target import Target
+from tegula.ir.index import Apply, Expr, Var, slope, substitute, walk
+from tegula.ir.index.runs import run_quotients
+from tegula.ir.ops import OPS
+
+MIN_TRANSPOSED_EXTENT = 8
+MAX_SHUFFLED_STRIDE = 4
+
+
+class Pattern(Enum):
+    """How an access moves along an axis, with the cost of one vector of it."""
+
+    UNIFORM = 0
+    DENSE = 1
+    SHUFFLED = 3
+    TRANSPOSED = 4
+    GATHERED = 16
+
+
+def pattern(memory: Memory, offset: Expr, axis: Var) -> Pattern:
+    if axis not in offset.variables:
+        return Pattern.UNIFORM
+    # The loop will be cut into runs over which these quotients stay the same.
+    while quotients := run_quotients([offset], axis):
+        offset = substitute(offset, {quotient: Var(f"run{quotient.serial}") for quotient in quotients})
+    step = slope(offset, axis)
+    if step is None or step.constant is None:
+        return Pattern.GATHERED
+    items, spare = divmod(int(step.constant) * memory.step, memory.dtype.itemsize)
+    if spare or not -1 <= items <= MAX_SHUFFLED_STRIDE:
+        return Pattern.GATHERED
+    return {0: Pattern.UNIFORM, 1: Pattern.DENSE}.get(items, Pattern.SHUFFLED)
+
+
+def transposed_from(read: Read, axis: Var, axes: Iterable[Var]) -> Var | None:
+    """The axis along which a read is dense, if transposing blocks of it beats gathering along `axis`."""
+    if (
+        extent(axis) < MIN_TRANSPOSED_EXTENT
+        or pattern(read.memory, read.offset, axis) is not Pattern.GATHERED
+    ):
+        return None
+    wide = (other for other in axes if extent(other) >= MIN_TRANSPOSED_EXTENT)
+    return next((other for other in wide if pattern(read.memory, read.offset, other) is Pattern.DENSE), None)
+
+
+def _values(roots: Iterable[Expr]) -> list[Expr]:
+    """The nodes that compute elements, without those that only place a read."""
+    return list(walk(roots, lambda node: not isinstance(node, Read)))
+
+
+def arithmetic(roots: Iterable[Expr]) -> int:
+    applied = (node for node in _values(roots) if isinstance(node, Apply))
+    return sum(cost(node.name, node.args[-1].dtype) if node.name in OPS else 1 for node in applied)
+
+
+def evaluation_cost(tile: Expr, axes: tuple[Var, ...]) -> int:
+    accesses = (
+        min(pattern(r.memory, r.offset, axis).value or 99 for axis in axes) % 99 for r in reads([tile])
+    )
+    return arithmetic([tile]) + sum(accesses)
+
+
+def native_lanes(nest: Nest, target: Target) -> int:
+    """How many elements of the nest's main dtype fill a register."""
+    dtypes = {effect.memory.dtype for effect in nest.effects}
+    dtypes |= {node.dtype for node in _values(effect.value for effect in nest.effects) if node.memories}
+    sizes = {4 if dtype.is_float and dtype.bits == 16 else dtype.itemsize for dtype in dtypes}
+    return target.vector_bytes // (4 if 4 in sizes else max(sizes))
+
+
+def vector_axis(nest: Nest, target: Target) -> Var:
+    """The axis along which the nest is cheapest per element."""
+    if nest.ordered or len(nest.axes) == 1:
+        return nest.axes[-1]
+    lanes, work = native_lanes(nest, target), arithmetic(effect.value for effect in nest.effects)
+
+    def per_element(axis: Var) -> float:
+        total, per_row = work + 1.0, 4
+        for read in reads(nest.inputs):
+            kind = (
+                Pattern.TRANSPOSED
+                if transposed_from(read, axis, nest.axes)
+                else pattern(read.memory, read.offset, axis)
+            )
+            total += kind.value
+        for effect in nest.effects:
+            kind = pattern(effect.memory, effect.offset, axis)
+            total += 2 * kind.value
+            per_row += 8 * (kind is Pattern.UNIFORM)
+        return (total * -(-extent(axis) // lanes) + per_row) / extent(axis)
+
+    return min(reversed(nest.axes), key=per_element)

@@ -1,0 +1,169 @@
+"""How each operation without regions becomes an expression of its index, or loops."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from tegula.backends.cpu.loops import Address, Call, Effect, Read
+from tegula.backends.cpu.lowering.indices import element, index_of, inside, row_major, unravel, variables
+from tegula.backends.cpu.lowering.matmul import lower_matmul
+from tegula.backends.cpu.lowering.tiles import Tiles, reads_only_at
+from tegula.backends.cpu.lowering.writer import stored_tile
+from tegula.backends.cpu.routines import Argsort
+from tegula.ir.folding import identity
+from tegula.ir.index import Const, Expr, Var, apply, nonnegative, where
+from tegula.ir.nodes import Op
+from tegula.ir.types import Shape, bool_, broadcast_shapes, float64, int64, uint64
+
+
+def _rearranged(op: Op, tile: Expr, index: list[Expr]) -> Expr:
+    return element(tile, op.operands[0].shape, index)
+
+
+def _reshape(tiles: Tiles, op: Op, tile: Expr) -> Expr:
+    position = row_major(index_of(op.result.shape), op.result.shape)
+    return _rearranged(op, tile, unravel(position, op.operands[0].shape))
+
+
+def _transpose(tiles: Tiles, op: Op, tile: Expr) -> Expr:
+    places = dict(zip(op.attributes["axes"], index_of(op.result.shape)))
+    return _rearranged(op, tile, [places[axis] for axis in sorted(places)])
+
+
+def _slice(tiles: Tiles, op: Op, tile: Expr) -> Expr:
+    picks = zip(op.attributes["starts"], op.attributes["steps"], index_of(op.result.shape))
+    return _rearranged(op, tile, [start + step * position for start, step, position in picks])
+
+
+def _take(tiles: Tiles, op: Op, tile: Expr, indices: Expr) -> Expr:
+    if not isinstance(tile, Read):
+        tile = tiles.write(tiles.scratch(tile.dtype, op.operands[0].shape), op.operands[0].shape, tile)
+    return _rearranged(op, tile, [*index_of(op.result.shape)[:-1], indices])
+
+
+def _concat(tiles: Tiles, op: Op, *parts: Expr) -> Expr:
+    shape, axis, start = op.result.shape, op.attributes["axis"], 0
+    memory = tiles.scratch(op.result.dtype, shape)
+    for operand, part in zip(op.operands, parts):
+        index = index_of(operand.shape)
+        placed = [*index[:axis], index[axis] + start, *index[axis + 1 :]]
+        tiles.nest(index, Effect("write", memory, row_major(placed, shape), part))
+        start += operand.shape[axis]
+    return stored_tile(memory, shape)
+
+
+def _reduce(tiles: Tiles, op: Op, tile: Expr, mask: Expr) -> Expr:
+    shape, dtype, combine = op.result.shape, op.result.dtype, op.attributes["combine"]
+    memory = tiles.scratch(dtype, shape)
+    result = tiles.write(memory, shape, Const(identity(combine, dtype), dtype))
+    offset = row_major(index_of(shape), shape)
+    tiles.nest(index_of(op.operands[0].shape), Effect("accumulate", memory, offset, tile, mask, combine))
+    return result
+
+
+def _cumsum(tiles: Tiles, op: Op, tile: Expr) -> Expr:
+    shape, axis = op.result.shape, op.attributes["axis"]
+    index, memory = index_of(shape), tiles.scratch(op.result.dtype, shape)
+    if not isinstance(index[axis], Var):
+        return tile
+    offset = row_major(index, shape)
+    if index[axis] is variables(index)[-1]:
+        effect = Effect("scan", memory, offset, tile)
+    else:
+        before = Read(memory, offset - math.prod(shape[axis + 1 :]), nonnegative(index[axis] - 1))
+        effect = Effect("write", memory, offset, before + tile)
+    tiles.nest(index, effect, ordered=True)
+    return stored_tile(memory, shape)
+
+
+def _sort_key(tile: Expr) -> Expr:
+    """An int64 that orders as the element does, with NaN largest and both zeros equal."""
+    if not tile.dtype.is_float:
+        key = apply("convert", tile, dtype=int64)
+        return key ^ int64.limits[0] if tile.dtype is uint64 else key
+    number = apply("convert", tile, dtype=float64) + 0.0
+    bits = apply("bitcast", number, dtype=int64)
+    ordered = bits ^ (apply("right_shift", bits, 63) & int64.limits[1])
+    return where(apply("equal", number, number), ordered, int64.limits[1])
+
+
+def _argsort(tiles: Tiles, op: Op, tile: Expr, mask: Expr) -> Expr:
+    shape, count = op.operands[0].shape, op.result.shape[-1]
+    length, key = shape[-1], _sort_key(tile)
+    # One spare element keeps each of these out of a register, which has no address.
+    keys, present, order = (
+        tiles.scratch(dtype, (math.prod(size) + 1,))
+        for dtype, size in ((int64, shape), (bool_, shape), (int64, op.result.shape))
+    )
+    tiles.write(keys, shape, apply("bitwise_not", key) if op.attributes["descending"] else key)
+    tiles.write(present, shape, mask)
+    routine = Argsort(length, count)
+    work = tiles.scratch(int64, (routine.work_items,))
+    with tiles.steps(0, math.prod(shape[:-1])) as row:
+        rows = [
+            Address(keys) + 8 * length * row,
+            Address(present) + length * row,
+            Address(order) + 8 * count * row,
+        ]
+        tiles.body.append(Call(routine, [*rows, Address(work)]))
+    return stored_tile(order, op.result.shape)
+
+
+def _load(tiles: Tiles, op: Op, offsets: Expr, mask: Expr, other: Expr) -> Expr:
+    return Read(tiles.buffers[op.operands[0]], offsets, mask, other)
+
+
+def _before_writing(tiles: Tiles, op: Op, in_place: bool) -> tuple[Shape, list[Expr]]:
+    """The shape and operands of a write, once nothing that is still needed reads what it overwrites."""
+    buffer, *operands = op.operands
+    memory = tiles.buffers[buffer]
+    tiles.protect([memory])
+    for operand in operands:
+        if not reads_only_at(tiles.tiles[operand], memory, tiles.tiles[operands[0]] if in_place else None):
+            tiles.store(operand)
+    shape = broadcast_shapes(*(operand.shape for operand in operands))
+    assert shape is not None
+    return shape, [tiles.tiles[operand] for operand in operands]
+
+
+def _store(tiles: Tiles, op: Op, *_: Expr) -> None:
+    unique = op.attributes["unique"]
+    shape, (offsets, mask, value) = _before_writing(tiles, op, unique)
+    effect = Effect("write", tiles.buffers[op.operands[0]], offsets, value, mask)
+    tiles.nest(index_of(shape), effect, ordered=not unique)
+
+
+def _atomic(tiles: Tiles, op: Op, *_: Expr) -> Expr:
+    shape, (offsets, mask, value) = _before_writing(tiles, op, False)
+    old: Expr = Const(0, value.dtype)
+    if tiles.usage.uses[op.result]:
+        old = tiles.write(tiles.scratch(value.dtype, shape), shape, old)
+    result = old if isinstance(old, Read) else None
+    memory = tiles.buffers[op.operands[0]]
+    tiles.nest(
+        index_of(shape),
+        Effect("atomic", memory, offsets, value, mask, op.attributes["combine"], result),
+        ordered=True,
+    )
+    return old
+
+
+RULES: dict[str, Callable[..., Expr | None]] = {
+    "constant": lambda tiles, op: Const(op.attributes["value"], op.result.dtype),
+    "iota": lambda tiles, op: index_of(op.result.shape)[0],
+    "interval": lambda tiles, op, start, stop: inside(index_of(op.result.shape)[0], start, stop),
+    "broadcast": lambda tiles, op, tile: tile,
+    "reshape": _reshape,
+    "transpose": _transpose,
+    "slice": _slice,
+    "take": _take,
+    "concat": _concat,
+    "reduce": _reduce,
+    "cumsum": _cumsum,
+    "argsort": _argsort,
+    "matmul": lower_matmul,
+    "load": _load,
+    "store": _store,
+    "atomic": _atomic,
+}

@@ -1,0 +1,77 @@
+"""Orders the axes of each nest, and turns reads across the grain into transposes of blocks."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from tegula.backends.cpu.loops import Effect, For, If, Nest, Read, Statement, extent, reads
+from tegula.backends.cpu.lowering.costs import Pattern, arithmetic, pattern, transposed_from, vector_axis
+from tegula.backends.cpu.lowering.indices import row_major
+from tegula.backends.cpu.lowering.writer import Writer
+from tegula.ir.index import Expr, Var, conjuncts, every, substitute
+
+# A transposing nest repeats its value once for each row of a block.
+_MAX_TRANSPOSED_WORK = 4
+
+
+def schedule_nests(statements: list[Statement], writer: Writer) -> list[Statement]:
+    result: list[Statement] = []
+    for statement in statements:
+        if isinstance(statement, If):
+            statement.then, statement.otherwise = (
+                schedule_nests(b, writer) for b in (statement.then, statement.otherwise)
+            )
+        elif isinstance(statement, For):
+            statement.body = schedule_nests(statement.body, writer)
+        scheduled = isinstance(statement, Nest) and len(statement.axes) > 1 and not statement.ordered
+        result += _schedule(statement, writer) if scheduled else [statement]  # type: ignore[arg-type]
+    return result
+
+
+def _innermost(axes: tuple[Var, ...], *last: Var) -> tuple[Var, ...]:
+    return *(axis for axis in axes if axis not in last), *last
+
+
+def _schedule(nest: Nest, writer: Writer) -> list[Nest]:
+    axis = vector_axis(nest, writer.target)
+    # Reads that give other reads their addresses stay as they are.
+    placing = set(reads(arg for read in reads(nest.inputs) for arg in read.args))
+    crossing = {
+        read: dense
+        for read in reads(effect.value for effect in nest.effects)
+        if read not in placing and (dense := transposed_from(read, axis, nest.axes))
+    }
+    if crossing and _transposes_whole(nest, axis, across := next(iter(crossing.values()))):
+        return [replace(nest, axes=_innermost(nest.axes, across, axis), transposing=True)]
+
+    nests: list[Nest] = []
+    staged: dict[Expr, Expr] = {}
+    domain = [c for c in conjuncts(nest.effects[0].mask) if all(c in conjuncts(e.mask) for e in nest.effects)]
+    for read, across in crossing.items():
+        axes = _innermost(tuple(each for each in nest.axes if each in read.variables), across, axis)
+        shape = tuple(map(extent, axes))
+        memory, offset = writer.scratch(read.dtype, shape), row_major(axes, shape)
+        mask = every(c for c in domain if c.variables.isdisjoint(set(nest.axes) - set(axes)))
+        nests.append(Nest(axes, [Effect("write", memory, offset, read, mask)], transposing=True))
+        staged[read] = Read(memory, offset)
+    nest = nest.mapped(lambda expr: substitute(expr, staged))
+    return [*nests, replace(nest, axes=_innermost(_sums_last(nest, axis), axis))]
+
+
+def _transposes_whole(nest: Nest, axis: Var, across: Var) -> bool:
+    effect = nest.effects[0]
+    return (
+        len(nest.effects) == 1
+        and effect.kind == "write"
+        and pattern(effect.memory, effect.offset, axis) is Pattern.DENSE
+        and arithmetic([effect.value]) <= _MAX_TRANSPOSED_WORK
+        and all(pattern(r.memory, r.offset, across) is not Pattern.GATHERED for r in reads(nest.inputs))
+    )
+
+
+def _sums_last(nest: Nest, axis: Var) -> tuple[Var, ...]:
+    """Puts summed axes inside kept ones, so that partial sums stay in registers."""
+    for effect in nest.effects:
+        if effect.kind == "accumulate" and axis not in effect.offset.variables:
+            return _innermost(nest.axes, *(each for each in nest.axes if each not in effect.offset.variables))
+    return nest.axes

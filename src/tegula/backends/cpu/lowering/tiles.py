@@ -1,0 +1,138 @@
+"""The expression of each tile, and the decision to put one in memory."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+from tegula.backends.cpu.loops import Memory, Read, reads
+from tegula.backends.cpu.lowering.costs import evaluation_cost
+from tegula.backends.cpu.lowering.indices import index_of, inside, row_major, variables
+from tegula.backends.cpu.lowering.usage import EVERYWHERE, Usage, Within
+from tegula.backends.cpu.lowering.writer import Writer
+from tegula.backends.cpu.target import Target
+from tegula.ir.index import Apply, Expr, Sum, every
+from tegula.ir.nodes import Function, Value
+from tegula.ir.types import int64
+
+# Deeper expressions are cut, which bounds recursion and keeps compile time linear.
+MAX_DEPTH = 48
+_MAX_SCALAR_TERMS = 8
+# Work up to these costs is done again sooner than stored.
+_SHARED_COST = 5
+_REPEATED_COST = 1
+_INDEX_COST = 24
+
+
+class Tiles(Writer):
+    def __init__(self, function: Function, target: Target) -> None:
+        super().__init__(target)
+        self.usage = Usage(function)
+        self.tiles: dict[Value, Expr] = {}
+        self.buffers: dict[Value, Memory] = {}
+        self.homes: dict[Value, Memory] = {}
+        """The memory of each loop argument and `if` result."""
+        self.step = 0
+        self.open_loops: list[range] = []
+        self.other_branches: list[range] = []
+        self._readers: dict[Value, None] = {}
+
+    def define(self, value: Value, tile: Expr) -> None:
+        """Gives a value its expression, and stores it if recomputing would cost more."""
+        if math.prod(value.shape) == 1:
+            self.tiles[value] = tile if _stays_symbolic(tile) else self.let(tile, _tighter(tile, value))
+            return
+        self.tiles[value] = tile
+        if tile.memories:
+            self._readers[value] = None
+        if tile.depth > MAX_DEPTH or self._worth_storing(value, tile):
+            self.store(value)
+
+    def _worth_storing(self, value: Value, tile: Expr) -> bool:
+        repeated = value in self.usage.repeated
+        axes = tuple(axis for axis in variables(index_of(value.shape)) if axis in tile.variables)
+        if not axes or not (repeated or value in self.usage.shared):
+            return False
+        # Indices and masks stay symbolic if they can, since they decide the shape of loops.
+        if value.dtype is int64 or value.dtype.is_bool:
+            return bool(tile.memories) and evaluation_cost(tile, axes) > _INDEX_COST
+        return evaluation_cost(tile, axes) > (_REPEATED_COST if repeated else _SHARED_COST)
+
+    def store(self, value: Value) -> Expr:
+        """Puts the elements of a value that are ever used into scratch."""
+        tile, index = self.tiles[value], index_of(value.shape)
+        conditions = []
+        for condition in sorted(self.usage.demands.get(value, EVERYWHERE), key=self._order):
+            if isinstance(condition, Within):
+                if condition.start in self.tiles and condition.stop in self.tiles:
+                    start, stop = self.tiles[condition.start], self.tiles[condition.stop]
+                    conditions.append(inside(index[condition.axis], start, stop))
+            elif condition in self.tiles:
+                conditions.append(self.tiles[condition])
+        memory = self.home_for(value, tile, besides=value) or self.scratch(value.dtype, value.shape)
+        self.tiles[value] = self.write(memory, value.shape, tile, every(conditions))
+        self._readers[value] = None
+        return self.tiles[value]
+
+    def _order(self, condition: Within | Value) -> tuple[int, int]:
+        if isinstance(condition, Within):
+            return condition.axis, self.usage.defined[condition.stop]
+        return 0, self.usage.defined[condition]
+
+    def home_for(self, value: Value, tile: Expr, besides: Value | None = None) -> Memory | None:
+        """The memory that a value will end up in, if `tile` can be written there now."""
+        slot = self.usage.slots.get(value)
+        home = self.homes.get(slot) if slot else None
+        return home if home and self.can_overwrite(home, value, tile, besides) else None
+
+    def can_overwrite(self, memory: Memory, value: Value, tile: Expr, besides: Value | None = None) -> bool:
+        if memory.count != math.prod(value.shape) or memory.dtype is not value.dtype:
+            return False
+        offset = row_major(index_of(value.shape), value.shape)
+        return reads_only_at(tile, memory, offset) and set(self.live_readers([memory])) <= {besides}
+
+    def is_live(self, value: Value) -> bool:
+        """Whether a step after this one can use the value."""
+        again = [loop for loop in self.open_loops if self.usage.defined[value] < loop.start]
+        return any(
+            (use > self.step and not any(use in branch for branch in self.other_branches))
+            or any(use in loop for loop in again)
+            for use in reversed(self.usage.uses[value])
+        )
+
+    def live_readers(self, memories: Iterable[Memory]) -> list[Value]:
+        """The values that are still needed, and would change if these memories did."""
+        written = list(memories)
+        horizon = self.open_loops[0].start if self.open_loops else self.step
+        self._readers = {
+            v: None for v in self._readers if v in self.tiles and self.usage.uses[v][-1:] >= [horizon]
+        }
+        return [v for v in self._readers if touches(self.tiles[v], written) and self.is_live(v)]
+
+    def protect(self, memories: Iterable[Memory]) -> None:
+        """Stores every live value that reads these memories, which are about to be written."""
+        for value in self.live_readers(memories):
+            self.store(value)
+
+
+def touches(tile: Expr, memories: Iterable[Memory]) -> bool:
+    return any(memory.overlaps(read) for memory in memories for read in tile.memories)
+
+
+def reads_only_at(tile: Expr, memory: Memory, offset: Expr | None) -> bool:
+    """Whether each element of `tile` reads nothing of the memory but the element at `offset`."""
+    overlapping = (read for read in reads([tile]) if read.memory.overlaps(memory))
+    return all(read.memory is memory and read.offset is offset for read in overlapping)
+
+
+def _stays_symbolic(scalar: Expr) -> bool:
+    """Sums and conjunctions are worth more to the algebra in pieces."""
+    if scalar.memories or isinstance(scalar, Read):
+        return False
+    if isinstance(scalar, Sum):
+        return len(scalar.terms) <= _MAX_SCALAR_TERMS and scalar.depth == 1
+    return isinstance(scalar, Apply) and scalar.name == "every" and len(scalar.args) <= _MAX_SCALAR_TERMS
+
+
+def _tighter(scalar: Expr, value: Value) -> tuple[int, int]:
+    return max(scalar.bounds[0], value.bounds[0]), min(scalar.bounds[1], value.bounds[1])

@@ -1,0 +1,141 @@
+"""How each value is used: where, by which loops, over which of its elements, and where it ends up."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tegula.ir.nodes import Function, Op, Region, Value, region_flows
+
+LAZY = frozenset({"load", "broadcast", "reshape", "transpose", "slice", "take"})
+"""With the elementwise operations, those that only make a function of the index."""
+
+
+class Within(NamedTuple):
+    """The positions [start, stop) of a negative axis."""
+
+    axis: int
+    start: Value
+    stop: Value
+
+
+Demand = frozenset[Within | Value]
+"""Conditions that hold at every element which is ever used: intervals, and bool scalars."""
+EVERYWHERE: Demand = frozenset()
+
+
+class Usage:
+    def __init__(self, function: Function) -> None:
+        self.spans: dict[Op | Region, range] = {}
+        """The steps that each operation and region takes up. A region yields in its last step."""
+        self.defined: dict[Value, int] = {}
+        self.uses: dict[Value, list[int]] = defaultdict(list)
+        self._number(function.body, 0)
+
+        self.demands: dict[Value, Demand] = {}
+        self.slots: dict[Value, Value] = {}
+        """The loop argument or `if` result whose memory a value would best be made in."""
+        self.shared: set[Value] = set()
+        """Values at which the work of several loops last coincides."""
+        self.repeated: set[Value] = set()
+        """Values that some use would compute several times over: by broadcasting, or in an inner loop."""
+        self._sinks: dict[Value, frozenset[object]] = defaultdict(frozenset)
+        self._widest: dict[Value, int] = defaultdict(int)
+        self._analyse(function.body, -1)
+
+    def _number(self, region: Region, step: int) -> int:
+        first = step
+        self.defined.update(dict.fromkeys(region.arguments, step))
+        for op in region.ops:
+            start = step = step + 1
+            for operand in op.operands:
+                self.uses[operand].append(step)
+            for inner in op.regions:
+                step = self._number(inner, step + 1)
+            self.spans[op] = range(start, step + 1)
+            self.defined.update(dict.fromkeys(op.results, step))
+        for value in region.yields:
+            self.uses[value].append(step + 1)
+        self.spans[region] = range(first, step + 2)
+        return step + 1
+
+    def _analyse(self, region: Region, loop_start: int) -> None:
+        for value in region.yields:
+            self._use(value, EVERYWHERE, frozenset([(region, value)]), loop_start)
+        for op in reversed(region.ops):
+            for result in op.results:
+                if len(self._sinks[result]) > self._widest[result]:
+                    self.shared.add(result)
+            self._note_slots(op)
+            for inner in op.regions:
+                self._analyse(inner, self.spans[inner].start if op.name == "loop" else loop_start)
+            lazy = op.definition.elementwise or op.name in LAZY
+            sinks = self._sinks[op.result] if lazy else frozenset([op])
+            for operand, demand in zip(op.operands, self._operand_demands(op)):
+                self._use(operand, demand, sinks, loop_start)
+                if lazy and op.name != "load" and _size(operand) < _size(op.result):
+                    self.repeated.add(operand)
+
+    def _use(self, value: Value, demand: Demand, sinks: frozenset[object], loop_start: int) -> None:
+        fitting = (
+            c
+            for c in demand
+            if isinstance(c, Value) or (value.shape[c.axis :][:1] != (1,) and -c.axis <= len(value.shape))
+        )
+        self.demands[value] = self.demands.get(value, demand).intersection(fitting)
+        self._widest[value] = max(self._widest[value], len(sinks))
+        # A few sinks are enough to tell that there are several.
+        if len(self._sinks[value]) < 8:
+            self._sinks[value] |= sinks
+        if self.defined[value] < loop_start:
+            self.repeated.add(value)
+
+    def _note_slots(self, op: Op) -> None:
+        if op.name == "matmul" and op.result in self.slots:
+            self.slots.setdefault(op.operands[2], self.slots[op.result])
+        for source, destination in region_flows(op):
+            if destination.op is None or op.name == "if":
+                self.slots.setdefault(source, destination)
+            elif destination in self.slots:
+                self.slots.setdefault(
+                    op.regions[0].arguments[1 + op.results.index(destination)], self.slots[destination]
+                )
+
+    def _operand_demands(self, op: Op) -> list[Demand]:
+        demands = [EVERYWHERE] * len(op.operands)
+        wanted = self.demands.get(op.result, EVERYWHERE) if op.results else EVERYWHERE
+        if op.definition.elementwise or op.name == "broadcast":
+            demands = [wanted] * len(op.operands)
+            if op.name == "where":
+                demands[1] = wanted.union(_conditions(op.operands[0]))
+        elif op.name == "transpose":
+            order = op.attributes["axes"]
+            demands[0] = frozenset(
+                c if isinstance(c, Value) else c._replace(axis=order[c.axis] - len(order)) for c in wanted
+            )
+        elif op.name == "reduce":
+            demands[0] = frozenset(_conditions(op.operands[1]))
+        elif op.name in ("store", "atomic"):
+            demands[3] = frozenset(_conditions(op.operands[2]))
+        elif op.name == "matmul":
+            m, k, n = (op.operands[place : place + 2] for place in (3, 5, 7))
+            demands[:2] = (
+                frozenset([Within(-2, *rows), Within(-1, *columns)]) for rows, columns in ((m, k), (k, n))
+            )
+        return demands
+
+
+def _size(value: Value) -> int:
+    return math.prod(value.shape)
+
+
+def _conditions(mask: Value) -> Iterator[Within | Value]:
+    if op := mask.made_by("bitwise_and", "broadcast"):
+        for operand in op.operands:
+            yield from _conditions(operand)
+    elif op := mask.made_by("interval"):
+        yield Within(-len(mask.shape), *op.operands)
+    elif not mask.shape:
+        yield mask

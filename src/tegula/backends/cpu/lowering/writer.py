@@ -1,0 +1,78 @@
+"""Appends statements of the loop IR."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from tegula.backends.cpu.loops import Effect, For, If, Let, Memory, Nest, Read, Statement
+from tegula.backends.cpu.lowering.indices import index_of, row_major, variables
+from tegula.backends.cpu.target import Target
+from tegula.ir.bounds import Bounds
+from tegula.ir.index import TRUE, Expr, Var, as_expr
+from tegula.ir.types import DType, Shape, int64
+
+
+class Writer:
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.body: list[Statement] = []
+        self._numbers = itertools.count()
+
+    @contextmanager
+    def into(self, body: list[Statement]) -> Iterator[None]:
+        outer, self.body = self.body, body
+        yield
+        self.body = outer
+
+    def variable(self, stem: str, dtype: DType = int64, bounds: Bounds | None = None) -> Var:
+        return Var(f"{stem}{next(self._numbers)}", dtype, bounds or dtype.limits)
+
+    def let(self, value: Expr, bounds: Bounds | None = None) -> Expr:
+        """A scalar's value at this point, whatever happens to memory afterwards."""
+        if not value.args:
+            return value
+        variable = self.variable("s", value.dtype, bounds or value.bounds)
+        self.body.append(Let(variable, value))
+        return variable
+
+    def scratch(self, dtype: DType, shape: Shape) -> Memory:
+        return Memory(f"t{next(self._numbers)}", dtype, dtype.itemsize, math.prod(shape))
+
+    def write(self, memory: Memory, shape: Shape, tile: Expr, mask: Expr = TRUE) -> Expr:
+        """Stores a tile in row-major order, and gives the stored tile."""
+        index = index_of(shape)
+        stored = Read(memory, row_major(index, shape))
+        if tile is not stored:
+            self.nest(index, Effect("write", memory, row_major(index, shape), tile, mask))
+        return stored
+
+    def nest(self, index: Sequence[Expr], effect: Effect, *, ordered: bool = False) -> None:
+        if effect.mask.constant is not False:
+            self.body.append(Nest(variables(index), [effect], ordered))
+
+    @contextmanager
+    def when(self, condition: Expr) -> Iterator[None]:
+        statement = If(condition)
+        with self.into(statement.then):
+            yield
+        if condition.constant is not False:
+            self.body += statement.then if condition.constant else [statement]
+
+    @contextmanager
+    def steps(self, start: Expr | int, stop: Expr | int, step: int = 1) -> Iterator[Expr]:
+        start, stop = as_expr(start), as_expr(stop)
+        if stop.bounds[1] - start.bounds[0] <= step:
+            with self.when(start < stop):
+                yield start
+            return
+        loop = For(self.variable("k", bounds=(start.bounds[0], stop.bounds[1] - 1)), start, stop, step)
+        self.body.append(loop)
+        with self.into(loop.body):
+            yield loop.variable
+
+
+def stored_tile(memory: Memory, shape: Shape) -> Expr:
+    return Read(memory, row_major(index_of(shape), shape))
