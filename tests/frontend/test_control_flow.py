@@ -1,5 +1,6 @@
 """Each helper here must give the same answers in a kernel as it does in plain Python."""
 
+import collections
 import itertools
 
 import numpy as np
@@ -144,12 +145,15 @@ def carried_structures(a, b):
     return pair[0] + named["sum"] + x
 
 
+Pair = collections.namedtuple("Pair", "first second")
+
+
 def structures_past_an_exit(a, b):
     if a > 0:
-        named = {"product": a * b}
+        named = {"pair": Pair(a * b, 1)}
     else:
         return 0
-    return named["product"]
+    return named["pair"].first
 
 
 def iterators_in_a_loop(a, b):

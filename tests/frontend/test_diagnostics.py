@@ -128,6 +128,10 @@ MISTAKES = {
     "«while True: pass»": "add a `break`",
     "«return t»": "tg.store",
     "«with open: pass»": "tg.mask",
+    "«tg.mask(2)»": "with tg.mask",
+    "«helper»": "add parentheses",
+    "with tg.mask(2, other=m): y = «m[0] + 1»": "use a scalar",
+    "y = «t.to(np.floating)»": "use one of",
     "y = «tg.mask()»": "count=",
     # Python that kernels lack
     "y = «missing»": "not defined",

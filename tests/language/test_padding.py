@@ -40,6 +40,7 @@ def test_reductions_leave_absent_elements_out():
         "tg.load(x, [4], offsets=[0], pad_value=-2).mean()": 1,
         "max(-a)": -1,
         "sum(a + 1)": 9,
+        "0 in a": False,
     }
     check(table, a=tile([1, 2, 3], (4,)), x=np.float32([1, 2, 3]), n=2)
 

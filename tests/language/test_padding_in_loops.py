@@ -12,8 +12,11 @@ pytestmark = pytest.mark.usefixtures("backend")
 X = np.arange(1, 7, dtype=np.float32)
 
 
-def loop(start, body):
-    lines = [start, "for i in range(n):", "    u = tg.load(x, [4], tile_id=[i])"]
+both_kinds_of_loop = pytest.mark.parametrize("kind", ["range", "tg.static_range"])
+
+
+def loop(start, body, steps="range(n)"):
+    lines = [start, f"for i in {steps}:", "    u = tg.load(x, [4], tile_id=[i])"]
     return "\n".join(lines + [f"    {line}" for line in body.split("\n")])
 
 
@@ -36,6 +39,8 @@ ACCUMULATIONS = {
     "return": ("a = 0.0", "if i == 9:\n    return\na += u + 1", [8, 10, 4, 5]),
     "nested": ("a = 0.0", "for j in range(n - 1):\n    a += u + 1", [16, 20, 8, 10]),
     "unrolled inside": ("a = 0.0", "for j in tg.static_range(2):\n    a += u + 1", [16, 20, 8, 10]),
+    "run-time branch": ("a = 0.0", "if i > n - 3:\n    a = a + (u + 1)", [6, 7, -1, -1]),
+    "run-time break": ("a = 0.0", "if i == n - 1:\n    break\na += u + 1", [8, 10, 4, 5]),
     "inner restarts": ("a = 0.0", "b = 0.0\nfor j in range(2):\n    b += u + 1\na += b.min()", 16),
     "replaced": ("a = tg.zeros([4])", "if i < 2:\n    a = u + 1", [6, 7, -1, -1]),
     "replaced before break": ("a = 0.0", "if i == 2:\n    break\na = u + 1", [6, 7, -1, -1]),
@@ -47,9 +52,10 @@ ACCUMULATIONS = {
 }
 
 
+@both_kinds_of_loop
 @pytest.mark.parametrize(("start", "body", "expected"), ACCUMULATIONS.values(), ids=ACCUMULATIONS)
-def test_carried_tiles(start, body, expected):
-    check({"a.fill(-1) if a.dtype != tg.bool_ else a": expected}, loop(start, body), x=X, n=3)
+def test_carried_tiles(start, body, expected, kind):
+    check({"a.fill(-1) if a.dtype != tg.bool_ else a": expected}, loop(start, body, f"{kind}(3)"), x=X, n=3)
 
 
 @pytest.mark.parametrize(
@@ -59,12 +65,13 @@ def test_an_accumulator_is_absent_where_its_operands_always_were(size, n, expect
     check({"a.fill(-1)": expected}, loop("a = tg.zeros([4])", "a += u + 1"), x=X[:size], n=n)
 
 
+@both_kinds_of_loop
 @pytest.mark.parametrize("size", [3, 6, 12])
-def test_online_softmax_by_lanes(size):
+def test_online_softmax_by_lanes(size, kind):
     x = -100 - np.arange(size, dtype=np.float32)
     body = "m2 = tg.maximum(m, u)\ns = s * tg.exp(m - m2) + tg.exp(u - m2)\nm = m2"
     table = {"m.max()": -100, "(s * tg.exp(m - m.max())).sum()": np.exp(wide(x) + 100).sum()}
-    check(table, loop("m = -inf; s = 0.0", body), ulps=8, x=x, n=4)
+    check(table, loop("m = -inf; s = 0.0", body, f"{kind}(4)"), ulps=8, x=x)
 
 
 @pytest.mark.parametrize(("n", "expected"), [(0, 2.5), (1, 5.5), (2, 1.5)])
@@ -85,9 +92,23 @@ def test_a_branch_gives_the_region_of_the_path_taken(n, expected):
         ("b = (a.valid(0, 3) + u.valid(0, 2)).sum()\na = u + b", "different valid regions"),
     ],
 )
-def test_ambiguous_updates_are_refused(body, problem):
+@both_kinds_of_loop
+def test_ambiguous_updates_are_refused(body, problem, kind):
     with pytest.raises(tg.LaunchError, match=f"{problem}.*load of x.*pad_value"):
-        compute(["a"], loop("a = tg.zeros([4])", body), x=X, n=2)
+        compute(["a"], loop("a = tg.zeros([4])", body, f"{kind}(2)"), x=X)
+
+
+@pytest.mark.parametrize("outer", ["range", "tg.static_range"])
+@both_kinds_of_loop
+def test_max_pooling_leaves_out_the_halo(kind, outer):
+    setup = f"""
+        best = [-inf, 0]
+        for i in {outer}(-1, 2):
+            for j in {kind}(-1, 2):
+                u = tg.load(x, [2, 3], offsets=[i, j])
+                best = [tg.maximum(best[0], -u), best[1] + (u > -1)]
+    """
+    check({"best[0]": [[-1, -1, -2]] * 2, "best[1]": [[4, 6, 4]] * 2}, setup, x=X.reshape(2, 3))
 
 
 @tg.jit

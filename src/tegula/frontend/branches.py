@@ -13,6 +13,7 @@ from tegula.frontend.frame import EXIT, RESULT, Binding, Exit, Frame, Path, Unus
 from tegula.frontend.structure import MismatchError, as_type, blank, joint_type, map_leaves, same, zip_leaves
 from tegula.ir.nodes import Op, Region, Value
 from tegula.ir.types import bool_
+from tegula.language.arithmetic import where
 from tegula.language.operands import Traced, describe, is_numeric, kind_of, to_value, wrap
 from tegula.language.tensor import Tensor
 from tegula.language.tracing import builtin, ir
@@ -77,6 +78,16 @@ def unless_left(frame: Frame, action: Action) -> None:
         frame.path = frame.path._replace(exits=exits - {Exit.NONE})
 
     branch(frame, len(exits) == 1 or truth(frame.lookup(EXIT) == int(Exit.NONE)), stayed, left)
+
+
+def absorb(frame: Frame, exit: Exit) -> None:
+    """Ends the effect of a `break` or a `continue`."""
+    if exit in frame.path.exits:
+        exits, taken = frame.path.exits - {exit} | {Exit.NONE}, frame.lookup(EXIT)
+        frame.leave(Exit.NONE)
+        if len(exits) > 1:
+            frame.bind(EXIT, where(taken == int(exit), 0, taken))
+            frame.path = frame.path._replace(exits=exits)
 
 
 def _is_read(name: str, path: Path) -> bool:

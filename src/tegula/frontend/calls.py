@@ -59,7 +59,12 @@ def call(callee: Any, arguments: list[Any], keywords: dict[str, Any], guards: Gu
             check_arguments(name, callee, arguments, keywords)
             raise
     owner = getattr(callee, "__self__", None)
-    if isinstance(owner, list | tuple | dict) or (run_time and _is_one_of(callee, _ARITHMETIC)):
+    named_tuple = isinstance(callee, type) and issubclass(callee, tuple) and hasattr(callee, "_fields")
+    if (
+        named_tuple
+        or isinstance(owner, list | tuple | dict)
+        or (run_time and _is_one_of(callee, _ARITHMETIC))
+    ):
         return compute()
     if run_time and not _is_one_of(callee, _REARRANGERS):
         raise CompileError(cannot_call(callee))

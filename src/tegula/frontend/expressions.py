@@ -72,6 +72,8 @@ def _negated(condition: Any) -> Any:
 def _contains(items: Any, item: Any) -> Any:
     if not has_run_time_part([item, items]):
         return item in items
+    if isinstance(items, Tile):
+        return (items == item).max()
     found: Any = False
     for candidate in items:
         found |= item == candidate

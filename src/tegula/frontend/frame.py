@@ -108,6 +108,13 @@ class Frame:
         self.bind(EXIT, int(exit))
         self.path = self.path._replace(exits=frozenset([exit]))
 
+    def forget_new(self, defined: set[str], why: str) -> None:
+        """Makes the variables that a loop has introduced unusable."""
+        for name, (_, span) in self.path.variables.items():
+            if name not in defined and name != RESULT:
+                reason = f"{name} is assigned at {span}, which {why}; give it a value before the loop"
+                self.path.variables[name] = Binding(Unusable(reason), span)
+
     def lookup(self, name: str) -> Any:
         if name in self.path.variables:
             value = self.path.variables[name].value

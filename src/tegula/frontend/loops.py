@@ -1,4 +1,4 @@
-"""Loops: run-time ones, which carry the variables that they assign, and unrolled ones."""
+"""Run-time loops, which carry the variables that they assign."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable
 from functools import partial
 from typing import Any
 
-from tegula.frontend.branches import choose, conflict, truth, unless_left
+from tegula.frontend.branches import absorb, choose, conflict, truth
 from tegula.frontend.frame import EXIT, RESULT, Binding, Exit, Frame, Path, Unusable
 from tegula.frontend.guards import fingerprint
 from tegula.frontend.structure import MismatchError, as_type, blank, joint_type, map_leaves, zip_leaves
@@ -34,35 +34,6 @@ def trip_count(steps: Range) -> Tile:
     return where(low < high, minimum(count, ENDLESS).to(int64), 0)
 
 
-def unrolled_loop(frame: Frame, items: Iterable[Any], body: Callable[[Any], None]) -> None:
-    for item in items:
-        if Exit.NONE not in frame.path.exits:
-            break
-        defined, certain = set(frame.path.variables), len(frame.path.exits) == 1
-        unless_left(frame, partial(body, item))
-        if not certain or len(frame.path.exits - {Exit.RETURN}) > 1:
-            _forget_new(frame, defined, "may have been skipped by `break` or `continue`")
-        _absorb(frame, Exit.CONTINUE)
-    _absorb(frame, Exit.BREAK)
-
-
-def _absorb(frame: Frame, exit: Exit) -> None:
-    """Ends the effect of a `break` or a `continue`."""
-    if exit in frame.path.exits:
-        exits, taken = frame.path.exits - {exit} | {Exit.NONE}, frame.lookup(EXIT)
-        frame.leave(Exit.NONE)
-        if len(exits) > 1:
-            frame.bind(EXIT, where(taken == int(exit), 0, taken))
-            frame.path = frame.path._replace(exits=exits)
-
-
-def _forget_new(frame: Frame, defined: set[str], why: str) -> None:
-    for name, (_, span) in frame.path.variables.items():
-        if name not in defined and name != RESULT:
-            reason = f"{name} is assigned at {span}, which {why}; give it a value before the loop"
-            frame.path.variables[name] = Binding(Unusable(reason), span)
-
-
 def run_time_loop(
     frame: Frame,
     assigned: Iterable[str],
@@ -87,10 +58,10 @@ def run_time_loop(
             frame.leave(Exit.NONE)
             body(wrap(region.arguments[0], weak=True))
             breaks = Exit.BREAK in frame.path.exits
-            _absorb(frame, Exit.CONTINUE)
+            absorb(frame, Exit.CONTINUE)
             stays = truth(frame.lookup(EXIT) == int(Exit.NONE))
             region.yields.append(to_value(choose(frame, stays, test, lambda: False), bool_))
-            _absorb(frame, Exit.BREAK)
+            absorb(frame, Exit.BREAK)
         after = frame.path
         forms = {
             name: _widened(name, entry[name], form, after.variables[name]) for name, form in carried.items()
@@ -111,7 +82,7 @@ def run_time_loop(
     results = iter(builder.op("loop", operands, [v.type for v in initial], [region], unroll=unroll).results)
 
     frame.path = Path(dict(after.variables), after.exits | {Exit.NONE})
-    _forget_new(frame, set(before.variables), "is inside a loop that may not run")
+    frame.forget_new(set(before.variables), "is inside a loop that may not run")
     frame.path.variables.update(before.variables)
     for name, binding in carried.items():
         frame.path.variables[name] = _map_leaves(lambda leaf: _like(leaf, next(results)), binding)

@@ -12,10 +12,11 @@ from tegula.frontend.branches import branch, unless_left
 from tegula.frontend.calls import check_arguments
 from tegula.frontend.expressions import Evaluator
 from tegula.frontend.frame import RESULT, Exit
-from tegula.frontend.loops import ENDLESS, run_time_loop, trip_count, unrolled_loop
+from tegula.frontend.loops import ENDLESS, run_time_loop, trip_count
 from tegula.frontend.python_builtins import shown
 from tegula.frontend.source import KernelFunction
 from tegula.frontend.structure import has_run_time_part
+from tegula.frontend.unrolling import unrolled_loop
 from tegula.ir.ops import Effect
 from tegula.ir.types import bool_
 from tegula.language import program
@@ -90,6 +91,10 @@ class Call(Evaluator):
         ops = ir().region.ops
         first = len(ops)
         value = self.evaluate(node.value)
+        if callable(value):
+            raise CompileError(f"{describe(value)} is not called here; add parentheses and arguments")
+        if isinstance(value, Mask):
+            raise CompileError("a mask does nothing on its own; write `with tg.mask(...):`")
         if isinstance(value, Traced) and all(op.definition.effect is Effect.NONE for op in ops[first:]):
             raise CompileError("this result is thrown away, and tiles never change in place; assign it")
 
@@ -169,7 +174,7 @@ class Call(Evaluator):
                 steps = program.range(steps.start, steps.stop, steps.step)
             count = trip_count(steps) if isinstance(steps, program.Range) else self.items_of(steps)
         if isinstance(count, list):
-            unrolled_loop(self, count, body)
+            unrolled_loop(self, _assigned_names(node), count, body)
         else:
             run_time_loop(
                 self,

@@ -22,7 +22,7 @@ from tegula.views import TensorDescriptor
 
 def trace(kernel: KernelFunction, signature: Signature) -> tuple[Function, Guards]:
     guards, function = Guards(), Function(kernel.function.__name__, Region(), ())
-    with tracing(Builder(function.body, simplify=False)):
+    with tracing(Builder(function.body, simplify=False)) as traced:
         arguments: dict[str, Any] = {}
         for name, argument in signature.items():
             if isinstance(argument, ArrayArgument):
@@ -39,7 +39,7 @@ def trace(kernel: KernelFunction, signature: Signature) -> tuple[Function, Guard
         except CompileError as error:
             # The message has the user's position, which the compiler's own frames would only bury.
             raise error.with_traceback(None) from error.__cause__
-    function = apply_padding_rules(function)
+    function = apply_padding_rules(function, traced.unrolled)
     optimise(function)
     return function, guards
 

@@ -41,6 +41,15 @@ class Builder:
             self.region = outer
             self._learnt[region] = dict(self._known.popitem() for _ in range(len(self._known) - size))
 
+    def checkpoint(self) -> tuple[int, int]:
+        return len(self.region.ops), len(self._known)
+
+    def roll_back(self, checkpoint: tuple[int, int]) -> None:
+        """Forgets all that has been added to the current region since the checkpoint."""
+        del self.region.ops[checkpoint[0] :]
+        while len(self._known) > checkpoint[1]:
+            self._known.popitem()
+
     def op(
         self,
         name: str,

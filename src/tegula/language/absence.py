@@ -29,6 +29,18 @@ def limit(value: Value, axis: int | None, start: Value, stop: Value, origin: str
     return ir().pure("limit", [value, start, stop], type, axis=axis, origin=f"{origin} at {ir().span}")
 
 
+def mark(value: Value) -> Value:
+    """A copy that stands for the value at one end of an unrolled iteration. The padding rules remove it."""
+    copy = ir().op("reshape", [value], [value.type]).result
+    copy.bounds = value.bounds
+    return copy
+
+
+def is_mark(value: Value) -> bool:
+    op = value.made_by("reshape")
+    return op is not None and op.operands[0].shape == value.shape
+
+
 def presence(tile: Tile) -> Tile:
     return wrap(ir().pure("presence", [tile.value], TileType(bool_, tile.shape)))
 

@@ -16,6 +16,8 @@ from tegula.language.operands import (
     Traced,
     as_sequence,
     as_tile,
+    common_shape,
+    describe,
     held_value,
     kind_of,
     scalar_index,
@@ -51,6 +53,8 @@ class Mask(AbstractContextManager[None]):
 
     @builtin
     def _apply(self, tile: Tile) -> Tile:
+        if common_shape(tile, self._other) != tile.shape:
+            raise CompileError(f"the mask's other is {describe(self._other)}, too large here; use a scalar")
         positions = arange(tile.shape[-1])
         enabled: TileLike = True if self._count is None else positions < self._count
         if self._words:

@@ -272,7 +272,10 @@ def axes_of(arguments: Sequence[Any], rank: int) -> tuple[int, ...]:
 
 
 def dtype_of(description: object) -> DType:
-    dtype = as_dtype(description)
+    try:
+        dtype = as_dtype(description)
+    except TypeError:  # An abstract type, such as np.floating.
+        dtype = None
     if dtype is None:
         advice = (
             "put a shape in a list" if isinstance(description, int) else f"use one of {', '.join(DTYPES)}"

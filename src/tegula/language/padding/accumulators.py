@@ -8,17 +8,22 @@ from tegula.language.padding.state import Coverage, State
 from tegula.language.padding.validity import Interval, Validity, all_axes, extent_of
 
 
-def start_coverage(state: State, initial: Value) -> Coverage:
-    builder, shape = state.builder, initial.shape
+def coverage_of(state: State, value: Value, shape: Shape) -> Coverage:
+    """What an accumulator of `shape` covers when it holds `value`."""
+    coverage = state.coverages.get(value)
+    if coverage and value.shape == shape:
+        return coverage
+    builder = state.builder
+    validity = final_validity(state, coverage, value.shape) if coverage else state.validity(value)
     nothing = [builder.constant(bound) for axis in all_axes(shape) for bound in (extent_of(shape, axis), 0)]
     empty = Coverage(builder.constant(False, bool_), tuple(nothing), frozenset())
-    return _cover(state, empty, state.validity(initial), initial, shape)
+    return _cover(state, empty, state.regions.broadcast(validity, value.shape, shape), value, shape)
 
 
 def accumulate(state: State, op: Op, operands: list[Value]) -> Value:
     """Rebuilds one step of an accumulation."""
     place, shape = state.flow.previous[op.result], op.result.shape
-    coverage, result = state.coverages[op.operands[place]], state.copy(op, operands)
+    coverage, result = coverage_of(state, op.operands[place], shape), state.copy(op, operands)
     assert result is not None
     if len(operands) == 2:
         operand = op.operands[1 - place]

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 from tegula.ir.nodes import Function, Op, Value, region_flows
+from tegula.language.absence import is_mark
 from tegula.language.padding.rearranging import may_leave_ragged
 
-_STEPS = ("add", "sub", "mul", "maximum", "minimum", "convert")
+_STEPS = ("add", "sub", "mul", "maximum", "minimum", "convert", "broadcast")
 _LIMITLESS = ("fill", "presence", "count_present")
 
 
 class Flow:
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: Function, unrolled: Mapping[Value, Value]) -> None:
         self._users: dict[Value, list[Value]] = defaultdict(list)
         ops = list(function.body.walk())
         for op in ops:
@@ -26,10 +27,10 @@ class Flow:
         for source, users in self._users.items():
             for user in users:
                 self._sources[user].append(source)
-        self.limited = _reach(limits, self._users, _LIMITLESS)
+        self.limited = _reach(limits, self._users)
         """Values that may have absent elements."""
         reshaped = [op.result for op in ops if may_leave_ragged(op) and op.result in self.limited]
-        self.ragged = _reach(reshaped, self._users, _LIMITLESS)
+        self.ragged = _reach(reshaped, self._users)
         """Values whose present elements may form no box."""
 
         self.previous: dict[Value, int] = {}
@@ -38,19 +39,36 @@ class Flow:
         """Every value that an accumulator takes inside its loop."""
         self.recurrent: set[Value] = set()
         """Other carried values whose next value is computed from them."""
-        for loop in (op for op in ops if op.name == "loop"):
-            for argument, following in zip(loop.regions[0].arguments[1:], loop.regions[0].yields[1:]):
-                if argument in self.limited and argument not in self.accumulating:
-                    self._classify(loop, argument, following)
+        self.starts = {end: start for start, end in unrolled.items()}
+        """For the mark at the end of an unrolled iteration, the one at its start."""
+
+        self._places = {
+            value: place
+            for place, op in enumerate(ops)
+            for values in (op.results, *(region.arguments for region in op.regions))
+            for value in values
+        }
+        # Outer loops come first, since an accumulation may run through the loops inside them.
+        for op in ops:
+            if op.name == "loop":
+                body = op.regions[0]
+                last = self._places[body.arguments[0]] + sum(1 for _ in body.walk())
+                for argument, following in zip(body.arguments[1:], body.yields[1:]):
+                    self._classify(argument, following, last)
+            elif op.results and (end := unrolled.get(op.result)):
+                self._classify(op.result, self._sources[end][0], self._places[end])
 
     def origins(self, values: Iterable[Value]) -> list[str]:
         """The loads and `valid` calls that may have made elements of these values absent."""
-        behind = _reach(values, self._sources, _LIMITLESS)
+        behind = _reach(values, self._sources)
         return sorted({op.attributes["origin"] for value in behind if (op := value.made_by("limit"))})
 
-    def _classify(self, loop: Op, argument: Value, following: Value) -> None:
-        others = {*loop.regions[0].arguments, *loop.results} - {argument}
-        dependent = _reach([argument], self._users, (), others)
+    def _classify(self, argument: Value, following: Value, last: int) -> None:
+        """`following` is the next value of `argument`. The iteration ends at the place `last`."""
+        if argument in self.accumulating or following not in self.limited:
+            return
+        first = self._places[argument]
+        dependent = _reach([argument], self._users, lambda value: first < self._places[value] <= last)
         chain, previous, pending = {argument}, {}, [following]
         leaves_out = False
         while pending:
@@ -60,9 +78,9 @@ class Flow:
                 continue
             chain.add(value)
             op = value.op
-            if op is None or op.regions:
+            if op is None or op.regions or is_mark(value):
                 pending += self._sources[value]
-            elif (place := _accumulator_place(op, dependent)) is not None and value.shape == argument.shape:
+            elif (place := _accumulator_place(op, dependent)) is not None:
                 previous[value] = place
                 pending.append(op.operands[place])
                 leaves_out |= len(op.operands) == 2 and op.operands[1 - place] in self.limited
@@ -84,17 +102,18 @@ def _accumulator_place(op: Op, dependent: set[Value]) -> int | None:
     return None
 
 
+def _keeps_limits(value: Value) -> bool:
+    return not value.made_by(*_LIMITLESS)
+
+
 def _reach(
-    starts: Iterable[Value],
-    edges: dict[Value, list[Value]],
-    stops: tuple[str, ...],
-    barred: Iterable[Value] = (),
+    starts: Iterable[Value], edges: dict[Value, list[Value]], passes: Callable[[Value], bool] = _keeps_limits
 ) -> set[Value]:
-    pending, closed = list(starts), set(barred)
+    pending = list(starts)
     found = set(pending)
     while pending:
         for value in edges.get(pending.pop(), ()):
-            if value not in found and value not in closed and not value.made_by(*stops):
+            if value not in found and passes(value):
                 found.add(value)
                 pending.append(value)
     return found

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 
 from tegula.ir.nodes import Function, Op, Region, Value
 from tegula.ir.types import TileType, bool_, int64
-from tegula.language.padding.accumulators import accumulate, final_validity, start_coverage
+from tegula.language.absence import is_mark
+from tegula.language.padding.accumulators import accumulate, coverage_of, final_validity
+from tegula.language.padding.flow import Flow
 from tegula.language.padding.rules import rebuild
 from tegula.language.padding.state import Coverage, State
 from tegula.language.padding.validity import Axis, Interval, Ragged, Validity, all_axes, extent_of
 
 
-def apply_padding_rules(function: Function) -> Function:
-    rewriter = _Rewriter(function)
+def apply_padding_rules(function: Function, unrolled: Mapping[Value, Value]) -> Function:
+    """`unrolled` pairs the marks at the start and the end of unrolled iterations."""
+    rewriter = _Rewriter(function, Flow(function, unrolled))
     rewriter.rebuild_ops(function.body)
     return Function(function.name, rewriter.builder.region, function.names)
 
@@ -26,6 +29,8 @@ class _Rewriter(State):
             operands = [self.values[operand] for operand in op.operands]
             if op.regions:
                 (self._if if op.name == "if" else self._loop)(op, *operands)
+            elif op.results and is_mark(op.result):
+                self._mark(op.operands[0], op.result)
             elif op.results and op.result in self.flow.previous:
                 self.values[op.result] = accumulate(self, op, operands)
             elif op.name != "check" or not operands[0].constant:
@@ -33,11 +38,25 @@ class _Rewriter(State):
                 if result is not None:
                     self.values[op.result], self.validities[op.result] = result, validity
 
+    def _mark(self, source: Value, mark: Value) -> None:
+        """Passes a value into or out of an unrolled iteration."""
+        self.values[mark], start = self.values[source], self.flow.starts.get(mark)
+        if start in self.flow.recurrent and start.shape == mark.shape:
+            self._require_no_loss(start, source)
+        if mark in self.flow.accumulating:
+            self.coverages[mark] = coverage_of(self, source, mark.shape)
+        elif start in self.flow.accumulating and source in self.coverages:
+            # The next iteration takes up the coverage, and code after the loop the region.
+            self.coverages[mark] = self.coverages[source]
+            self.validities[mark] = final_validity(self, self.coverages[mark], mark.shape)
+        else:
+            self.validities[mark] = self.validity(source)
+
     def _pack(self, source: Value, slot: Value) -> list[Value]:
         """The values that carry `source` and its region into `slot`, a result or an argument."""
         packed, builder = [self.values[source]], self.builder
         if slot in self.flow.accumulating:
-            coverage = self.coverages.get(source) or start_coverage(self, source)
+            coverage = coverage_of(self, source, source.shape)
             return [*packed, coverage.seen, *coverage.bounds]
         validity = self.validity(source)
         if slot in self.flow.limited and not slot.is_buffer:
@@ -132,7 +151,8 @@ class _Rewriter(State):
         before, after = self.validity(carried), self.validity(following)
         builder.span = following.op.span if following.op else builder.span
         lost = builder.any(
-            regions.escapes(before.intervals[axis], span) for axis, span in after.intervals.items()
+            regions.escapes(regions.interval(before, carried.shape, axis), span)
+            for axis, span in after.intervals.items()
         )
         problem = "this update of a loop's tile would lose elements that are present in it"
         self.refuse(builder.all([lost, regions.any_present(before)]), [following], problem)

@@ -27,8 +27,8 @@ class Coverage(NamedTuple):
 
 
 class State:
-    def __init__(self, function: Function) -> None:
-        self.flow = Flow(function)
+    def __init__(self, function: Function, flow: Flow) -> None:
+        self.flow = flow
         self.builder = Builder(Region(function.parameters), simplify=True)
         self.regions = Regions(self.builder)
         self.values = {parameter: parameter for parameter in function.parameters}

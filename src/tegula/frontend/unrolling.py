@@ -1,0 +1,99 @@
+"""Unrolled loops. They mark what each iteration carries, so the padding rules treat them like other loops."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any
+
+from tegula.frontend.branches import absorb, unless_left
+from tegula.frontend.frame import Exit, Frame
+from tegula.frontend.structure import MismatchError, map_leaves, zip_leaves
+from tegula.ir.types import int64
+from tegula.language.absence import is_mark, mark
+from tegula.language.operands import Traced, is_numeric, kind_of, to_value, wrap
+from tegula.language.tracing import current_trace, ir
+
+
+def unrolled_loop(
+    frame: Frame, assigned: Sequence[str], items: Iterable[Any], body: Callable[[Any], None]
+) -> None:
+    def iteration(item: Any, certain: bool) -> None:
+        defined = set(frame.path.variables)
+        unless_left(frame, partial(body, item))
+        if not certain or len(frame.path.exits - {Exit.RETURN}) > 1:
+            frame.forget_new(defined, "may have been skipped by `break` or `continue`")
+        absorb(frame, Exit.CONTINUE)
+
+    for item in items:
+        if Exit.NONE not in frame.path.exits:
+            break
+        _carrying(frame, assigned, partial(iteration, item, len(frame.path.exits) == 1))
+    absorb(frame, Exit.BREAK)
+
+
+def _carrying(frame: Frame, assigned: Sequence[str], iteration: Callable[[], None]) -> None:
+    """Compiles one iteration between marks on the data in its variables."""
+    builder, before = ir(), frame.path
+    entry = {name: before.variables[name].value for name in assigned if name in before.variables}
+    checkpoint = builder.checkpoint()
+
+    def attempt(starts: dict[str, Any]) -> dict[str, Any]:
+        frame.path = before.copy()
+        _rebind(frame, starts)
+        iteration()
+        return starts
+
+    starts = attempt({name: map_leaves(_start, value) for name, value in entry.items()})
+    # A literal stays a constant, unless it proves to be the start of data. Then it needs a mark too.
+    following = {name: frame.path.variables[name].value for name in entry}
+    if any(_starts_data(*pair) for name in entry for pair in _pairs(entry[name], following[name])):
+        builder.roll_back(checkpoint)
+        starts = attempt({name: _zipped(_start, entry[name], following[name]) for name in entry})
+    ends = {name: frame.path.variables[name].value for name in entry}
+    _rebind(frame, {name: _zipped(_end, ends[name], starts[name]) for name in entry})
+
+
+def _rebind(frame: Frame, values: dict[str, Any]) -> None:
+    for name, value in values.items():
+        frame.path.variables[name] = frame.path.variables[name]._replace(value=value)
+
+
+def _zipped(visit: Callable[[Any, Any], Any], value: Any, other: Any) -> Any:
+    """An unrolled loop may change a variable's form, and then nothing is carried in it."""
+    try:
+        return zip_leaves(visit, value, other)
+    except MismatchError:
+        return value
+
+
+def _pairs(value: Any, other: Any) -> list[tuple[Any, Any]]:
+    pairs: list[tuple[Any, Any]] = []
+    _zipped(lambda *pair: pairs.append(pair), value, other)
+    return pairs
+
+
+def _is_data(leaf: Any) -> bool:
+    """Weak scalars are sizes and positions, which are never accumulated from tiles."""
+    return isinstance(leaf, Traced) and (bool(leaf.value.shape) or not leaf.weak)
+
+
+def _starts_data(leaf: Any, following: Any) -> bool:
+    too_wide = isinstance(leaf, int) and not int64.limits[0] <= leaf <= int64.limits[1]
+    return is_numeric(leaf) and not too_wide and not _is_data(leaf) and _is_data(following)
+
+
+def _marked(leaf: Any) -> Traced:
+    return wrap(mark(to_value(leaf)), kind_of(leaf).weak)
+
+
+def _start(leaf: Any, following: Any = None) -> Any:
+    return _marked(leaf) if _is_data(leaf) or _starts_data(leaf, following) else leaf
+
+
+def _end(leaf: Any, start: Any) -> Any:
+    if not (_is_data(leaf) and isinstance(start, Traced) and is_mark(start.value)):
+        return leaf
+    end = _marked(leaf)
+    current_trace().unrolled[start.value] = end.value
+    return end
