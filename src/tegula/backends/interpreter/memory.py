@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 Array = np.ndarray[Any, Any]
 
@@ -14,14 +14,18 @@ class Memory:
     """Every element that an array's strides span, addressed by its offset from element [0, ...]."""
 
     def __init__(self, array: Array, step: int) -> None:
-        self._dtype = array.dtype
-        # Raw items, since as_strided cannot describe bfloat16.
-        items = np.atleast_1d(np.asarray(array).view(f"V{array.itemsize}"))
-        reaches = [(extent - 1) * stride // step for extent, stride in zip(items.shape, items.strides)]
-        lowest = items[tuple(slice(None, None, -1 if stride < 0 else 1) for stride in items.strides)]
-        span = sum(map(abs, reaches)) + 1 if array.size else 0
+        reaches = [(extent - 1) * stride // step for extent, stride in zip(array.shape, array.strides)]
         self._origin = -sum(reach for reach in reaches if reach < 0)
-        self._elements = as_strided(lowest, (span,), (step,)).view(array.dtype)
+        self._owner = array
+        # Always writable: the launch has checked that, perhaps on another view of the same array.
+        interface = {
+            "version": 3,
+            "data": (array.ctypes.data - self._origin * step, False),
+            "shape": (sum(map(abs, reaches)) + 1 if array.size else 0,),
+            "strides": (step,),
+            "typestr": f"|V{array.itemsize}",
+        }
+        self._elements = np.asarray(SimpleNamespace(__array_interface__=interface)).view(array.dtype)
 
     def read(self, offsets: Array) -> Array:
         return self._elements[self._places(offsets)]
