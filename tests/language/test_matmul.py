@@ -47,6 +47,15 @@ def test_accumulators_and_computed_operands():
     check(table, ulps=0, a=tile(a), b=tile(b), c=tile(c))
 
 
+@pytest.mark.parametrize("depth", [33, 40])
+def test_operands_that_are_filled_and_transposed(depth):
+    x = small((20, 35), np.float32)
+    a, b = (np.pad(x, (0, 20), constant_values=1)[:rows, :n] for rows, n in [(16, depth), (depth, 16)])
+    table = {"b.T.fill(1) @ a.T.fill(1)": b.T @ a.T, "a.fill(1) @ a.fill(1).T": a @ a.T}
+    table |= {"b.T.fill(1) @ b.fill(1)": b.T @ b}
+    check(table, ulps=0, a=tile(x, a.shape), b=tile(x, b.shape))
+
+
 def test_bytes_use_their_whole_range():
     a, b = sample((5, 67), np.uint8), sample((67, 18), np.int8)
     table = {"a @ b": wide(a) @ wide(b), "b.T @ b": wide(b.T) @ wide(b), "a @ a.T": wide(a) @ wide(a.T)}
