@@ -1,6 +1,6 @@
 """Tegula: a Python language and JIT compiler for tile kernels."""
 
-from tegula.errors import CompileError, LaunchError, TegulaError
+from tegula.errors import CompileError, LaunchError, OverlapError, TegulaError
 from tegula.ir.types import (
     DType,
     bfloat16,
@@ -112,6 +112,7 @@ __all__ = [
     "DType",
     "Kernel",
     "LaunchError",
+    "OverlapError",
     "TegulaError",
     "Tensor",
     "Tile",

@@ -51,3 +51,7 @@ class CompileError(TegulaError):
 
 class LaunchError(TegulaError):
     """A bad argument, or a fault while a kernel runs."""
+
+
+class OverlapError(LaunchError):
+    """An array that the kernel writes shares memory with another argument. Nothing has run."""

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tegula.errors import LaunchError
+from tegula.errors import LaunchError, OverlapError
 from tegula.runtime.arrays import HostArray
 
 # The question is NP-complete. This much search settles all but contrived strides, within a second.
@@ -29,7 +29,7 @@ def check_writes(arrays: Mapping[str, HostArray], written: Collection[str]) -> N
             )
         for other_name, other in arrays.items():
             if not array.is_same_as(other) and _share_memory(array.view, other.view):
-                raise LaunchError(
+                raise OverlapError(
                     f"the kernel writes argument {name!r}, which shares memory with argument {other_name!r} "
                     "without being the very same array, so the result would depend on the order of blocks; "
                     "pass a copy of one of them"

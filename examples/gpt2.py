@@ -1,0 +1,183 @@
+"""GPT-2 with a key-value cache, in which every tensor operation is a Tegula kernel.
+
+pip install ".[gpt2]"
+python examples/gpt2.py "The meaning of life is"
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from huggingface_hub import snapshot_download
+from safetensors.numpy import load_file
+from tokenizers import Tokenizer
+from tokenizers.decoders import DecodeStream
+
+import tegula as tg
+from tegula import ops
+
+DEFAULT_MODEL = "openai-community/gpt2"
+
+
+@tg.jit
+def embed(out, tokens, words, positions, first_position, WIDTH: tg.ConstExpr):
+    i = tg.block_idx()
+    word = tg.load(words, [WIDTH], offsets=[tg.load(tokens, offsets=[i]), 0])
+    tg.store(word + tg.load(positions, [WIDTH], offsets=[first_position + i, 0]), out, offsets=[i, 0])
+
+
+@tg.jit
+def add_and_norm(normed, stream, update, weight, bias, eps, WIDTH: tg.ConstExpr):
+    """Adds a layer's output to the residual stream, and normalises the sum for the next layer."""
+    row = [tg.block_idx(), 0]
+    x = tg.load(stream, [WIDTH], offsets=row)
+    if update is not None:
+        x += tg.load(update, [WIDTH], offsets=row)
+        tg.store(x, stream, offsets=row)
+    x -= x.mean()
+    x *= tg.rsqrt((x * x).mean() + eps)
+    tg.store(x * tg.load(weight, [WIDTH], offsets=0) + tg.load(bias, [WIDTH], offsets=0), normed, offsets=row)
+
+
+@tg.jit
+def remember(cache, qkv, first_position, DIM: tg.ConstExpr):
+    """Copies one token's keys and values, from (token, 3, head, dim) to (2, 1, head, position, dim)."""
+    i = tg.block_idx()
+    for part in tg.static_range(2):
+        for head in range(qkv.shape[2]):
+            vector = tg.load(qkv, [DIM], offsets=[i, part + 1, head, 0])
+            tg.store(vector, cache, offsets=[part, 0, head, first_position + i, 0])
+
+
+@tg.jit
+def pick_likeliest(token, logits, WORDS: tg.ConstExpr):
+    tg.store(tg.load(logits, [WORDS], offsets=0).argmax(), token, offsets=0)
+
+
+def model_folder(name_or_folder: str) -> Path:
+    if Path(name_or_folder).is_dir():
+        return Path(name_or_folder)
+    files = ["config.json", "model.safetensors", "tokenizer.json"]
+    return Path(snapshot_download(name_or_folder, allow_patterns=files))
+
+
+def load_tokenizer(name_or_folder: str = DEFAULT_MODEL) -> Tokenizer:
+    return Tokenizer.from_str(
+        (model_folder(name_or_folder) / "tokenizer.json").read_text(encoding="utf-8-sig")
+    )
+
+
+class GPT2:
+    def __init__(self, config: dict, weights: dict[str, np.ndarray], int4: bool = False) -> None:
+        self.layers, self.heads, self.width = config["n_layer"], config["n_head"], config["n_embd"]
+        self.context, self.eps = config["n_positions"], config["layer_norm_epsilon"]
+        self.end_of_text = config.get("eos_token_id")
+        self.weights = {name.removeprefix("transformer."): array for name, array in weights.items()}
+        self.weights["head.weight"] = self.weights["wte.weight"].T
+        self.multiply = ops.matmul_int4 if int4 else ops.matmul
+        if int4:
+            for name in self.weights:
+                if name.endswith(("c_attn.weight", "c_proj.weight", "c_fc.weight", "head.weight")):
+                    self.weights[name] = ops.quantize_int4(self.weights[name])
+        cache_shape = 2, 1, self.heads, self.context, self.width // self.heads
+        self.caches = [np.empty(cache_shape, np.float32) for _ in range(self.layers)]
+        self.length = 0
+
+    @classmethod
+    def load(cls, name_or_folder: str = DEFAULT_MODEL, int4: bool = False) -> GPT2:
+        folder = model_folder(name_or_folder)
+        return cls(
+            json.loads((folder / "config.json").read_bytes()), load_file(folder / "model.safetensors"), int4
+        )
+
+    def reset(self) -> None:
+        """Forgets the tokens seen so far."""
+        self.length = 0
+
+    def forward(self, tokens: Sequence[int], all_logits: bool = False) -> np.ndarray:
+        """Reads more tokens. Gives the logits of the token after the last, or after each."""
+        count, start, stop = len(tokens), self.length, self.length + len(tokens)
+        words, dim = self.weights["wte.weight"], self.width // self.heads
+        if not count or stop > self.context:
+            raise ValueError(
+                f"got {count} tokens after {start}, but the model takes 1 to {self.context} in all"
+            )
+        if not 0 <= min(tokens) <= max(tokens) < len(words):
+            raise ValueError(f"tokens must be from 0 to {len(words) - 1}")
+        stream, normed, mixed, update = np.empty((4, count, self.width), np.float32)
+        qkv, hidden = (np.empty((count, times * self.width), np.float32) for times in (3, 4))
+        parts = qkv.reshape(count, 3, self.heads, dim)
+        queries = parts[None, :, 0].swapaxes(1, 2)
+        mixed_heads = mixed.reshape(1, count, self.heads, dim).swapaxes(1, 2)
+
+        def norm(name: str, update: np.ndarray | None) -> None:
+            weight, bias = self.weights[f"{name}.weight"], self.weights[f"{name}.bias"]
+            add_and_norm[count](normed, stream, update, weight, bias, self.eps, self.width)
+
+        def linear(
+            name: str, x: np.ndarray, out: np.ndarray | None, activation: str | None = None
+        ) -> np.ndarray:
+            return self.multiply(
+                x, self.weights[f"{name}.weight"], self.weights.get(f"{name}.bias"), activation, out=out
+            )
+
+        embed[count](stream, np.array(tokens), words, self.weights["wpe.weight"], start, self.width)
+        for layer, cache in enumerate(self.caches):
+            norm(f"h.{layer}.ln_1", update if layer else None)
+            linear(f"h.{layer}.attn.c_attn", normed, qkv)
+            remember[count](cache, parts, start, dim)
+            ops.attention(queries, cache[0, :, :, :stop], cache[1, :, :, :stop], causal=True, out=mixed_heads)
+            linear(f"h.{layer}.attn.c_proj", mixed, update)
+            norm(f"h.{layer}.ln_2", update)
+            linear(f"h.{layer}.mlp.c_fc", normed, hidden, "gelu_tanh")
+            linear(f"h.{layer}.mlp.c_proj", hidden, update)
+        norm("ln_f", update)
+        self.length = stop
+        return linear("head", normed, None) if all_logits else linear("head", normed[-1:], None)[0]
+
+    def generate(self, tokens: Sequence[int], count: int) -> Iterator[int]:
+        """The likeliest next token, over and over, until `count`, the end of the text or a full context."""
+        self.reset()
+        chosen = np.empty(1, np.int64)
+        for _ in range(count):
+            logits = self.forward(tokens)
+            pick_likeliest[1](chosen, logits, len(logits))
+            tokens = chosen.tolist()
+            yield tokens[0]
+            if tokens[0] == self.end_of_text or self.length == self.context:
+                return
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Continues a text with GPT-2, choosing greedily.")
+    parser.add_argument("prompt")
+    parser.add_argument("--model", default=DEFAULT_MODEL, help="a name on the Hugging Face hub, or a folder")
+    parser.add_argument("--tokens", type=int, default=40, help="how many tokens to generate")
+    parser.add_argument("--int4", action="store_true", help="hold the weight matrices in four bits")
+    options = parser.parse_args()
+    try:
+        tokenizer, model = load_tokenizer(options.model), GPT2.load(options.model, options.int4)
+    except (OSError, ValueError, KeyError) as error:
+        sys.exit(f"cannot load the model {options.model}: {type(error).__name__}: {error}")
+    prompt = tokenizer.encode(options.prompt).ids or [model.end_of_text]
+    if len(prompt) > model.context:
+        sys.exit(f"the prompt has {len(prompt)} tokens, but the model takes at most {model.context}")
+
+    print(options.prompt, end="", flush=True)
+    text, times = DecodeStream(skip_special_tokens=True), []
+    for token in model.generate(prompt, options.tokens):
+        times.append(time.perf_counter())
+        print(text.step(tokenizer, token) or "", end="", flush=True)
+    print()
+    if len(times) > 2:
+        print(f"{1 / np.median(np.diff(times)):.0f} tokens per second", file=sys.stderr)
+
+
+if __name__ == "__main__":
+    main()

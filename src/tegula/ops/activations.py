@@ -1,0 +1,81 @@
+"""Elementwise activations."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import tegula as tg
+from tegula.ops.arrays import Array, require, require_array, require_shape, result, strides_of
+from tegula.ops.launch import launch, tile_of_block, tiling, widened
+
+_TANH_SCALE = math.sqrt(2 / math.pi)
+
+
+@tg.jit
+def gelu_erf(x: Any) -> Any:
+    half = 0.5 * x
+    return half * tg.erf(x * 0.5**0.5) + half
+
+
+@tg.jit
+def gelu_tanh(x: Any) -> Any:
+    half = 0.5 * x
+    return half * tg.tanh(x * (x * x * (0.044715 * _TANH_SCALE) + _TANH_SCALE)) + half
+
+
+_NAMED = {None: None, "relu": tg.relu, "gelu": gelu_erf, "gelu_tanh": gelu_tanh}
+_APPROXIMATIONS = {"none": gelu_erf, "tanh": gelu_tanh}
+
+
+def activation_function(activation: Any) -> Any:
+    """A function of tiles, from its name or itself."""
+    if callable(activation):
+        return activation
+    require(
+        activation in _NAMED,
+        'activation is {!r}; use "relu", "gelu", "gelu_tanh" or a jit function',
+        activation,
+    )
+    return _NAMED[activation]
+
+
+@tg.jit
+def finish(tile: Any, bias: Any, column_tile: Any, activation: Any) -> Any:
+    """Adds a bias along the last axis and applies an activation; either may be None."""
+    if bias is not None:
+        tile += tg.load(bias, tile.shape[-1], tile_id=column_tile)
+    return tile if activation is None else activation(tile)
+
+
+@tg.jit
+def _activate(out: Any, x: Any, bias: Any, ACTIVATION: tg.ConstExpr[Any], TILE: tg.ConstExpr[Any]) -> None:
+    place = tile_of_block(x, TILE)
+    tg.store(
+        finish(widened(tg.load(x, TILE, tile_id=place)), bias, place[-1:], ACTIVATION), out, tile_id=place
+    )
+
+
+def gelu(x: Array, bias: Array = None, approximate: str = "none", *, out: Array = None) -> Array:
+    """The GELU of `x + bias`, with `bias` along the last axis. `approximate` is "none" or "tanh"."""
+    require_array("x", x, bias is not None)
+    require(approximate in _APPROXIMATIONS, 'approximate is {!r}; use "none" or "tanh"', approximate)
+    require_shape("bias", bias, x.shape[-1:])
+    tile, blocks = tiling(x.shape, strides_of(x))
+    return launch(_activate, blocks, result(out, x), x, bias, _APPROXIMATIONS[approximate], tile)
+
+
+@tg.jit
+def _swiglu(out: Any, gate: Any, up: Any, TILE: tg.ConstExpr[Any]) -> None:
+    place = tile_of_block(gate, TILE)
+    g = widened(tg.load(gate, TILE, tile_id=place))
+    tg.store(g * tg.sigmoid(g) * tg.load(up, TILE, tile_id=place), out, tile_id=place)
+
+
+def swiglu(gate: Array, up: Array, *, out: Array = None) -> Array:
+    """`gate * sigmoid(gate) * up`."""
+    require_array("gate", gate)
+    require_array("up", up)
+    require_shape("up", up, gate.shape)
+    tile, blocks = tiling(gate.shape, strides_of(gate), strides_of(up))
+    return launch(_swiglu, blocks, result(out, gate), gate, up, tile)

@@ -1,0 +1,80 @@
+"""The little that the wrappers need to know about NumPy and torch arrays."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+import tegula as tg
+from tegula.ir.types import as_dtype
+
+Array = Any
+"""A NumPy array or a torch tensor."""
+
+dtype_of = lru_cache(maxsize=None)(as_dtype)
+
+
+def require(holds: bool, problem: str, *values: object) -> None:
+    if not holds:
+        shown = (tuple(value) if isinstance(value, tuple) else value for value in values)
+        raise tg.LaunchError(problem.format(*shown))
+
+
+def require_array(name: str, array: Array, least_rank: int = 0, kinds: str = "f") -> None:
+    dtype = dtype_of(getattr(array, "dtype", None))
+    if dtype is None or dtype.kind not in kinds:
+        wanted = {"f": "floats", "iu": "integers"}.get(kinds, "numbers")
+        found = getattr(array, "dtype", type(array).__name__)
+        raise tg.LaunchError(f"{name} must be a NumPy or torch array of {wanted}, but got {found}")
+    if array.ndim < least_rank:
+        raise tg.LaunchError(f"{name} needs at least {least_rank} axes, but has shape {tuple(array.shape)}")
+
+
+def require_shape(name: str, array: Array, shape: Sequence[int]) -> None:
+    """An optional argument, if it is given, must have this shape."""
+    if array is not None and getattr(array, "shape", None) != shape:
+        found = tuple(array.shape) if hasattr(array, "shape") else type(array).__name__
+        raise tg.LaunchError(f"{name} must be an array of shape {tuple(shape)}, but got {found}")
+
+
+def is_torch(array: Array) -> bool:
+    return not isinstance(array, np.ndarray) and hasattr(array, "new_empty")
+
+
+def strides_of(array: Array) -> tuple[int, ...]:
+    """Only their order means anything: NumPy's count bytes, and torch's elements."""
+    return array.stride() if is_torch(array) else getattr(array, "strides", ())
+
+
+def new_array(like: Array, shape: Sequence[int], dtype: tg.DType | None = None) -> Array:
+    if is_torch(like):
+        return like.new_empty(shape, dtype=dtype and getattr(sys.modules["torch"], dtype.name))
+    return np.empty(shape, dtype.numpy if dtype else like.dtype)
+
+
+def result(
+    out: Array, like: Array, shape: Sequence[int] | None = None, dtype: tg.DType | None = None
+) -> Array:
+    """The array to write: `out`, or a new one. With no shape it is laid out as `like` is."""
+    if out is not None:
+        require_shape("out", out, like.shape if shape is None else shape)
+        return out
+    if shape is None:
+        return sys.modules["torch"].empty_like(like) if is_torch(like) else np.empty_like(like, subok=False)
+    return new_array(like, shape, dtype)
+
+
+def may_be_same(a: Array, b: Array) -> bool:
+    if a.shape != getattr(b, "shape", None):
+        return False
+    if is_torch(a) or is_torch(b):
+        return not (is_torch(a) and is_torch(b)) or a.data_ptr() == b.data_ptr()
+    return np.may_share_memory(a, b)
+
+
+def permuted(array: Array, axes: Sequence[int]) -> Array:
+    return array.permute(axes) if is_torch(array) else np.asarray(array).transpose(axes)

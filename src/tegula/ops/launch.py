@@ -1,0 +1,91 @@
+"""Cutting arrays of any rank into tiles, and launching a kernel whose output may overlap its inputs."""
+
+from __future__ import annotations
+
+import math
+from functools import lru_cache
+from typing import Any
+
+import tegula as tg
+from tegula.ops.arrays import Array, may_be_same, new_array, strides_of
+
+Tiling = tuple[tuple[int, ...], int]
+"""The shape of a tile, and how many cover the array."""
+
+# Enough to bury a block's own cost, and few enough to share small arrays between threads.
+_TILE_ELEMENTS = 4096
+_CROSSING_EXTENT = 64
+
+
+def covering(extent: int) -> int:
+    """A tile extent of at least `extent`, from so few that a new size seldom compiles a new kernel."""
+    return 1 << ((max(extent, 1) - 1).bit_length() + 1 & ~1)
+
+
+@lru_cache(maxsize=1024)
+def tiling(shape: tuple[int, ...], *layouts: tuple[int, ...], whole: int | None = None) -> Tiling:
+    """Tiles that follow the memory of arrays with the given strides, and span all of the axis `whole`."""
+    orders = [
+        sorted(
+            (a for a in range(len(shape)) if shape[a] > 1), key=lambda a: (abs(strides[a]) or math.inf, -a)
+        )
+        for strides in (layout or (0,) * len(shape) for layout in layouts)
+    ]
+    tile = [1] * len(shape)
+    fastest = {order[0] for order in orders if order}
+    if whole is not None:
+        tile[whole] = covering(shape[whole])
+        fastest.add(whole % len(shape))
+    if len(fastest) > 1:
+        for axis in fastest:
+            tile[axis] = max(tile[axis], min(covering(shape[axis]), _CROSSING_EXTENT))
+    for axis in orders[0]:
+        others = math.prod(tile) // tile[axis]
+        tile[axis] = max(tile[axis], min(covering(shape[axis]), _TILE_ELEMENTS // others))
+    return tuple(tile), math.prod(map(tg.ceildiv, shape, tile))
+
+
+@tg.jit
+def tile_of_block(tensor: Any, shape: Any) -> Any:
+    """The `tile_id` of this block, when blocks take the tiles of a tensor in row-major order."""
+    rest, place = tg.block_idx(), []  # type: ignore[var-annotated]
+    for axis in tg.static_range(tensor.ndim - 1, 0, -1):
+        count = tg.num_tiles(tensor, axis, shape)
+        rest, place = rest // count, [rest % count, *place]
+    return [rest, *place][: tensor.ndim]
+
+
+@tg.jit
+def widened(tile: Any) -> Any:
+    """16-bit floats are computed in float32."""
+    return tile.to(tg.float32) if tile.dtype in (tg.float16, tg.bfloat16) else tile
+
+
+@tg.jit
+def _copy(out: Any, source: Any, TILE: tg.ConstExpr[tuple[int, ...]]) -> None:
+    place = tile_of_block(out, TILE)
+    tg.store(tg.load(source, TILE, tile_id=place), out, tile_id=place)
+
+
+def copy(out: Array, source: Array) -> Array:
+    tile, blocks = tiling(source.shape, strides_of(out), strides_of(source))
+    return launch(_copy, blocks, out, source, tile)
+
+
+def launch(kernel: tg.Kernel, grid: Any, out: Array, *arguments: Any, apart: tuple[Array, ...] = ()) -> Array:
+    """Runs `kernel[grid](out, *arguments)`, through a temporary array if `out` overlaps an input.
+
+    `apart` names the inputs that cannot be updated in place even when `out` is the very same array.
+    """
+    try:
+        for array in apart:
+            if may_be_same(out, array):
+                break
+        else:
+            kernel[grid](out, *arguments)
+            return out
+    except tg.OverlapError:
+        pass
+    temporary = new_array(out, out.shape)
+    kernel[grid](temporary, *arguments)
+    return copy(out, temporary)

@@ -1,0 +1,38 @@
+"""Rotary position embedding."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import tegula as tg
+from tegula.ops.arrays import Array, require, require_array, require_shape, result, strides_of
+from tegula.ops.launch import launch, tile_of_block, tiling, widened
+
+
+@tg.jit
+def _rope(
+    out: Any, x: Any, cos: Any, sin: Any, TILE: tg.ConstExpr[Any], INTERLEAVED: tg.ConstExpr[bool]
+) -> None:
+    place, half = tile_of_block(x, TILE), TILE[-1] // 2
+    rows = widened(tg.load(x, TILE, tile_id=place))
+    c, s = [tg.load(table, [TILE[-2], half], tile_id=place[-2:]) for table in (cos, sin)]
+    a, b = (rows[..., ::2], rows[..., 1::2]) if INTERLEAVED else (rows[..., :half], rows[..., half:])
+    turned = [a * c - b * s, a * s + b * c]
+    if INTERLEAVED:
+        turned = [part[..., None] for part in turned]
+    tg.store(tg.concat(*turned, axis=-1).reshape(TILE), out, tile_id=place)
+
+
+def rope(x: Array, cos: Array, sin: Array, interleaved: bool = False, *, out: Array = None) -> Array:
+    """Turns pairs of `x`, of shape (..., length, dim), by angles whose tables have shape (length, dim / 2).
+
+    Element `i` pairs with `i + dim / 2`; or, if `interleaved`, element `2 * i` with `2 * i + 1`.
+    """
+    require_array("x", x, 2)
+    length, dim = x.shape[-2:]
+    require(dim % 2 == 0, "the last axis of x must be even, but its shape is {}", x.shape)
+    for name, table in ("cos", cos), ("sin", sin):
+        require_array(name, table)
+        require_shape(name, table, (length, dim // 2))
+    tile, blocks = tiling(x.shape, strides_of(x), whole=-1)
+    return launch(_rope, blocks, result(out, x), x, cos, sin, (*tile[:-1], dim or 2), interleaved)

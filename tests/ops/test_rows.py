@@ -1,0 +1,134 @@
+"""The elementwise and row operations, over dtypes, shapes and layouts."""
+
+import numpy as np
+import pytest
+import torch
+
+import tegula as tg
+from tegula import ops
+from tests.ops import reference
+from tests.ops.reference import FLOATS, LAYOUTS, assert_close, exact, normal
+
+CASES = [
+    *[((37, 203), dtype, "packed") for dtype in FLOATS],
+    *[((3, 21, 50), np.float32, layout) for layout in LAYOUTS],
+    *[(shape, np.float32, "packed") for shape in [(1,), (5000,), (300, 3), (0, 7), (2, 1, 3, 20)]],
+]
+
+
+@pytest.fixture(params=CASES, ids=lambda case: f"{case[0]}-{case[1].__name__}-{case[2]}")
+def inputs(request):
+    """Two arrays, and two vectors along their last axis."""
+    shape, dtype, layout = request.param
+    shapes = shape, shape, shape[-1:], shape[-1:]
+    return [LAYOUTS[layout](normal(*each, dtype=dtype, seed=seed)) for seed, each in enumerate(shapes)]
+
+
+def test_softmax(inputs):
+    x = inputs[0]
+    for axis in {-1, 0}:
+        assert_close(ops.softmax(x, axis), reference.softmax(*exact(x), axis), x.dtype.type)
+
+
+def test_norms(inputs):
+    x, residual, weight, bias = inputs
+    a, r, w, b = exact(*inputs)
+    centred = a - a.mean(-1, keepdims=True)
+    assert_close(ops.layer_norm(x, weight, bias), reference.rms(centred) * w + b, x.dtype.type)
+    assert_close(ops.rms_norm(x, weight, 0.1, residual), reference.rms(a + r, 0.1) * w, x.dtype.type)
+
+
+def test_activations(inputs):
+    x, up, _, bias = inputs
+    a, u, _, b = exact(*inputs)
+    assert_close(ops.gelu(x), reference.gelu(a), x.dtype.type)
+    assert_close(ops.gelu(x, bias, "tanh"), reference.gelu_tanh(a + b), x.dtype.type)
+    assert_close(ops.swiglu(x, up), a / (1 + np.exp(-a)) * u, x.dtype.type)
+
+
+def test_cross_entropy(inputs):
+    x = inputs[0]
+    labels = np.random.default_rng(0).integers(x.shape[-1], size=x.shape[:-1])
+    chosen = np.take_along_axis(reference.softmax(*exact(x)), labels[..., None], -1)
+    assert_close(ops.cross_entropy(x, labels), -np.log(chosen[..., 0]), x.dtype.type)
+
+
+def test_transpose(inputs):
+    found = ops.transpose(inputs[0])
+    assert found.flags.c_contiguous
+    np.testing.assert_array_equal(found, inputs[0].T, strict=True)
+
+
+@pytest.mark.parametrize("dtype", [np.bool_, np.int8, np.int64])
+def test_transpose_takes_any_dtype_and_order(dtype):
+    x = np.random.default_rng(0).integers(0, 100, (3, 70, 45)).astype(dtype)
+    np.testing.assert_array_equal(ops.transpose(x, (0, -1, 1)), x.swapaxes(1, 2), strict=True)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("interleaved", [False, True])
+def test_rope(dtype, interleaved):
+    x, angles = normal(2, 3, 70, 24, dtype=dtype), normal(70, 12)
+    first, second = (np.s_[..., ::2], np.s_[..., 1::2]) if interleaved else (np.s_[..., :12], np.s_[..., 12:])
+    [expected] = exact(x)
+    turned = (expected[first] + 1j * expected[second]) * np.exp(1j * angles)
+    expected[first], expected[second] = turned.real, turned.imag
+    assert_close(ops.rope(x, np.cos(angles), np.sin(angles), interleaved), expected, dtype)
+
+
+def test_layer_norm_keeps_its_accuracy_far_from_zero():
+    x = normal(4, 1000) + np.float32(1000)
+    [a] = exact(x)
+    expected = reference.rms(a - a.mean(-1, keepdims=True))
+    np.testing.assert_allclose(ops.layer_norm(x, None, None), expected, atol=1e-3)
+
+
+def test_torch_tensors_give_torch_tensors():
+    x = torch.randn(5, 33).bfloat16()
+    torch.testing.assert_close(ops.softmax(x), x.softmax(-1))
+    torch.testing.assert_close(ops.transpose(x), x.T.contiguous())
+    torch.testing.assert_close(ops.matmul(x, x.T), x @ x.T)
+
+
+@pytest.mark.parametrize("library", [np.asarray, torch.from_numpy])
+@pytest.mark.parametrize("place", [np.s_[:40], np.s_[1:]], ids=["same", "shifted"])
+def test_out_may_overlap_an_input(library, place):
+    memory = normal(41, 40)
+    [x] = exact(memory[:40])
+    for operation, expected in (
+        (ops.softmax, reference.softmax(x)),
+        (ops.transpose, x.T),
+        (lambda a, out: ops.matmul(a, a, out=out), x @ x),
+    ):
+        shared = library(memory.copy())
+        out = shared[place]
+        assert operation(shared[:40], out=out) is out
+        assert_close(np.asarray(out), expected)
+
+
+X = normal(4, 6)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: ops.softmax([1.0]), "x must be a NumPy or torch array of floats, but got list"),
+        (lambda: ops.softmax(X.astype(int)), "array of floats, but got int64"),
+        (lambda: ops.softmax(X, 2), r"axis 2 is out of range for x of shape \(4, 6\)"),
+        (
+            lambda: ops.softmax(X, out=X[:3].copy()),
+            r"out must be an array of shape \(4, 6\), but got \(3, 6\)",
+        ),
+        (lambda: ops.layer_norm(X, X[0, :5], None), r"weight must be an array of shape \(6,\)"),
+        (lambda: ops.gelu(X, approximate="fast"), "approximate is 'fast'"),
+        (lambda: ops.cross_entropy(X, np.array([0, 1, 6, 2])), "6"),
+        (lambda: ops.transpose(X, (0, 0)), "do not name each of 2 axes once"),
+        (lambda: ops.matmul(X, X), r"cannot multiply the shapes \(4, 6\) and \(4, 6\)"),
+        (lambda: ops.matmul(X, X.T, activation="swish"), "activation is 'swish'"),
+        (lambda: ops.attention(X, X, X), r"q must be \(batch, heads, length, dim\)"),
+        (lambda: ops.quantize_int4(X, 12), "multiple of 8"),
+    ],
+)
+def test_bad_arguments_are_named(call, message):
+    with pytest.raises(tg.LaunchError, match=message):
+        call()
