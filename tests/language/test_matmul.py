@@ -47,13 +47,16 @@ def test_accumulators_and_computed_operands():
     check(table, ulps=0, a=tile(a), b=tile(b), c=tile(c))
 
 
-@pytest.mark.parametrize("depth", [33, 40])
-def test_operands_that_are_filled_and_transposed(depth):
-    x = small((20, 35), np.float32)
-    a, b = (np.pad(x, (0, 20), constant_values=1)[:rows, :n] for rows, n in [(16, depth), (depth, 16)])
-    table = {"b.T.fill(1) @ a.T.fill(1)": b.T @ a.T, "a.fill(1) @ a.fill(1).T": a @ a.T}
-    table |= {"b.T.fill(1) @ b.fill(1)": b.T @ b}
-    check(table, ulps=0, a=tile(x, a.shape), b=tile(x, b.shape))
+def test_a_filled_and_transposed_right_operand():
+    table = {"tg.full([16, 40], 1.0) @ tg.load(x, [16, 40], offsets=[i, j]).T.fill(1)": np.full((16, 16), 40)}
+    check(table, ulps=0, x=np.ones((3, 3), np.float32), i=0, j=0)
+
+
+def test_computed_operands_of_a_transposed_array():
+    x = np.asfortranarray(small((3, 20), np.int32, 1))
+    setup = "b = tg.load(x, [33, 16], offsets=[0, 0], pad_value=1)"
+    table = {"(a.T % 3).fill(0) @ (b % 3)": (x[:, :16].T % 3) @ (x[:, :16] % 3)}
+    check(table, setup, x=x, a=tile(x, (33, 16)))
 
 
 def test_bytes_use_their_whole_range():
