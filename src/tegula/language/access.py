@@ -76,12 +76,16 @@ def indexed_access(tensor: Tensor, indices: Any, user: str | None, advice: str =
     entries = _per_axis(tensor, indices, "the index")
     values = [index_value(entry, "each index") for entry in entries]
     shape = common_shape(0, *entries)
-    masks = []
-    for axis, (index, extent) in enumerate(zip(values, map(to_value, tensor.shape))):
-        masks.append(
-            builder.all([builder.apply("less_equal", 0, index), builder.apply("less", index, extent)])
+    extents = [to_value(extent) for extent in tensor.shape]
+    masks = [
+        builder.all([builder.apply("less_equal", 0, index), builder.apply("less", index, extent)])
+        for index, extent in zip(values, extents)
+    ]
+    inside = builder.all(masks)
+    for axis, mask in enumerate(masks if user else ()):
+        place = f" is outside axis {axis} of {tensor.name}, whose extent is "
+        # `inside` changes no value here, but passes over elements whose index is absent on another axis.
+        builder.check(
+            builder.any([mask, inside]), f"{user}: index ", values[axis], place, extents[axis], advice
         )
-        if user:
-            place = f" is outside axis {axis} of {tensor.name}, whose extent is "
-            builder.check(masks[-1], f"{user}: index ", index, place, extent, advice)
-    return Access(shape, _offsets(tensor, values), builder.all(masks))
+    return Access(shape, _offsets(tensor, values), inside)
