@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
+from operator import attrgetter
 
 from tegula.backends.cpu.abi import SCRATCH_ALIGNMENT
 from tegula.backends.cpu.loops import For, If, Memory, Nest, Statement, read_by, written_by
@@ -15,31 +16,33 @@ _OVERRUN_BYTES = 512
 
 def plan_scratch(body: Sequence[Statement]) -> tuple[dict[Memory, int], int]:
     """The offset of each memory of more than one element, and the size of all."""
-    lifetimes: dict[Memory, Lifetime] = {}
+    spans: dict[Memory, tuple[int, int]] = {}
+    loops: list[tuple[int, int, set[Memory]]] = []
     steps = itertools.count()
 
     def visit(statements: Sequence[Statement]) -> set[Memory]:
         used: set[Memory] = set()
         for statement in statements:
-            start = next(steps)
+            step = next(steps)
             own = read_by(statement) | (written_by(statement) if isinstance(statement, Nest) else set())
-            for memory in sorted(
-                (memory for memory in own if memory.count > 1), key=lambda memory: memory.name
-            ):
-                first = lifetimes[memory].first if memory in lifetimes else start
-                lifetimes[memory] = Lifetime(memory.count * memory.step, first, start)
+            for memory in sorted((memory for memory in own if memory.count > 1), key=attrgetter("name")):
+                spans[memory] = spans.get(memory, (step,))[0], step
                 used.add(memory)
             if isinstance(statement, If):
                 used |= visit(statement.then) | visit(statement.otherwise)
             elif isinstance(statement, For):
-                inner, end = visit(statement.body), next(steps)
-                # What enters a loop must last through every turn.
-                lifetimes.update(
-                    {m: lifetimes[m]._replace(last=end) for m in inner if lifetimes[m].first <= start}
-                )
+                inner = visit(statement.body)
+                loops.append((step, next(steps), inner))
                 used |= inner
         return used
 
     visit(body)
+    # What enters or leaves a loop must last through every turn.
+    for start, end, inner in loops:
+        for memory in inner:
+            first, last = spans[memory]
+            if first <= start or last > end:
+                spans[memory] = min(first, start), max(last, end)
+    lifetimes = {memory: Lifetime(memory.count * memory.step, *span) for memory, span in spans.items()}
     offsets, size = plan_buffers(lifetimes, SCRATCH_ALIGNMENT)
     return offsets, size + _OVERRUN_BYTES * bool(size)
