@@ -1,0 +1,1 @@
+"""Tegula beside its peers. `python -m benchmarks --help` lists the modes."""

@@ -1,0 +1,1 @@
+"""Each mode measures something and fills in a `Report`."""
