@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Generic, TypeVar
 
 import numpy as np
 
@@ -20,12 +20,16 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+if TYPE_CHECKING:
+    # To a type checker, a ConstExpr[T] is a T.
+    ConstExpr = Annotated[T, "constant"]
+else:
 
-class ConstExpr(Generic[T]):
-    """Annotates a parameter as a compile-time constant: `BLOCK: tg.ConstExpr` or `tg.ConstExpr[int]`.
+    class ConstExpr(Generic[T]):
+        """Annotates a parameter as a compile-time constant: `BLOCK: tg.ConstExpr` or `tg.ConstExpr[int]`.
 
-    Each new value compiles a new kernel.
-    """
+        Each new value compiles a new kernel.
+        """
 
 
 def _grid_fact(name: str, axis: int) -> Tile:

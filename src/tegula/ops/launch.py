@@ -48,7 +48,8 @@ def tiling(shape: tuple[int, ...], *layouts: tuple[int, ...], whole: int | None 
 @tg.jit
 def tile_of_block(tensor: Any, shape: Any) -> Any:
     """The `tile_id` of this block, when blocks take the tiles of a tensor in row-major order."""
-    rest, place = tg.block_idx(), []  # type: ignore[var-annotated]
+    rest = tg.block_idx()
+    place: list[tg.Tile] = []
     for axis in tg.static_range(tensor.ndim - 1, 0, -1):
         count = tg.num_tiles(tensor, axis, shape)
         rest, place = rest // count, [rest % count, *place]

@@ -6,7 +6,7 @@ import functools
 import inspect
 from collections.abc import Callable, Collection
 from types import MethodType
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -53,7 +53,7 @@ class Kernel(KernelFunction):
     # Python would otherwise iterate by indexing, for ever.
     __iter__ = None
 
-    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
         raise LaunchError(
             f"a kernel is launched over a grid of blocks: write `{self._name}[grid](...)`, where `grid` is "
             "an integer or up to three. Only another kernel can call it directly"
