@@ -51,8 +51,8 @@ def _mode(name):
         def command(threads, rounds, avx2, aligned, output, **options):
             report = Report(Settings(threads, rounds, avx2, 0 if aligned else MALLOC_OFFSET))
             fill(report, **options)
-            report.show()
             report.save(output or ROOT / "build" / "benchmarks" / f"{name}{'-avx2' if avx2 else ''}")
+            report.show()
             raise SystemExit(int(report.has_failed))
 
         return command

@@ -14,7 +14,7 @@ from benchmarks.processes import Worker, WorkerError
 from benchmarks.worker import save_arrays
 
 _HOPELESS = 4
-"""A peer this many times slower than another gets no more bursts."""
+"""A peer this many times slower than another, twice, gets no more bursts."""
 
 
 @dataclass
@@ -70,6 +70,13 @@ def _progress_bar(total):
         yield lambda text, advance=0: progress.update(task, description=text, advance=advance, refresh=True)
 
 
+def _is_hopeless(timings, name):
+    bursts = timings[name].bursts
+    return (
+        name in PEERS and len(bursts) >= 2 and min(bursts) > _HOPELESS * timings.seconds(timings.fastest_peer)
+    )
+
+
 def _measure_case(case, folder, libraries, workers, rounds, show):
     timings = Timings({name: Timing() for name in libraries})
     for name, timing in timings.items():
@@ -81,8 +88,7 @@ def _measure_case(case, folder, libraries, workers, rounds, show):
     show(f"{case.name}: timing")
     for _ in range(rounds):
         for name, timing in timings.items():
-            is_hopeless = name in PEERS and (timings.ratio(name, timings.fastest_peer) or 0) > _HOPELESS
-            if timing.variant and not is_hopeless:
+            if timing.variant and not _is_hopeless(timings, name):
                 with _recording_failure(timing):
                     timing.bursts.append(workers[name].ask("benchmarks.contestant:burst"))
 

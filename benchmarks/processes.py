@@ -42,6 +42,9 @@ class Settings(NamedTuple):
             # Inductor's helper processes would not be paused with their parent.
             "TORCHINDUCTOR_COMPILE_THREADS": "1",
             "JAX_PLATFORMS": "cpu",
+            # The peers' chatter would break up the progress bar.
+            "PYTHONWARNINGS": "ignore",
+            "HF_HUB_DISABLE_PROGRESS_BARS": "1",
         }
         environment = defaults | os.environ | (_AVX2 if self.avx2 else {})
         environment |= {f"{prefix}_NUM_THREADS": str(self.threads) for prefix in _THREAD_VARIABLES}

@@ -18,6 +18,8 @@ _THREADS = int(os.environ["OMP_NUM_THREADS"])
 _STEPS_PER_CALL = 4_000_000
 """Enough that starting the threads does not count."""
 
+_trial = partial(burst, seconds=0)
+
 
 def _on_every_thread(loop, steps, arrays_of_thread):
     steps = max(1, steps // _THREADS)
@@ -55,6 +57,11 @@ def _moving(size, reads, store):
     )
 
 
+def _reading(size):
+    """Two streams can keep more reads in flight than one."""
+    return min(_moving(size, 1, None), _moving(size // 2, 2, None), key=_trial)
+
+
 def _multiplying(products, dtype):
     loop, products_per_step = multiplying_loop(dtype.name)
     return _on_every_thread(loop, products // products_per_step, lambda: [_memory(0) for _ in range(3)])
@@ -63,12 +70,14 @@ def _multiplying(products, dtype):
 def _streaming_floor(store, *arrays):
     *inputs, out = arrays
     size = inputs[0].nbytes
-    return _moving(size, sum(each.nbytes == size for each in inputs), store if out.nbytes == size else None)
+    if out.nbytes < size:
+        return _reading(size)
+    return _moving(size, sum(each.nbytes == size for each in inputs), store)
 
 
 def _product_floor(products, dtype, size):
     """Whichever takes longer: the multiply-adds, or reading `size` bytes."""
-    return max(_multiplying(products, dtype), _moving(size, 1, None), key=partial(burst, seconds=0))
+    return max(_multiplying(products, dtype), _reading(size), key=_trial)
 
 
 def _matmul_floor(a, b, *_, bits=None):

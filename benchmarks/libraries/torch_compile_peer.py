@@ -9,6 +9,9 @@ from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 from benchmarks.cases import SOFT_CAP, WINDOW, alibi_slopes
 from benchmarks.libraries.torch_peer import EXPRESSIONS, channels_last, on_tensors
 
+config.autotune_num_choices_displayed = 0
+config.max_autotune_report_choices_stats = False
+
 
 def compiled(function, freezing=False, **options):
     # Guards left by earlier cases would be checked on every call.

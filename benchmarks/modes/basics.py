@@ -11,7 +11,7 @@ _ROW_CASES = [Case("bias_gelu", (512, 3072)), Case("softmax", (4096, 1024)), Cas
 _MATMUL = Case("matmul", (1024, 1024, 1024))
 _COMPUTE_BOUND = Case("repeated_sine", (2**20,))
 _ALTERNATING = [Case("bias_gelu", (64, 3072)), Case("bias_gelu", (512, 3072))]
-_LONG_ATTENTION = [Case("attention", (1, length, 64)) for length in (2048, 8192, 32768)]
+_LONG_ATTENTION = [Case("attention", (1, length, 64)) for length in (8192, 16384, 32768)]
 
 _GROWTH_ALLOWANCE = 2**20
 """For the stacks of new threads and pages of code, on top of the scratch."""
