@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import ml_dtypes  # noqa: F401 (teaches NumPy the name "bfloat16")
 import numpy as np
 
 EPSILON = 1e-5

@@ -18,9 +18,9 @@ def draw(results, threads, path):
     axes = figure.subplots()
     bars = axes.barh(list(shown), leads, 0.7, color=[_AHEAD if lead >= 1 else _BEHIND for lead in leads])
     labels = [f"{times(timings.lead())}  {timings.fastest_peer}" for timings in shown.values()]
-    axes.bar_label(bars, labels, padding=4, fontsize=9, color=_INK)
+    axes.bar_label(bars, labels, padding=4, fontsize=9, color=_INK, bbox={"color": "white", "pad": 0})
     axes.axvline(1, color=_INK, linewidth=0.8, linestyle="--", zorder=0)
-    axes.margins(x=0.25, y=0.02)
+    axes.margins(x=0.35, y=0.02)
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)
     axes.set_xlabel(f"the fastest peer's time over Tegula's (float32, {threads} threads)")

@@ -17,7 +17,11 @@ _TIMEOUT_SECONDS = 900
 
 _THREAD_VARIABLES = ("TEGULA", "OMP", "MKL", "OPENBLAS", "NUMBA")
 # Page faults on fresh outputs cost several times a kernel's own time, so freed memory is kept.
-_TUNED_MALLOC = f"glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold={2**36}:glibc.malloc.arena_max=1"
+# NumPy asks for huge pages itself; `hugetlb` gives them to the other libraries' arrays too.
+_TUNED_MALLOC = ":".join(
+    f"glibc.malloc.{setting}"
+    for setting in ("mmap_max=0", f"trim_threshold={2**36}", "arena_max=1", "hugetlb=1")
+)
 _AVX2 = {
     "TEGULA_CPU": "avx2",
     "ATEN_CPU_CAPABILITY": "avx2",

@@ -1,5 +1,6 @@
 """Timing one way to compute a result, inside a library's process."""
 
+import resource
 from collections.abc import Callable
 from itertools import repeat
 from statistics import median
@@ -11,6 +12,7 @@ _SAMPLE_SECONDS = 2e-4
 """Shorter calls are timed in batches, so that reading the clock does not count."""
 _COLD_START_SECONDS = 0.1
 """Cold caches and sleeping threads make no difference to a longer call."""
+_WARM_UP_CALLS, _WARM_UP_SECONDS = 16, 2.0
 
 
 class Unsupported(Exception):
@@ -39,9 +41,24 @@ def _sample(run, calls):
     return (perf_counter() - start) / calls
 
 
+def _page_faults():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+
+
+def _warm_up(run):
+    """Calls until no page faults, and gives the last time. Malloc is slow to reuse large aligned blocks."""
+    deadline = perf_counter() + _WARM_UP_SECONDS
+    for _ in range(_WARM_UP_CALLS):
+        faults = _page_faults()
+        seconds = _sample(run, 1)
+        if _page_faults() == faults or perf_counter() > deadline:
+            break
+    return seconds
+
+
 def burst(run, seconds=BURST_SECONDS):
     """The median time of the work, over calls made back to back for about `seconds`."""
-    first = _sample(run, 1)
+    first = _warm_up(run)
     if first > _COLD_START_SECONDS:
         return first / run.repeats
     samples, calls, deadline = [], 1, perf_counter() + seconds

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+import ml_dtypes  # noqa: F401 (teaches NumPy the name "bfloat16")
 import numpy as np
 
 from benchmarks.cases import EPSILON, INT4_GROUP, SINES, SOFT_CAP, WINDOW, alibi_slopes, dequantize

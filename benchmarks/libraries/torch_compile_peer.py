@@ -21,8 +21,19 @@ def compiled(function, freezing=False, **options):
     return torch.compile(function, dynamic=False, fullgraph=True, options=options)
 
 
-def _expression(function):
-    return lambda *tensors: partial(compiled(lambda *inputs: function(*inputs)), *tensors[:-1])
+def _expression_variants(function):
+    def into_output(*tensors):
+        # Inductor stores straight into the output, with no copy.
+        return tensors[-1].copy_(function(*tensors[:-1]))
+
+    def fresh(*tensors):
+        return partial(compiled(lambda *inputs: function(*inputs)), *tensors[:-1])
+
+    def preallocated(*tensors):
+        # It is built second, and another reset would discard the first variant's code.
+        return partial(torch.compile(into_output, dynamic=False, fullgraph=True), *tensors)
+
+    return {"inductor": on_tensors(fresh), "inductor, into out": on_tensors(preallocated)}
 
 
 def _flex(q, k, v, out, modified=False):
@@ -59,7 +70,7 @@ def _conv(x, weight, out):
     return lambda: model(x).permute(0, 2, 3, 1)
 
 
-VARIANTS = {name: {"inductor": on_tensors(_expression(each))} for name, each in EXPRESSIONS.items()} | {
+VARIANTS = {name: _expression_variants(each) for name, each in EXPRESSIONS.items()} | {
     "attention": {"flex_attention": on_tensors(_flex)},
     "attention_alibi": {"flex_attention": on_tensors(partial(_flex, modified=True))},
     "matmul": {"frozen, max-autotune": on_tensors(_linear)},
