@@ -1,0 +1,90 @@
+import os
+import subprocess
+import sys
+import textwrap
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+import tegula as tg
+from tegula.backends.cpu import compiler
+from tegula.runtime import specialisation
+from tegula.runtime.jit import Kernel
+
+ROOT = Path(__file__).parents[2]
+PRELUDE = "import os, sys\nimport numpy as np\nimport tegula as tg\nfrom tests.runtime.kernels import *\n"
+
+
+def _record_calls(monkeypatch: pytest.MonkeyPatch, owner: object, name: str) -> list[None]:
+    calls: list[None] = []
+    original = getattr(owner, name)
+
+    def recording(*args: Any) -> Any:
+        calls.append(None)
+        return original(*args)
+
+    monkeypatch.setattr(owner, name, recording)
+    return calls
+
+
+@pytest.fixture
+def traces(monkeypatch: pytest.MonkeyPatch) -> list[None]:
+    """Grows whenever a kernel is traced."""
+    return _record_calls(monkeypatch, specialisation, "trace")
+
+
+@pytest.fixture
+def compilations(monkeypatch: pytest.MonkeyPatch) -> list[None]:
+    """Grows whenever machine code is generated for a kernel."""
+    return _record_calls(monkeypatch, compiler, "compile_function")
+
+
+@pytest.fixture
+def misses(monkeypatch: pytest.MonkeyPatch) -> Iterator[list[None]]:
+    """Grows whenever the native launcher leaves a launch to Python."""
+    with tg.backend("cpu"):
+        yield _record_calls(monkeypatch, Kernel, "_bind")
+
+
+@pytest.fixture
+def threads() -> Iterator[Callable[[int], None]]:
+    """Sets the number of threads for one test, which runs on the CPU."""
+    before = tg.get_num_threads()
+    with tg.backend("cpu"):
+        yield tg.set_num_threads
+    tg.set_num_threads(before)
+
+
+class Scripts:
+    """Runs Python in new processes, with NumPy, Tegula and the shared kernels imported."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._count = 0
+
+    def start(self, source: str, prelude: str = PRELUDE, **variables: str) -> subprocess.Popen[str]:
+        self._count += 1
+        path = self._folder / f"script{self._count}.py"
+        path.write_text(prelude + textwrap.dedent(source))
+        environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path])}
+        environment |= {"TEGULA_BACKEND": "", "TEGULA_NUM_THREADS": "2", **variables}
+        pipe = subprocess.PIPE
+        return subprocess.Popen([sys.executable, path], env=environment, stdout=pipe, stderr=pipe, text=True)
+
+    def finish(self, process: subprocess.Popen[str]) -> str:
+        try:
+            output, errors = process.communicate(timeout=120)
+        finally:
+            process.kill()
+        assert process.returncode == 0, errors
+        return output.strip()
+
+    def run(self, source: str, prelude: str = PRELUDE, **variables: str) -> str:
+        return self.finish(self.start(source, prelude, **variables))
+
+
+@pytest.fixture
+def scripts(tmp_path: Path) -> Scripts:
+    return Scripts(tmp_path)

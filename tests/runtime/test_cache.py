@@ -1,0 +1,130 @@
+"""The disk cache."""
+
+import errno
+import os
+
+import numpy as np
+import pytest
+
+import tegula as tg
+from tegula.backends.cpu.target import host_target
+from tegula.runtime import cache
+from tests.runtime.kernels import put
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """An empty cache, in a process that has its launcher already."""
+    with tg.backend("cpu"):
+        put[1](0.0, np.zeros(1))
+        monkeypatch.setenv("TEGULA_CACHE_DIR", str(tmp_path / "cache"))
+        yield tmp_path / "cache"
+
+
+def entries(folder):
+    return [path for path in folder.rglob("*") if path.is_file()]
+
+
+def launch_anew():
+    """Launches a kernel that has nothing in memory."""
+    out = np.zeros(1)
+    tg.jit(put.function)[1](7.0, out)
+    assert out[0] == 7
+
+
+def test_an_entry_is_reused_and_private(folder, compilations):
+    launch_anew()
+    launch_anew()
+    assert len(compilations) == len(entries(folder)) == 1
+    if os.name == "posix":
+        assert all(path.stat().st_mode & 0o077 == 0 for path in (folder, *folder.rglob("*")))
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda path: path.write_bytes(b""),
+        lambda path: path.write_bytes(path.read_bytes()[:-100]),
+        lambda path: path.write_bytes(path.read_bytes().replace(b"run", b"ran")),
+        lambda path: path.chmod(0o666) if os.name == "posix" else path.unlink(),
+    ],
+    ids=["emptied", "truncated", "changed", "open to others"],
+)
+def test_a_damaged_entry_is_compiled_again(folder, compilations, damage):
+    launch_anew()
+    damage(*entries(folder))
+    launch_anew()
+    launch_anew()
+    assert len(compilations) == 2
+
+
+@pytest.mark.skipif(not host_target().is_x86, reason="only x86 has several levels")
+def test_each_target_and_compiler_has_its_own_entry(folder, compilations, monkeypatch):
+    for target in ("avx512", "avx2", "avx512"):
+        assert put.compile(1.0, np.zeros(1), target=target).scratch_bytes >= 0
+    assert len(compilations) == 2
+    monkeypatch.setattr(cache, "_compiler_digest", lambda: "another version")
+    assert put.compile(1.0, np.zeros(1), target="avx2").scratch_bytes >= 0
+    assert len(compilations) == 3
+
+
+def test_a_folder_that_cannot_be_made_costs_only_time(folder):
+    folder.write_text("a file is in the way")
+    launch_anew()
+
+
+def test_a_full_disk_costs_only_time_and_leaves_nothing(folder, monkeypatch):
+    def fail(*args):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "replace", fail)
+    launch_anew()
+    assert entries(folder) == []
+
+
+def test_the_cache_is_bounded_and_keeps_what_is_used(folder, monkeypatch):
+    monkeypatch.setattr(cache, "MAX_BYTES", 10_000)
+    monkeypatch.setattr(cache, "_SHARDS", 1)
+    cache.fetch_code("in use", host_target(), lambda: b"kept")
+    foreign = entries(folder)[0].with_name("notes.txt")
+    foreign.write_text("not ours")
+    for number in range(30):
+        for path in entries(folder):
+            os.utime(path, (0, path.stat().st_mtime - 10))
+        assert cache.fetch_code("in use", host_target(), lambda: b"lost") == b"kept"
+        cache.fetch_code(str(number), host_target(), lambda: bytes(1000))
+    assert sum(path.stat().st_size for path in entries(folder) if path != foreign) <= 10_000
+    assert foreign.exists()
+
+
+def test_a_new_process_reuses_code_only_if_it_captured_the_same(scripts, tmp_path):
+    source = """
+        GLOBAL, IN_HELPER, enclosed = map(int, os.environ["VALUES"].split())
+
+        @tg.jit
+        def helper():
+            return IN_HELPER
+
+        def make(enclosed):
+            @tg.jit
+            def kernel(out):
+                tg.store(GLOBAL * 100 + helper() * 10 + enclosed, out, offsets=[0])
+            return kernel
+
+        out = np.zeros(1, np.int64)
+        make(enclosed)[1](out)
+        print(out[0], "tegula.backends.cpu.llvm.builder" in sys.modules)
+        """
+    results = [
+        scripts.run(source, VALUES=values, TEGULA_CACHE_DIR=str(tmp_path / "cache"))
+        for values in ("2 2 2", "3 2 2", "2 3 2", "2 2 3", "2 2 2")
+    ]
+    assert results == ["222 True", "322 True", "232 True", "223 True", "222 False"]
+
+
+def test_eight_cold_processes_share_one_cache(scripts, tmp_path):
+    folder = tmp_path / "cache"
+    source = "print(visits_each_block_once(100))"
+    processes = [scripts.start(source, TEGULA_CACHE_DIR=str(folder)) for _ in range(8)]
+    assert [scripts.finish(process) for process in processes] == ["True"] * 8
+    assert len(entries(folder)) == 2

@@ -1,0 +1,191 @@
+"""The thread pool, beside Python's threads, torch, signals, fork and exit."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import tegula as tg
+from tegula.backends.cpu.native.host import cgroup_quotas
+from tests.runtime.kernels import add, run_at_once, visits_each_block_once
+
+needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")
+needs_proc = pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="threads cannot be counted")
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 64])
+def test_each_block_runs_exactly_once(threads, count):
+    threads(count)
+    assert tg.get_num_threads() == count
+    for blocks in (1, 2, 3, 7, 64, 65, 1000, 100_003):
+        assert all(visits_each_block_once(blocks) for _ in range(10))
+
+
+@pytest.mark.parametrize("count", [2, 5])
+def test_heavy_blocks_run_side_by_side_from_the_first_launch(threads, count):
+    threads(count)
+    assert run_at_once(count)
+
+
+@pytest.mark.parametrize("count", [0, -1, 1.5, "2", None, 10**6])
+def test_bad_thread_counts_are_refused(count):
+    with pytest.raises(tg.TegulaError, match="number of threads must be an integer from 1"):
+        tg.set_num_threads(count)
+
+
+def test_each_thread_has_scratch_of_its_own_that_grows(threads):
+    @tg.jit
+    def sort_rows(x, out, WIDTH: tg.ConstExpr):
+        row = [tg.block_idx(), 0]
+        tg.store(tg.sort(tg.load(x, [1, WIDTH], tile_id=row)), out, tile_id=row)
+
+    threads(4)
+    for width in (16, 4096):
+        x = np.random.default_rng(0).random((64, width), np.float32)
+        out = np.zeros_like(x)
+        sort_rows[64](x, out, width)
+        np.testing.assert_array_equal(out, np.sort(x))
+
+
+def test_eight_python_threads_each_get_their_own_answer(threads, traces):
+    threads(3)
+    cold = tg.jit(add.function)
+
+    def launch_often(number):
+        x = np.full(20_000 + number, number, np.float32 if number % 2 else np.int32)
+        out = np.zeros_like(x)
+        with tg.backend("cpu"):
+            for _ in range(200):
+                cold[tg.ceildiv(len(x), 16)](x, out, out)
+        return (out == 200 * number).all()
+
+    with ThreadPoolExecutor(8) as executor:
+        assert all(executor.map(launch_often, range(8)))
+    assert len(traces) == 2
+
+
+FORK = """
+def in_child(test):
+    if (child := os.fork()) == 0:
+        import signal
+        signal.alarm(60)
+        os._exit(0 if test() else 1)
+    return os.waitpid(child, 0)[1] == 0
+"""
+
+
+@needs_fork
+def test_parent_and_child_both_launch_after_a_fork(scripts):
+    scripts.run(
+        FORK
+        + """
+import threading
+
+def keep_busy():
+    for size in range(1, 10**9):
+        visits_each_block_once(50_000)
+        tg.jit(put.function)[1](size, np.zeros(1))
+
+def launch_and_compile():
+    copy[1](np.ones(1), np.ones(1))
+    return run_at_once(2) and visits_each_block_once(1000)
+
+assert run_at_once(2)
+threading.Thread(target=keep_busy, daemon=True).start()
+for _ in range(3):
+    assert in_child(launch_and_compile)
+    assert visits_each_block_once(1000)
+"""
+    )
+
+
+@needs_fork
+@needs_proc
+def test_torch_lends_its_threads_but_never_to_a_forked_child(scripts):
+    scripts.run(
+        FORK
+        + """
+def launch():
+    import tegula as tg
+    from tests.runtime.kernels import run_at_once
+    return run_at_once(2)
+
+import torch
+torch.set_num_threads(2)
+torch.ones(1 << 20).exp()
+assert in_child(launch), "forked before Tegula was imported"
+threads = os.listdir("/proc/self/task")
+assert launch()
+assert os.listdir("/proc/self/task") == threads
+assert in_child(launch), "forked after a launch"
+torch.set_num_threads(1)
+assert launch()
+""",
+        prelude="import os\n",
+    )
+
+
+@pytest.mark.skipif(os.name != "posix", reason="a process cannot send itself SIGINT")
+def test_ctrl_c_stops_a_long_grid_and_the_next_launch_works(scripts):
+    source = """
+        import signal, threading
+
+        def interrupt(*_):
+            assert visits_each_block_once(1000)
+            raise KeyboardInterrupt
+
+        out = np.zeros(2)
+        churn[2](out, 1)
+        assert visits_each_block_once(1000)
+        default = signal.default_int_handler
+        for count, handler in [(1, default), (2, default), (2, interrupt)]:
+            tg.set_num_threads(count)
+            signal.signal(signal.SIGINT, handler)
+            try:
+                threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT]).start()
+                churn[2**31 - 1, 1000](out, 100_000)
+            except KeyboardInterrupt:
+                print("stopped", run_at_once(count))
+        """
+    assert scripts.run(source).splitlines() == ["stopped True"] * 3
+
+
+def test_the_interpreter_exits_while_a_daemon_thread_is_in_a_launch(scripts):
+    source = """
+        import threading, time
+
+        out = np.zeros(2)
+        churn[2](np.zeros(2), 1)
+        threading.Thread(target=churn[2**31 - 1, 1000], args=(out, 100_000), daemon=True).start()
+        while not out[1]:
+            time.sleep(0.01)
+        """
+    scripts.run(source)
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="there is no CPU affinity")
+def test_the_default_number_of_threads_follows_the_affinity(scripts):
+    source = """
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        print(tg.get_num_threads())
+        """
+    assert scripts.run(source, TEGULA_NUM_THREADS="") == "1"
+    assert scripts.run(source, TEGULA_NUM_THREADS="3") == "3"
+
+
+def test_quotas_of_both_cgroup_versions(tmp_path):
+    files = {
+        "cgroup": "3:cpu,cpuacct:/job\n2:cpuset:/\n0::/pod/app\n",
+        "cpu,cpuacct/cpu.cfs_quota_us": "-1\n",
+        "cpu,cpuacct/cpu.cfs_period_us": "100000\n",
+        "cpu,cpuacct/job/cpu.cfs_quota_us": "50000\n",
+        "cpu,cpuacct/job/cpu.cfs_period_us": "100000\n",
+        "pod/cpu.max": "250000 100000\n",
+        "pod/app/cpu.max": "max 100000\n",
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert list(cgroup_quotas(str(tmp_path / "cgroup"), str(tmp_path))) == [1, 3]
+    assert list(cgroup_quotas(str(tmp_path / "missing"))) == []
