@@ -1,5 +1,6 @@
 """Tegula: a Python language and JIT compiler for tile kernels."""
 
+from tegula import views
 from tegula.errors import CompileError, LaunchError, OverlapError, TegulaError
 from tegula.ir.types import (
     DType,
@@ -223,6 +224,7 @@ __all__ = [
     "uint16",
     "uint32",
     "uint64",
+    "views",
     "where",
     "zeros",
     "zeros_like",

@@ -17,7 +17,8 @@ from tegula.language.padding import apply_padding_rules
 from tegula.language.tensor import Tensor
 from tegula.language.tracing import tracing
 from tegula.passes import optimise
-from tegula.views import TensorDescriptor
+from tegula.views.recipe import assemble_views
+from tegula.views.transforms import Embed
 
 
 def trace(kernel: KernelFunction, signature: Signature) -> tuple[Function, Guards]:
@@ -35,7 +36,7 @@ def trace(kernel: KernelFunction, signature: Signature) -> tuple[Function, Guard
             else:
                 arguments[name] = argument.value
         try:
-            Call(kernel, guards, None).run(arguments)
+            Call(kernel, guards, None).run(assemble_views(arguments))
         except CompileError as error:
             # The message has the user's position, which the compiler's own frames would only bury.
             raise error.with_traceback(None) from error.__cause__
@@ -58,8 +59,6 @@ def _array(function: Function, name: str, array: ArrayArgument) -> Tensor:
     step = 1 if array.byte_strides else array.dtype.itemsize
     buffer = _parameter(function, name, Value(BufferType(array.dtype, step)))
     shape, strides = scalars(0, MAX_ARRAY_EXTENT), scalars(*int64.limits)
-    item = array.dtype.itemsize // step
     if array.unit_axis is not None:
-        strides[array.unit_axis] = item
-    in_elements = tuple(stride // item if item > 1 else stride for stride in strides)
-    return Tensor(buffer, TensorDescriptor.strided(shape, strides), in_elements, True, name)
+        strides[array.unit_axis] = array.dtype.itemsize // step
+    return Tensor.plain(buffer, Embed.unchecked(shape, strides), name)

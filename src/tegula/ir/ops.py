@@ -13,6 +13,7 @@ class Effect(Enum):
     READ = "reads its first operand"
     WRITE = "writes its first operand"
     REPORT = "speaks to the user"
+    HINT = "changes no result, so a back end may ignore it"
     NESTED = "has the effects of its regions"
 
 
@@ -100,10 +101,14 @@ _declare("load", "buffer offsets mask other", effect=Effect.READ)
 _declare("store", "buffer offsets mask value", "unique", effect=Effect.WRITE)
 # Gives the old values, and 0 where masked out. `combine` is add, maximum or minimum.
 _declare("atomic", "buffer offsets mask value", "combine", effect=Effect.WRITE)
+# The elements under the mask will be read soon.
+_declare("prefetch", "buffer offsets mask", effect=Effect.HINT)
 
 # `parts` holds one more string than there are values; the text alternates between the two.
 # A check stops the launch at the first false element, and shows the values at that element.
 _declare("check", "condition *values", "parts", effect=Effect.REPORT)
+# A check that the user has vouched for, which only the interpreter carries out.
+_declare("assume", "condition *values", "parts", effect=Effect.HINT)
 _declare("print", "*values", "parts", effect=Effect.REPORT)
 
 # Two regions without arguments, each yielding the results.

@@ -11,25 +11,25 @@ from tegula.ir.types import Shape
 from tegula.language.absence import limit
 from tegula.language.operands import as_sequence, common_shape, index_value, scalar_index, to_value, wrap
 from tegula.language.tensor import Tensor
+from tegula.language.tile import Tile
 from tegula.language.tracing import ir
-
-# Beyond every tensor, yet near enough that no index arithmetic wraps.
-_FAR = 2**61
+from tegula.views.arithmetic import FAR
+from tegula.views.view import Elements
 
 
 class Access(NamedTuple):
-    """The offset of each element, and whether it is inside the tensor. Both broadcast to `shape`."""
+    """The elements that are touched. Their indices and mask broadcast to `shape`."""
 
     shape: Shape
-    offsets: Value
-    mask: Value
+    elements: Elements
     intervals: Sequence[tuple[int | None, Value, Value]] = ()
     """The part inside the tensor, along each tile axis; None stands for a tensor axis that the tile lacks."""
 
-    def absent_outside(self, value: Value, origin: str) -> Value:
+    def absent_outside(self, tile: Tile, origin: str) -> Tile:
+        value = tile.value
         for axis, start, stop in self.intervals:
             value = limit(value, axis, start, stop, origin)
-        return value
+        return wrap(value)
 
 
 def _per_axis(tensor: Tensor, items: Any, what: str) -> list[Any]:
@@ -41,8 +41,8 @@ def _per_axis(tensor: Tensor, items: Any, what: str) -> list[Any]:
     return entries
 
 
-def _offsets(tensor: Tensor, indices: Sequence[Value]) -> Value:
-    return to_value(tensor.descriptor.hidden([wrap(index) for index in indices])[0])
+def _located(tensor: Tensor, indices: Sequence[Value], masks: Sequence[Value]) -> Elements:
+    return tensor.locate([wrap(index) for index in indices], [wrap(mask) for mask in masks])
 
 
 def tile_access(tensor: Tensor, shape: Shape, tile_id: Any, offsets: Any) -> Access:
@@ -60,14 +60,14 @@ def tile_access(tensor: Tensor, shape: Shape, tile_id: Any, offsets: Any) -> Acc
     for axis, entry in enumerate(_per_axis(tensor, () if given is None else given, what)):
         extent = box[axis]
         unit = 1 if tile_id is None else extent
-        place = builder.clamp(scalar_index(entry, f"each entry of {what}"), -_FAR // unit, _FAR // unit)
+        place = builder.clamp(scalar_index(entry, f"each entry of {what}"), -FAR // unit, FAR // unit)
         first = builder.apply("mul", place, unit)
         start = builder.clamp(builder.apply("negative", first), 0, extent)
         stop = builder.clamp(builder.apply("sub", to_value(tensor.shape[axis]), first), 0, extent)
         indices.append(first if extent == 1 else builder.apply("add", first, builder.iota(box, axis)))
         masks.append(builder.interval(start, stop, box, axis))
         intervals.append((axis - dropped if axis >= dropped else None, start, stop))
-    return Access(shape, _offsets(tensor, indices), builder.all(masks), intervals)
+    return Access(shape, _located(tensor, indices, masks), intervals)
 
 
 def indexed_access(tensor: Tensor, indices: Any, user: str | None, advice: str = "") -> Access:
@@ -88,4 +88,4 @@ def indexed_access(tensor: Tensor, indices: Any, user: str | None, advice: str =
         builder.check(
             builder.any([mask, inside]), f"{user}: index ", values[axis], place, extents[axis], advice
         )
-    return Access(shape, _offsets(tensor, values), inside)
+    return Access(shape, _located(tensor, values, masks))

@@ -6,25 +6,19 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
 from tegula.errors import CompileError
-from tegula.ir.nodes import Value
-from tegula.ir.types import TileType, broadcast_shapes
 from tegula.language.access import Access, indexed_access, tile_access
 from tegula.language.operands import (
     Ints,
     TileLike,
     as_sequence,
     common_shape,
-    describe,
-    held_value,
-    kind_of,
     scalar_index,
     shape_of,
     tile_shape,
-    to_value,
     wrap,
 )
 from tegula.language.tensor import Tensor, as_tensor
-from tegula.language.tracing import builtin, ir
+from tegula.language.tracing import builtin
 
 if TYPE_CHECKING:
     from tegula.language.tile import Tile
@@ -33,38 +27,14 @@ Place: TypeAlias = "TileLike | Sequence[TileLike]"
 
 
 def _read(tensor: Tensor, access: Access, pad_value: TileLike | None) -> Tile:
-    other = held_value(0 if pad_value is None else pad_value, tensor.dtype, "pad_value")
-    if broadcast_shapes(other.shape, access.shape) != access.shape:
-        raise CompileError(
-            f"pad_value is {describe(pad_value)}, which does not fit {list(access.shape)}; use a scalar"
-        )
-    operands = [tensor.buffer, access.offsets, access.mask, other]
-    value = ir().op("load", operands, [TileType(tensor.dtype, access.shape)]).result
-    return wrap(access.absent_outside(value, f"the load of {tensor.name}") if pad_value is None else value)
-
-
-def _storable(value: TileLike, tensor: Tensor) -> Value:
-    if kind_of(value).dtype.is_float and tensor.dtype.is_integer:
-        raise CompileError(
-            f"cannot write {describe(value)} to {tensor}, which holds {tensor.dtype}; "
-            f"say how to round with .to(tg.{tensor.dtype}, round_mode)"
-        )
-    return to_value(value, tensor.dtype, wrapping=True)
-
-
-def _atomic(combine: str, value: TileLike, tensor: Tensor, access: Access) -> Value:
-    if tensor.dtype.is_bool:
-        raise CompileError(f"atomics need numbers, but {tensor} holds bool; use an integer array")
-    operands = [tensor.buffer, access.offsets, access.mask, _storable(value, tensor)]
-    type = TileType(tensor.dtype, common_shape(*map(wrap, operands[1:])))
-    return ir().op("atomic", operands, [type], combine=combine).result
+    tile = tensor._read(access.elements, access.shape, 0 if pad_value is None else pad_value, "pad_value")
+    return access.absent_outside(tile, f"the load of {tensor.name}") if pad_value is None else tile
 
 
 def _atomic_tile(combine: str, value: TileLike, tensor: Tensor, offsets: Place) -> Tile:
     access = tile_access(as_tensor(tensor, "an atomic"), shape_of(value), None, offsets)
-    return wrap(
-        access.absent_outside(_atomic(combine, value, tensor, access), f"the atomic on {tensor.name}")
-    )
+    old = tensor._atomic(access.elements, tensor._storable(value), combine)
+    return access.absent_outside(old, f"the atomic on {tensor.name}")
 
 
 @builtin
@@ -80,6 +50,7 @@ def load(
 
     A shape of lower rank spans the last axes. Elements outside the tensor hold `pad_value`; without one they
     are absent. With no shape this is the scalar at `offsets`, which without a pad value must be inside.
+    The padding of a view is never absent: it holds `pad_value`, or 0.
     """
     as_tensor(tensor, "load")
     if shape is not None:
@@ -104,9 +75,9 @@ def store(
 
     The value is converted to the tensor's dtype, but float to integer needs an explicit `.to`.
     """
-    stored = _storable(value, as_tensor(tensor, "store"))
+    stored = as_tensor(tensor, "store")._storable(value)
     access = tile_access(tensor, stored.shape, tile_id, offsets)
-    ir().op("store", [tensor.buffer, access.offsets, access.mask, stored], unique=tensor.unique)
+    tensor._store(access.elements, stored, unique=tensor.unique)
 
 
 @builtin
@@ -123,16 +94,17 @@ def gather(tensor: Tensor, indices: Place, pad_value: TileLike | None = None) ->
 @builtin
 def scatter(value: TileLike, tensor: Tensor, indices: Place) -> None:
     """Writes `value` at `indices`, given as in `gather`. Of equal indices, the last wins."""
-    stored = _storable(value, as_tensor(tensor, "scatter"))
+    stored = as_tensor(tensor, "scatter")._storable(value)
     access = indexed_access(tensor, indices, "scatter")
-    common_shape(value, wrap(access.mask))
-    ir().op("store", [tensor.buffer, access.offsets, access.mask, stored], unique=False)
+    common_shape(value, access.elements.mask)
+    tensor._store(access.elements, stored, unique=False)
 
 
 @builtin
 def scatter_add(value: TileLike, tensor: Tensor, indices: Place) -> None:
     """Adds `value` at `indices`, given as in `gather`, atomically for each element."""
-    _atomic("add", value, tensor, indexed_access(as_tensor(tensor, "scatter_add"), indices, "scatter_add"))
+    access = indexed_access(as_tensor(tensor, "scatter_add"), indices, "scatter_add")
+    tensor._atomic(access.elements, tensor._storable(value), "add")
 
 
 @builtin

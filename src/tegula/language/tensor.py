@@ -2,84 +2,195 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any, ClassVar, NoReturn
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, NoReturn, Self
 
 from tegula.errors import CompileError
 from tegula.ir.nodes import Value
-from tegula.ir.signature import MAX_ARRAY_EXTENT
-from tegula.ir.types import BufferType, DType, float64
-from tegula.language.arithmetic import maximum, minimum
+from tegula.ir.types import BufferType, DType, Shape, TileType, bool_, broadcast_shapes
+from tegula.language.creation import arange
+from tegula.language.index_arithmetic import KernelArithmetic
 from tegula.language.operands import (
     Ints,
     TileLike,
     as_sequence,
+    as_tile,
     axis_of,
+    common_shape,
     describe,
-    scalar_index,
+    held_value,
+    kind_of,
+    shape_of,
     to_value,
     wrap,
 )
 from tegula.language.program import ceildiv
+from tegula.language.tile import Tile
 from tegula.language.tracing import builtin, ir
-from tegula.views import TensorDescriptor
+from tegula.views.adaptor import TensorAdaptor
+from tegula.views.arithmetic import MAX_LENGTH, Condition, all_of, clamp, product, register, require
+from tegula.views.descriptor import packed_strides
+from tegula.views.transforms import Embed
+from tegula.views.view import BROKEN_PROMISE, Elements, View
 
 _READERS = "load", "gather", "tensor"
+_COMBINE = {"add": "add", "atomic_add": "add", "atomic_max": "maximum"}
+_ARITHMETIC = KernelArithmetic()
 
 
 @dataclass(frozen=True, eq=False)
-class Tensor:
-    """An array in memory, as a kernel sees it. `load` reads tiles from it, and `store` writes them."""
+class Tensor(View):
+    """An array in memory or a view of one, as a kernel sees it. `load` reads its tiles and `store` writes."""
 
-    buffer: Value
-    descriptor: TensorDescriptor
-    strides: tuple[Any, ...]
-    """The distance between neighbours along each axis, in elements."""
-    unique: bool = field(compare=False)
-    """No two indices share an element."""
+    memory: Value
+    array: Embed
+    """The shape of the array under the view, and its strides in steps of the memory."""
+    adaptor: TensorAdaptor
+    op: str
+    distinct: bool = field(compare=False)
+    """No two indices of that array share an element."""
     name: str = field(compare=False)
 
     instead_of_tile: ClassVar[str] = "; read a tile from it with tg.load"
+
+    @classmethod
+    def plain(cls, memory: Value, array: Embed, name: str, *, distinct: bool = True) -> Self:
+        return cls(memory, array, TensorAdaptor.over(array.upper_lengths), "set", distinct, name)
 
     def __repr__(self) -> str:
         return f"the tensor {self.name}"
 
     @property
-    def shape(self) -> tuple[Any, ...]:
-        """The extent of each axis. Those of an argument are run-time scalars."""
-        return self.descriptor.lengths
+    def buffer(self) -> Tensor:  # type: ignore[override]
+        """The array under the view."""
+        return self.plain(self.memory, self.array, self.name, distinct=self.distinct)
 
     @property
-    def dtype(self) -> DType:
+    def dtype(self) -> DType:  # type: ignore[override]
         """The element type."""
-        return self.buffer.dtype
+        return self.memory.dtype
 
     @property
-    def ndim(self) -> int:
-        """The number of axes."""
-        return len(self.descriptor.top_ids)
+    def strides(self) -> tuple[Any, ...]:
+        """The distance between neighbours along each axis, in elements. Only plain arrays have them."""
+        if self.adaptor.transforms:
+            raise CompileError(f"{self} is seen through transforms, so it has no strides; use its .buffer")
+        return tuple(self.array.arguments[1][id] // self._item for id in self.adaptor.top_ids)
 
     @property
-    def size(self) -> Any:
-        """The number of elements."""
-        return math.prod(self.shape)
+    def unique(self) -> bool:
+        """Whether it is certain that no two indices share an element."""
+        return self.distinct and self.adaptor.injective
 
-    def __getitem__(self, key: Any) -> NoReturn:
-        raise CompileError(
-            f"cannot index {self}; read it with tg.load({self.name}, offsets=[...]) or tg.gather"
-        )
+    @property
+    def _item(self) -> int:
+        """The steps of the memory that one element takes."""
+        assert isinstance(self.memory.type, BufferType)
+        return self.dtype.itemsize // self.memory.type.step
+
+    def __getitem__(self, key: Any) -> Self:
+        view = super().__getitem__(key)
+        if not view.ndim:
+            raise CompileError(
+                f"cannot index an element of {self}; "
+                f"read it with tg.load({self.name}, offsets=[...]) or tg.gather"
+            )
+        return view
 
     def __iter__(self) -> NoReturn:
         raise CompileError(
             f"cannot iterate over {self}; loop over range({self.name}.shape[0]) and use tg.load"
         )
 
+    # These compute addresses, which `with mask(...)` must not reach.
+    get_vectorized_elements = builtin(View.get_vectorized_elements)
+    async_get_vectorized_elements = builtin(View.async_get_vectorized_elements)
+    update_vectorized_elements = builtin(View.update_vectorized_elements)
+
+    def _with_adaptor(self, adaptor: TensorAdaptor) -> Self:
+        return replace(self, adaptor=adaptor)
+
+    def _with_op(self, op: str) -> Self:
+        return replace(self, op=op)
+
+    def _flat(self) -> Self:
+        lengths, _, origin = array = self.array.arguments
+        if len(lengths) != 1:
+            self.require_contiguous("an offset into a buffer")
+            array = [product(lengths, self.name)], [self._item], origin
+        return self.plain(self.memory, Embed.unchecked(*array), self.name, distinct=self.distinct)._with_op(
+            self.op
+        )
+
+    def require_contiguous(self, user: str) -> None:
+        """Faults unless the array under the view is in row-major order without gaps."""
+        lengths, steps, _ = self.array.arguments
+        axes = zip(lengths, steps, packed_strides(lengths))
+        packed = all_of((length <= 1) | (step == stride * self._item) for length, step, stride in axes)
+        message = f"{user} needs contiguous memory, which {self.name} is not; pass a contiguous copy"
+        ir().check(to_value(packed | self.array.is_empty()), message)
+
+    def _positions(self, lanes: int) -> Any:
+        return arange(lanes)
+
+    def _flag(self, flag: Any, shape: Shape) -> Condition:
+        if kind_of(flag).dtype is not bool_ or broadcast_shapes(shape_of(flag), shape) != shape:
+            raise CompileError(f"is_valid_element must be one bool or {shape[0]}, but is {describe(flag)}")
+        return as_tile(flag)
+
+    def _storable(self, values: Any) -> Tile:
+        if kind_of(values).dtype.is_float and self.dtype.is_integer:
+            raise CompileError(
+                f"cannot write {describe(values)} to {self}, which holds {self.dtype}; "
+                f"say how to round with .to(tg.{self.dtype}, round_mode)"
+            )
+        return wrap(to_value(values, self.dtype, wrapping=True))
+
+    def _assume(self, holds: Condition) -> None:
+        ir().report("assume", [to_value(holds)], [BROKEN_PROMISE])
+
+    def _place(self, elements: Elements) -> list[Value]:
+        """The first three operands of an operation on memory."""
+        return [self.memory, to_value(self.array.lower(elements.indices)[0]), to_value(elements.mask)]
+
+    def _prefetch(self, elements: Elements) -> None:
+        ir().op("prefetch", self._place(elements))
+
+    def _read(self, elements: Elements, shape: Shape, other: Any, what: str = "other") -> Tile:
+        filler = held_value(other, self.dtype, what)
+        if broadcast_shapes(filler.shape, shape) != shape:
+            raise CompileError(f"{what} is {describe(other)}, which does not fit {list(shape)}; use a scalar")
+        return wrap(ir().op("load", [*self._place(elements), filler], [TileType(self.dtype, shape)]).result)
+
+    def _write(self, elements: Elements, values: Tile, *, distinct: bool) -> None:
+        unique = distinct and self.distinct
+        # Lanes that may meet add atomically, so that none is lost.
+        if self.op == "set" or (self.op == "add" and unique and not self.dtype.is_bool):
+            if self.op == "add":
+                values = values.fill(0) + self._read(elements, common_shape(values, elements.mask), 0)
+            self._store(elements, values, unique=unique)
+        else:
+            self._atomic(elements, values, _COMBINE[self.op])
+
+    def _store(self, elements: Elements, values: Tile, *, unique: bool) -> None:
+        ir().op("store", [*self._place(elements), values.value], unique=unique)
+
+    def _atomic(self, elements: Elements, values: Tile, combine: str) -> Tile:
+        if self.dtype.is_bool:
+            raise CompileError(f"atomics need numbers, but {self} holds bool; use an integer array")
+        operands = [*self._place(elements), values.value]
+        type = TileType(self.dtype, common_shape(*map(wrap, operands[1:])))
+        return wrap(ir().op("atomic", operands, [type], combine=combine).result)
+
+
+register(_ARITHMETIC, Tile, Tensor)
+
 
 def as_tensor(operand: object, user: str) -> Tensor:
     if not isinstance(operand, Tensor):
         advice = "the value comes first, then the tensor" if user not in _READERS else "pass an array"
+        advice = "pass the view as an argument" if isinstance(operand, View) else advice
         raise CompileError(f"{user} needs a tensor, but got {describe(operand)}; {advice}")
     return operand
 
@@ -100,18 +211,8 @@ def num_tiles(tensor: Any, axis: int, shape: Ints) -> Any:
     return ceildiv(tensor.shape[axis], ([1] * (rank - len(extents)) + extents)[axis])
 
 
-def _packed_strides(shape: Sequence[Any]) -> list[Any]:
-    return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-
-
-def _scalars(items: Any, what: str) -> list[Any]:
-    """Never absent, since a check passes over absent values."""
-    scalars = [wrap(scalar_index(item, what), weak=True) for item in as_sequence(items)]
-    return [item.fill(item) if item.value.constant is None else item.value.constant for item in scalars]
-
-
-def _listed(items: Sequence[Any]) -> list[str | Value]:
-    return ["[", *[piece for item in items for piece in (", ", to_value(item))][1:], "]"]
+def _scalars(items: Any, what: str) -> tuple[Any, ...]:
+    return tuple(_ARITHMETIC.scalar(item, what) for item in as_sequence(items))
 
 
 @builtin
@@ -122,52 +223,28 @@ def tensor(
 
     Reaching past that memory is a `LaunchError`.
     """
-    base, builder = as_tensor(base, "tensor"), ir()
+    if not as_tensor(base, "tensor").is_plain:
+        raise CompileError(f"tg.tensor needs a plain array, but {base} is a view; use .merge and .split")
     lengths = _scalars(shape, "each extent of a tensor")
-    steps = _packed_strides(lengths) if strides is None else _scalars(strides, "each stride")
+    steps = tuple(packed_strides(lengths)) if strides is None else _scalars(strides, "each stride")
     [start] = _scalars([offset], "the offset")
     if len(steps) != len(lengths):
         raise CompileError(
             f"got {len(lengths)} extents and {len(steps)} strides; give one stride for each axis"
         )
-
-    assert isinstance(base.buffer.type, BufferType)
-    item = base.dtype.itemsize // base.buffer.type.step
-    origin = base.descriptor.hidden([0] * base.ndim)[0]
-    contiguous: Any = True
-    for axis, (extent, stride) in enumerate(zip(base.shape, _packed_strides(base.shape))):
-        following = base.descriptor.hidden([int(other == axis) for other in range(base.ndim)])[0]
-        contiguous &= (extent <= 1) | (following - origin == stride * item)
-    message = f"tg.tensor needs contiguous memory, which {base.name} is not; pass a contiguous copy"
-    builder.check(to_value(contiguous | (base.size == 0)), message)
-
-    # Floats cannot wrap, and are exact wherever the answer is close.
-    low = high = wrap(to_value(start, float64))
-    sound: Any = True
-    empty: Any = False
-    for axis, extent in enumerate(lengths):
-        real = [
-            wrap(to_value(factor, float64))
-            for factor in (lengths[axis + 1 :] if strides is None else [steps[axis]])
-        ]
-        reach = math.prod(real, start=wrap(to_value(extent, float64)) - 1)
-        low, high = low + minimum(reach, 0), high + maximum(reach, 0)
-        sound &= (extent >= 0) & (extent <= MAX_ARRAY_EXTENT)
-        empty |= extent == 0
-    builder.check(
-        to_value(sound & (empty | (low >= 0) & (high < base.size))),
-        *(
-            "a tensor of shape ",
-            *_listed(lengths),
-            ", strides ",
-            *_listed(steps),
-            " and offset ",
-            to_value(start),
-        ),
-        *(" reaches past the ", to_value(base.size), f" elements of {base.name}"),
+    base.require_contiguous("tg.tensor")
+    # Packed strides are multiplied out as floats here, since a product of integers may have wrapped.
+    exact = packed_strides([length * 1.0 for length in lengths]) if strides is None else steps
+    sound = all_of((length >= 0) & (length <= MAX_LENGTH) for length in lengths)
+    require(
+        as_tile(sound & Embed.unchecked(lengths, exact, start).stays_within(base.size)),
+        *("a tensor of shape ", lengths, ", strides ", steps, " and offset ", start),
+        *(" reaches past the ", base.size, f" elements of {base.name}"),
     )
-    lengths = [
-        n if isinstance(n, int) else wrap(builder.clamp(n.value, 0, MAX_ARRAY_EXTENT), True) for n in lengths
-    ]
-    descriptor = TensorDescriptor.strided(lengths, [step * item for step in steps], origin + start * item)
-    return Tensor(base.buffer, descriptor, tuple(steps), strides is None, base.name)
+    item, origin = base._item, base.array.arguments[2]
+    array = Embed.unchecked(
+        [clamp(length, 0, MAX_LENGTH) for length in lengths],
+        [step * item for step in steps],
+        origin + start * item,
+    )
+    return Tensor.plain(base.memory, array, base.name, distinct=strides is None)

@@ -5,6 +5,7 @@ Every function returns its result in a new array of its first argument's library
 
 from tegula.ops.activations import gelu, swiglu
 from tegula.ops.attention import attention
+from tegula.ops.conv import conv2d
 from tegula.ops.int4 import Int4Weight, matmul_int4, quantize_int4
 from tegula.ops.matmul import matmul
 from tegula.ops.rope import rope
@@ -14,6 +15,7 @@ from tegula.ops.transpose import transpose
 __all__ = [
     "Int4Weight",
     "attention",
+    "conv2d",
     "cross_entropy",
     "gelu",
     "layer_norm",

@@ -81,7 +81,7 @@ def matmul(a: Array, b: Array, bias: Array = None, activation: Any = None, *, ou
     shape, tile, blocks = _plan(a.shape, b.shape)
     require_shape("bias", bias, shape[-1:])
     function = activation_function(activation)
-    out = result(out, a, shape, None if out is not None else _result_dtype(a, b, bias, activation))
+    out = result(out, a, shape, None if out is not None else product_dtype(a, b, bias, activation))
     return launch(_matmul, blocks, out, a, b, bias, function, tile, apart=(a, b))
 
 
@@ -93,7 +93,7 @@ def _with_vector(a: Array, b: Array, bias: Array, activation: Any, out: Array) -
     return product[..., 0, *after] if out is None else out
 
 
-def _result_dtype(a: Array, b: Array, bias: Array, activation: Any) -> tg.DType:
+def product_dtype(a: Array, b: Array, bias: Array = None, activation: Any = None) -> tg.DType:
     left, right = dtype_of(a.dtype), dtype_of(b.dtype)
     assert left and right
     if left.is_float or right.is_float:

@@ -18,7 +18,7 @@ def remove_dead_code(function: Function) -> None:
             needs[op] += _own_inputs(op)
             if parent:
                 needs[op].append(parent)
-            if op.definition.effect in (Effect.WRITE, Effect.REPORT):
+            if op.definition.effect in (Effect.WRITE, Effect.REPORT, Effect.HINT):
                 pending.append(op)
             for result in op.results:
                 needs[result].append(op)

@@ -13,22 +13,27 @@ from tegula.frontend.guards import fingerprint, is_constant
 from tegula.ir.signature import Argument, ArrayArgument, ConstantArgument, ScalarArgument, Signature
 from tegula.ir.types import bool_, float64, int64
 from tegula.runtime.arrays import HostArray, as_host_array, numpy_dtype
+from tegula.views.host import TensorView
+from tegula.views.recipe import Recipe, take_apart
 
 
 class Arguments:
-    """`values` has every parameter of the kernel, in order."""
+    """`values` has every parameter of the kernel, in order. A `TensorView` becomes several."""
 
     def __init__(self, values: Mapping[str, Any], constant_names: Collection[str]) -> None:
-        self.values = values
+        self.values: dict[str, Any] = {}
+        for name, value in values.items():
+            is_view = isinstance(value, TensorView) and name not in constant_names
+            self.values |= take_apart(name, value) if is_view else {name: value}
         self.arrays: dict[str, HostArray] = {}
         self.signature: Signature = {}
-        for name, value in values.items():
+        for name, value in self.values.items():
             describe = _constant if name in constant_names else self._variable
             self.signature[name] = describe(name, value)
 
     def _variable(self, name: str, value: Any) -> Argument:
-        if value is None:
-            return ConstantArgument(None)
+        if value is None or isinstance(value, Recipe):
+            return ConstantArgument(value)
         if isinstance(value, np.generic) and not isinstance(value, str):
             return ScalarArgument(numpy_dtype(name, value.dtype), weak=False)
         if isinstance(value, int | float):

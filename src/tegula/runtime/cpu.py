@@ -46,6 +46,7 @@ class CpuLauncher:
         specialisations: Specialisations,
         fallback: Callable[..., None],
     ) -> None:
+        self._arity = len(parameters.parameters)
         self._constant_names = constant_names
         self._specialisations = specialisations
         self._launcher = Launcher(_engine(), parameters, constant_names, fallback)
@@ -73,5 +74,7 @@ class CpuLauncher:
                     self._constant_names,
                     specialisation.guards,
                 )
-                self._launcher.offer([each.cpu_variant for each in self._specialisations if each.cpu_variant])
+                # Only Python can take a view apart, and a variant for one has more parameters than the kernel.
+                native = (each for each in self._specialisations if len(each.signature) == self._arity)
+                self._launcher.offer([each.cpu_variant for each in native if each.cpu_variant])
             return specialisation.cpu_variant

@@ -74,5 +74,10 @@ class _Block:
             first = int(np.argmin(condition))
             raise reports.fault(op, self.position, [values.flat[first] for values in shown])
 
+    run_assume = run_check
+
+    def run_prefetch(self, op: Op, *operands: Any) -> None:
+        """There is no cache to fill."""
+
     def run_print(self, op: Op, *values: Any) -> None:
         print(reports.render(op, values))

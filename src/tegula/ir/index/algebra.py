@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import reduce
+from functools import partial, reduce
 from operator import attrgetter
 from typing import Any
 
 from tegula.errors import TegulaError
-from tegula.ir.bounds import fits
+from tegula.ir.bounds import Bounds, fits
 from tegula.ir.folding import fold_constants, shortcut
 from tegula.ir.index import polynomials
 from tegula.ir.index.nodes import FALSE, TRUE, Apply, Broadcast, Const, Expr, Ramp, Sum, as_expr
@@ -20,6 +20,8 @@ __all__ = ["apply", "conjuncts", "every", "nonnegative", "slope", "substitute", 
 
 # Differences this small can be negated, and stepped by a tile's extent, without wrapping.
 _SAFE_DIFFERENCE = 2**62 + 2**61
+_SAFE_SLOPE = 2**30
+_GAPS = {"less": 1, "less_equal": 0}
 
 
 def apply(name: str, *operands: Expr | Number, dtype: DType | None = None, **attributes: Any) -> Expr:
@@ -73,11 +75,22 @@ def nonnegative(margin: Expr, likely: bool = False) -> Expr:
     return uniform or Apply("nonnegative", [margin], bool_, likely=likely)
 
 
+def _are_close(a: Bounds, b: Bounds) -> bool:
+    return max(b[1] - a[0], a[1] - b[0]) <= _SAFE_DIFFERENCE
+
+
 def _at_least(a: Expr, b: Expr, gap: int) -> Expr | None:
     """`b - a >= gap`."""
-    if max(b.bounds[1] - a.bounds[0], a.bounds[1] - b.bounds[0]) > _SAFE_DIFFERENCE:
+    return nonnegative(b - a - gap) if _are_close(a.bounds, b.bounds) else None
+
+
+def solvable_comparison(name: str, operands: Sequence[Expr], known: Sequence[Bounds]) -> Expr | None:
+    """A comparison of indices as a `nonnegative`, given ranges that their normal forms may have lost."""
+    if name not in _GAPS or operands[0].dtype is not int64 or not _are_close(*known):
         return None
-    return nonnegative(b - a - gap)
+    margin = operands[1] - operands[0] - _GAPS[name]
+    steep = any(abs(c) > _SAFE_SLOPE for product, c in polynomials.terms_of(margin).items() if product)
+    return None if steep else nonnegative(margin)
 
 
 def _quotient(a: Expr, b: Expr) -> Expr | None:
@@ -89,8 +102,6 @@ def _remainder(a: Expr, b: Expr) -> Expr | None:
     if b.bounds[0] <= 0:
         return None
     remainder = a - b * (a // b)
-    if not cannot_wrap(remainder):
-        return None
     if isinstance(remainder, Sum):
         remainder.bounds = max(remainder.bounds[0], 0), min(remainder.bounds[1], b.bounds[1] - 1)
     return remainder
@@ -103,8 +114,7 @@ _ON_INDICES: dict[str, Callable[..., Expr | None]] = {
     "mul": polynomials.multiply,
     "floor_divide": _quotient,
     "remainder": _remainder,
-    "less": lambda a, b: _at_least(a, b, 1),
-    "less_equal": lambda a, b: _at_least(a, b, 0),
+    **{name: partial(_at_least, gap=gap) for name, gap in _GAPS.items()},
 }
 
 

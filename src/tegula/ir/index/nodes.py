@@ -126,6 +126,8 @@ class Sum(Expr):
     """An int64 polynomial in normal form. Wrapping is exact for it, since it only adds and multiplies."""
 
     terms: Terms
+    may_wrap: bool
+    """Whether its terms may add up past int64. A remainder has narrow bounds even so."""
 
     def __new__(cls, terms: Terms) -> Sum:
         ordered = sorted(
@@ -141,7 +143,8 @@ class Sum(Expr):
                 for factor in product:
                     bounds = multiply(bounds, factor.bounds)
                 low, high = low + bounds[0], high + bounds[1]
-            node.bounds = (low, high) if fits((low, high), int64) else int64.limits
+            node.may_wrap = not fits((low, high), int64)
+            node.bounds = int64.limits if node.may_wrap else (low, high)
         return node
 
     def show(self, args: Sequence[str]) -> str:

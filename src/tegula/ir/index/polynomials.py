@@ -54,7 +54,7 @@ def multiply(a: Expr, b: Expr) -> Expr:
 
 
 def cannot_wrap(expr: Expr) -> bool:
-    return expr.bounds != expr.dtype.limits
+    return not expr.may_wrap if isinstance(expr, Sum) else expr.bounds != expr.dtype.limits
 
 
 def floor_divide(dividend: Expr, divisor: int) -> Expr:

@@ -148,4 +148,5 @@ _RULES: dict[str, Callable[..., Rebuilt]] = {
     "store": _access,
     "atomic": _access,
     "check": _check,
+    "assume": _check,
 }

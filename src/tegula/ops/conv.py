@@ -1,0 +1,86 @@
+"""Convolution, as a matrix product over a view of the image."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+import tegula as tg
+from tegula.ops.arrays import Array, require, require_array, result
+from tegula.ops.launch import launch, tile_of_block
+from tegula.ops.matmul import product_dtype, product_tile
+
+Pair = tuple[int, int]
+
+
+@tg.jit
+def _conv2d(
+    out: Any,
+    x: Any,
+    weight: Any,
+    stride_h: int,
+    stride_w: int,
+    padding_h: int,
+    padding_w: int,
+    dilation_h: int,
+    dilation_w: int,
+    TILE: tg.ConstExpr[Any],
+) -> None:
+    M, N, K = TILE
+    padded = x.pad([0, padding_h, padding_w, 0])
+    windows = padded.windows(2, weight.shape[1], stride_w, dilation_w)
+    windows = windows.windows(1, weight.shape[0], stride_h, dilation_h)
+    # From (image, row, tap row, column, tap column, channel) to a row for each pixel of the result.
+    patches = windows.merge(0, 1, 3).merge(1, 2, 3)
+    filters, pixels = weight.merge(0, 1, 2), out.merge(0, 1, 2)
+
+    i, j = tile_of_block(pixels, [M, N])
+    acc: Any = 0
+    for k in range(tg.num_tiles(patches, 1, K)):
+        acc += tg.load(patches, [M, K], tile_id=[i, k]) @ tg.load(filters, [K, N], tile_id=[k, j])
+    tg.store(acc, pixels, tile_id=[i, j])
+
+
+def _pair(name: str, value: Any, least: int) -> Pair:
+    pair = tuple(value) if isinstance(value, list | tuple) else (value, value)
+    sound = len(pair) == 2 and all(isinstance(n, int | np.integer) and n >= least for n in pair)
+    require(sound, "{} is {}; use an integer of at least {}, or a pair of them", name, value, least)
+    return int(pair[0]), int(pair[1])
+
+
+@lru_cache(maxsize=1024)
+def _result_shape(
+    x: tuple[int, ...], weight: tuple[int, ...], stride: Pair, padding: Pair, dilation: Pair
+) -> tuple[int, ...]:
+    layouts = "x must be (images, height, width, in) and weight (height, width, in, out)"
+    require(len(x) == len(weight) == 4 and x[3] == weight[2], layouts + ", but they are {} and {}", x, weight)
+    rooms = [x[1 + axis] + 2 * padding[axis] - (weight[axis] - 1) * dilation[axis] - 1 for axis in (0, 1)]
+    problem = "a filter of {} with dilation {} does not fit an image of {} with padding {}"
+    require(min(rooms) >= 0 and min(weight[:2]) > 0, problem, weight[:2], dilation, x[1:3], padding)
+    return x[0], *(room // step + 1 for room, step in zip(rooms, stride)), weight[3]
+
+
+def conv2d(
+    x: Array,
+    weight: Array,
+    stride: int | Pair = 1,
+    padding: int | Pair = 0,
+    dilation: int | Pair = 1,
+    *,
+    out: Array = None,
+) -> Array:
+    """Correlates images `x` (NHWC) with the filters `weight` (HWIO), as torch's `conv2d` does.
+
+    `stride`, `padding` and `dilation` are each one integer or a (height, width) pair. Padding holds zeros.
+    The result is NHWC, with the dtype that `matmul` would give.
+    """
+    require_array("x", x, 0, "iuf")
+    require_array("weight", weight, 0, "iuf")
+    steps = _pair("stride", stride, 1), _pair("padding", padding, 0), _pair("dilation", dilation, 1)
+    shape = _result_shape(x.shape, weight.shape, *steps)
+    rows, columns, blocks = product_tile(1, shape[0] * shape[1] * shape[2], shape[3])
+    out = result(out, x, shape, None if out is not None else product_dtype(x, weight))
+    numbers = (number for pair in steps for number in pair)
+    return launch(_conv2d, blocks, out, x, weight, *numbers, (rows, columns, 1024), apart=(x, weight))

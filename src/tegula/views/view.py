@@ -1,0 +1,220 @@
+"""What a view is and does, on the host and in a kernel alike. Subclasses only touch the memory."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+from tegula.errors import TegulaError
+from tegula.views.adaptor import TensorAdaptor, chain
+from tegula.views.arithmetic import FAR, Condition, Index, all_of, as_scalar, clamp, require, within
+from tegula.views.coordinate import (
+    Coordinate,
+    adaptor_coordinate_is_valid,
+    make_tensor_adaptor_coordinate,
+    padding_tests,
+    per_top_dimension,
+    require_entries_in_range,
+    top_tests,
+)
+from tegula.views.descriptor import TensorDescriptor
+from tegula.views.shorthands import Shorthands
+from tegula.views.transforms import Indices
+
+MEMORY_OPERATIONS = "set", "add", "atomic_add", "atomic_max"
+BROKEN_PROMISE = "an access with oob_conditional_check=False touches an element that is not valid"
+
+
+class Elements(NamedTuple):
+    """Indices into the array under `view`, and which of them are accessed."""
+
+    view: Any
+    indices: Indices
+    mask: Condition
+
+
+@dataclass(frozen=True, eq=False)
+class Fetch:
+    """What `async_get_vectorized_elements` returns."""
+
+    elements: Elements
+    lanes: Any
+    other: Any
+
+    def wait(self) -> Any:
+        """The elements, as they are in memory now."""
+        return self.elements.view._read(self.elements, self.lanes.shape, self.other)
+
+
+class View(Shorthands):
+    """An array, an adaptor on top of it, and the memory operation that updates apply."""
+
+    buffer: Any
+    dtype: Any
+    op: str
+
+    @property
+    def descriptor(self) -> TensorDescriptor:
+        """The layout. Its offsets count the elements of `buffer` in row-major order."""
+        if isinstance(self.adaptor, TensorDescriptor):
+            return self.adaptor
+        return chain(TensorDescriptor.packed(self.adaptor.bottom_lengths), self.adaptor)
+
+    @property
+    def size(self) -> Index:
+        """The number of positions."""
+        return math.prod(self.shape)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the view is just its buffer."""
+        return not self.adaptor.transforms and self.adaptor.top_ids == tuple(range(self.ndim))
+
+    def locate(self, top: Sequence[Index], wanted: Sequence[Condition]) -> Elements:
+        """The elements at a top index where `wanted` holds, which must imply that the index is in range."""
+        coord = make_tensor_adaptor_coordinate(self.adaptor, top)
+        require_entries_in_range(self.adaptor, coord, wanted)
+        return Elements(self, coord.bottom, all_of([*wanted, *padding_tests(self.adaptor.links, coord)]))
+
+    def laid_out(self, layout: TensorAdaptor | None, op: str) -> Self:
+        """This plain array under a layout, as `TensorView` makes it."""
+        if op not in MEMORY_OPERATIONS:
+            raise TegulaError(f"a view's op is one of {', '.join(MEMORY_OPERATIONS)}, but got {op!r}")
+        if layout is None:
+            return self._with_op(op)
+        if not isinstance(layout, TensorDescriptor):
+            if not isinstance(layout, TensorAdaptor):
+                raise TegulaError(f"TensorView needs a descriptor or an adaptor, but got {layout!r}")
+            return self._with_adaptor(chain(self.adaptor, layout))._with_op(op)
+        if not self.is_plain:
+            raise TegulaError(f"a descriptor needs a plain array, but got {self}; use .transform on a view")
+        flat = self._flat()
+        problem = " spans ", layout.span, " elements, but its buffer has ", flat.shape[0]
+        base = f"a descriptor on {layout.transforms[0].name} of " if layout.transforms else "a descriptor of "
+        require(layout.span <= flat.shape[0], base + "lengths ", layout.lengths, *problem)
+        return flat._with_adaptor(layout)._with_op(op)
+
+    def get_vectorized_elements(
+        self,
+        coord: Coordinate,
+        lanes: int,
+        linear_offset: Index = 0,
+        is_valid_element: Condition = True,
+        other: Any = 0,
+        *,
+        oob_conditional_check: bool = True,
+    ) -> Any:
+        """`lanes` elements along the last axis, from `coord` on. A lane that is not valid holds `other`.
+
+        `linear_offset` is added to each offset, and `is_valid_element` is ANDed with each lane's validity.
+        `oob_conditional_check=False` promises that every lane is valid; the buffer's range is still enforced.
+        """
+        positions = self._positions(lanes)
+        elements = self._along(coord, positions, linear_offset, is_valid_element, oob_conditional_check)
+        return Fetch(elements, positions, other).wait()
+
+    def async_get_vectorized_elements(
+        self,
+        coord: Coordinate,
+        lanes: int,
+        linear_offset: Index = 0,
+        is_valid_element: Condition = True,
+        other: Any = 0,
+        *,
+        oob_conditional_check: bool = True,
+    ) -> Fetch:
+        """Starts to fetch what `get_vectorized_elements` would give. The result's `wait()` gives it."""
+        positions = self._positions(lanes)
+        elements = self._along(coord, positions, linear_offset, is_valid_element, oob_conditional_check)
+        elements.view._prefetch(elements)
+        return Fetch(elements, positions, other)
+
+    def set_vectorized_elements(
+        self,
+        coord: Coordinate,
+        values: Any,
+        linear_offset: Index = 0,
+        is_valid_element: Condition = True,
+        *,
+        oob_conditional_check: bool = True,
+    ) -> None:
+        """Writes a vector along the last axis, from `coord` on. Lanes that are not valid are dropped."""
+        self._with_op("set").update_vectorized_elements(
+            coord, values, linear_offset, is_valid_element, oob_conditional_check=oob_conditional_check
+        )
+
+    def update_vectorized_elements(
+        self,
+        coord: Coordinate,
+        values: Any,
+        linear_offset: Index = 0,
+        is_valid_element: Condition = True,
+        *,
+        oob_conditional_check: bool = True,
+    ) -> None:
+        """As `set_vectorized_elements`, but with the view's `op`."""
+        values = self._storable(values)
+        if len(values.shape) > 1:
+            raise TegulaError(f"the values must be a vector or a scalar, but have shape {list(values.shape)}")
+        positions = self._positions(math.prod(values.shape))
+        elements = self._along(coord, positions, linear_offset, is_valid_element, oob_conditional_check)
+        elements.view._write(elements, values, distinct=oob_conditional_check and self.adaptor.injective)
+
+    def _along(self, coord: Any, positions: Any, shift: Index, flag: Condition, checked: bool) -> Elements:
+        """Only the top index of the coordinate is trusted, since it might be another descriptor's."""
+        if not isinstance(coord, Coordinate):
+            raise TegulaError(f"expected the result of make_tensor_adaptor_coordinate, but got {coord!r}")
+        if not isinstance(checked, bool):
+            raise TegulaError(f"oob_conditional_check must be a constant True or False, but is {checked!r}")
+        if not self.ndim:
+            raise TegulaError("a vector lies along the last axis, but this view has no axes")
+        entries = per_top_dimension(self.adaptor, coord.top, "the coordinate")
+        top = [clamp(as_scalar(entry, "each entry of the coordinate"), -FAR, FAR) for entry in entries]
+        # Every entry is a vector, since NumPy's arrays wrap as a kernel does and its scalars complain.
+        top = [*(entry + self._positions(1) for entry in top[:-1]), top[-1] + positions]
+        shift, flag = as_scalar(shift, "linear_offset"), self._flag(flag, positions.shape)
+        shifted = not isinstance(shift, int) or shift != 0
+        view = self._flat()._with_adaptor(self.descriptor) if shifted else self
+        place = make_tensor_adaptor_coordinate(view.adaptor, top)
+        if checked:
+            _, indices, mask = view.locate(top, [flag, *top_tests(view.adaptor, place)])
+            if not shifted:
+                return Elements(view, indices, mask)
+        else:
+            self._assume(adaptor_coordinate_is_valid(view.adaptor, place) | (flag ^ True))
+            indices, mask = place.bottom, flag
+        indices = (indices[0] + clamp(shift, -FAR, FAR),) if shifted else indices
+        return Elements(view, indices, all_of([mask, *map(within, indices, view.buffer.shape)]))
+
+    # What differs between the host and a kernel.
+
+    def _with_op(self, op: str) -> Self:
+        raise NotImplementedError
+
+    def _flat(self) -> Self:
+        """The array under this view, with one axis. One with more must be contiguous."""
+        raise NotImplementedError
+
+    def _positions(self, lanes: int) -> Any:
+        raise NotImplementedError
+
+    def _flag(self, flag: Any, shape: tuple[int, ...]) -> Condition:
+        raise NotImplementedError
+
+    def _storable(self, values: Any) -> Any:
+        raise NotImplementedError
+
+    def _assume(self, holds: Condition) -> None:
+        raise NotImplementedError
+
+    def _prefetch(self, elements: Elements) -> None:
+        raise NotImplementedError
+
+    def _read(self, elements: Elements, shape: tuple[int, ...], other: Any) -> Any:
+        raise NotImplementedError
+
+    def _write(self, elements: Elements, values: Any, *, distinct: bool) -> None:
+        """Applies `op`. `distinct` says that no two lanes have one index."""
+        raise NotImplementedError
