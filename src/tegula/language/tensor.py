@@ -62,12 +62,12 @@ class Tensor(View):
         return f"the tensor {self.name}"
 
     @property
-    def buffer(self) -> Tensor:  # type: ignore[override]
+    def buffer(self) -> Tensor:
         """The array under the view."""
         return self.plain(self.memory, self.array, self.name, distinct=self.distinct)
 
     @property
-    def dtype(self) -> DType:  # type: ignore[override]
+    def dtype(self) -> DType:
         """The element type."""
         return self.memory.dtype
 

@@ -52,7 +52,7 @@ class TensorView(View):
         return np.asarray(self._read(self.locate(top, [np.ones(self.shape, bool)]), self.shape, 0), dtype)
 
     @property
-    def dtype(self) -> Any:  # type: ignore[override]
+    def dtype(self) -> Any:
         """The element type of the buffer."""
         return self.buffer.dtype
 
@@ -70,7 +70,7 @@ class TensorView(View):
                 f"offsets need a buffer that has one axis or is contiguous, which this one of shape "
                 f"{tuple(buffer.shape)} is not; pass a contiguous copy"
             )
-        return TensorView(buffer if buffer.ndim == 1 else buffer.reshape(-1), op=self.op)  # type: ignore[return-value]
+        return TensorView(buffer if buffer.ndim == 1 else buffer.reshape(-1), op=self.op)
 
     def _positions(self, lanes: int) -> Any:
         return np.arange(as_length(lanes, "the number of lanes", 1))

@@ -199,7 +199,9 @@ def _compared(name: str, args: list[Expr], a: Line, b: Line) -> Line | None:
 
 
 _ON_RAMPS: dict[str, Callable[..., Line | None]] = {
-    **dict.fromkeys(("add", "sub", "negative"), _linear),
+    "add": _linear,
+    "sub": _linear,
+    "negative": _linear,
     "mul": _scaled,
     **dict.fromkeys(("floor_divide", "remainder"), _divided),
     **dict.fromkeys(("less", "less_equal", "equal", "not_equal"), _compared),

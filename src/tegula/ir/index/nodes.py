@@ -42,7 +42,7 @@ class Expr:
     @classmethod
     def _shared(cls, data: Hashable, args: tuple[Expr, ...], dtype: DType) -> tuple[Self, bool]:
         """The one node with this structure, and whether it is new."""
-        key = cls, data, args, dtype.name
+        key: Any = cls, data, args, dtype.name
         found = _interned.get(key)
         if found is not None:
             return cast(Self, found), False

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from tegula.ir.index.algebra import apply, substitute, where
-from tegula.ir.index.nodes import Apply, Expr, Var, walk
-from tegula.ir.index.polynomials import cannot_wrap, slope
+from tegula.ir.index.algebra import apply, every, substitute, where
+from tegula.ir.index.nodes import TRUE, Apply, Expr, Sum, Var, walk
+from tegula.ir.index.polynomials import cannot_wrap, from_terms, slope
 from tegula.ir.types import int64
 
 # Runs shorter than this fill too little of a vector to beat a gather.
@@ -28,6 +28,34 @@ def run_quotients(roots: Iterable[Expr], axis: Var) -> list[Apply]:
             if steady and step is not None and step.constant == 1:
                 found.append(node)
     return found
+
+
+def _is_quotient(node: Expr, axis: Var) -> bool:
+    return isinstance(node, Apply) and node.name == "floor_divide" and axis in node.variables
+
+
+def carries_matter(roots: Sequence[Expr], axis: Var) -> Expr:
+    """Whether any quotient of the axis can change the expressions.
+
+    Merging the rows of an array gives `u + (u // length) * (stride - length)`. Where they lie end to end the
+    factor is 0, which only the running kernel can know, and then one run covers them all.
+    """
+    factors: dict[tuple[Expr, Expr], Expr] = {}
+    if any(_is_quotient(root, axis) for root in roots):
+        return TRUE
+    for node in walk(roots, lambda node: axis in node.variables and not _is_quotient(node, axis)):
+        if _is_quotient(node, axis) or not any(_is_quotient(arg, axis) for arg in node.args):
+            continue
+        if not isinstance(node, Sum):
+            return TRUE
+        for product, coefficient in node.terms.items():
+            varying = [factor for factor in product if axis in factor.variables]
+            if any(_is_quotient(factor, axis) for factor in varying):
+                if len(varying) > 1:
+                    return TRUE
+                rest = from_terms([(tuple(each for each in product if each is not varying[0]), coefficient)])
+                factors[node, varying[0]] = rest + factors.get((node, varying[0]), 0)
+    return apply("bitwise_not", every(apply("equal", factor, 0) for factor in factors.values()))
 
 
 def run_from(quotients: Iterable[Apply], axis: Var, start: Expr, stop: Expr) -> tuple[dict[Expr, Expr], Expr]:
