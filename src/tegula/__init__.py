@@ -229,3 +229,12 @@ __all__ = [
     "zeros",
     "zeros_like",
 ]
+
+
+def __getattr__(name: str) -> object:
+    """`tegula.pto` is imported when it is first used."""
+    if name != "pto":
+        raise AttributeError(f"module 'tegula' has no attribute {name!r}")
+    import tegula.pto
+
+    return tegula.pto

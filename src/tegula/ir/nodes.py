@@ -115,8 +115,11 @@ class Function:
         return [op for op in self.body.walk() if op.definition.effect is Effect.REPORT]
 
     def buffer_origins(self) -> dict[Value, set[Value]]:
-        """For each buffer value, the parameters that it may be."""
+        """For each buffer value, the parameters and local buffers that it may be."""
         origins = {parameter: {parameter} for parameter in self.parameters if parameter.is_buffer}
+        for op in self.body.walk():
+            if op.name == "local_buffer":
+                origins |= {view: {op.result} for view in op.results}
         flows = [flow for op in self.body.walk() for flow in region_flows(op) if flow[1].is_buffer]
         growing = True
         while growing:

@@ -95,6 +95,8 @@ _declare("matmul", "a b acc m_start m_stop k_start k_stop n_start n_stop", "prec
 
 # Stands for a buffer on a path that never uses it.
 _declare("no_buffer")
+# `size` bytes that belong to the block, with unspecified contents. Each result sees them as its own dtype.
+_declare("local_buffer", "", "size")
 # Operands after the buffer broadcast together. Only elements under the mask touch memory.
 _declare("load", "buffer offsets mask other", effect=Effect.READ)
 # `unique` promises that no two elements have one offset. Otherwise the last in row-major order wins.

@@ -23,7 +23,7 @@ def _verify_region(region: Region, visible: set[Value]) -> None:
             raise InvalidIRError(f"{op.name} at {op.span} uses a value that it cannot see")
         for inner in op.regions:
             _verify_region(inner, visible)
-        if problem := _problem(op):
+        if problem := problem_with(op):
             raise InvalidIRError(f"{op.name} at {op.span} {problem}: {[str(v.type) for v in op.operands]}")
         defined += op.results
         visible.update(op.results)
@@ -32,7 +32,7 @@ def _verify_region(region: Region, visible: set[Value]) -> None:
     visible.difference_update(defined)
 
 
-def _problem(op: Op) -> str | None:
+def problem_with(op: Op) -> str | None:
     definition, operands = op.definition, op.operands
     fixed = [name for name in definition.operands if not name.startswith("*")]
     if len(operands) < len(fixed) or (len(operands) > len(fixed) == len(definition.operands)):

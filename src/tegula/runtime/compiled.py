@@ -13,8 +13,9 @@ from tegula.ir.printer import print_function
 
 if TYPE_CHECKING:
     from tegula.backends.cpu.target import Target
+    from tegula.runtime.arguments import Arguments
 
-STAGES = ("tile", "loops", "llvm", "asm")
+STAGES = ("tile", "pto1", "pto2", "loops", "llvm", "asm")
 
 _SCRATCH_BYTES = struct.Struct("<Q")
 
@@ -22,19 +23,28 @@ _SCRATCH_BYTES = struct.Struct("<Q")
 class CompiledKernel:
     """What `kernel.compile(...)` returns. Each stage is made when it is first asked for."""
 
-    def __init__(self, function: Function, target: Target) -> None:
+    def __init__(self, function: Function, target: Target, examples: Arguments | None = None) -> None:
         self.function = function
         self.target = target
+        self._signature = examples.signature if examples else {}
+        arrays = examples.arrays if examples else {}
+        self._shapes = {
+            name: array.view.shape for name, array in arrays.items() if array.view.flags.c_contiguous
+        }
 
     def __repr__(self) -> str:
         return f"<compiled kernel {self.function.name} for {self.target.cpu}>"
 
     def text(self, stage: str) -> str:
-        """The kernel at one stage of the compiler: "tile", "loops", "llvm" or "asm"."""
+        """The kernel at one stage of the compiler: "tile", "pto1", "pto2", "loops", "llvm" or "asm"."""
         if stage not in STAGES:
             raise TegulaError(f"unknown stage {stage!r}; choose one of {', '.join(STAGES)}")
         if stage == "tile":
             return print_function(self.function)
+        if stage in ("pto1", "pto2"):
+            from tegula.pto.kernel_text import kernel_text
+
+            return kernel_text(self.function, self._signature, self._shapes, level=int(stage[-1]))
         with compile_lock:
             from tegula.backends.cpu.compiler import stage_text
 

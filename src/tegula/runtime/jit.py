@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from types import MethodType
 from typing import TYPE_CHECKING, Any
 
@@ -12,38 +12,41 @@ import numpy as np
 
 from tegula.backends.cpu.native.locking import compile_lock
 from tegula.errors import LaunchError
+from tegula.frontend.guards import Guards
 from tegula.frontend.source import KernelFunction
+from tegula.frontend.trace import trace
+from tegula.ir.nodes import Function
+from tegula.ir.signature import Signature
 from tegula.runtime.arguments import Arguments, without_aliases
 from tegula.runtime.arrays import HostArray
 from tegula.runtime.compiled import CompiledKernel
 from tegula.runtime.grid import Grid, as_grid
 from tegula.runtime.overlap import check_writes
 from tegula.runtime.settings import current_backend
-from tegula.runtime.specialisation import Specialisation, Specialisations
+from tegula.runtime.specialisation import Specialisation, Specialisations, Tracer
 
 if TYPE_CHECKING:
     from tegula.runtime.cpu import CpuLauncher
 
+_VARIADIC = inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD
 
-class Kernel(KernelFunction):
-    """A function of tiles. `kernel[grid](*args, **kwargs)` runs one block of it per grid point."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__(function)
-        functools.update_wrapper(self, function, updated=())
-        self._name = function.__name__
-        self._parameters = inspect.signature(function)
-        self._specialisations = Specialisations(self)
+class Launchable:
+    """Anything that gives tile IR for a signature. `kernel[grid](*args, **kwargs)` runs it."""
+
+    def __init__(
+        self, name: str, parameters: inspect.Signature, trace: Tracer, constants: frozenset[str] = frozenset()
+    ) -> None:
+        self.constant_names = constants
+        self._name = name
+        self._parameters = parameters
+        self._specialisations = Specialisations(trace)
         self._cpu: CpuLauncher | None = None
         # It takes the grid and then the arguments. The native launcher replaces it, once there is one.
         self._entry: Callable[..., None] = self._launch_cold
 
     def __repr__(self) -> str:
         return f"<kernel {self._name}>"
-
-    def __reduce__(self) -> str:
-        """Kernels are pickled and copied by name, as functions are."""
-        return self.function.__qualname__
 
     def __getitem__(self, grid: Any) -> Callable[..., None]:
         """The kernel bound to a grid of one to three extents. Call that with the arguments."""
@@ -68,8 +71,8 @@ class Kernel(KernelFunction):
         from tegula.backends.cpu.target import launch_target, named_target
 
         processor = launch_target() if target is None else named_target(target)
-        specialisation = self._specialisations.get(self._bind(args, kwargs).signature)
-        return CompiledKernel(specialisation.function, processor)
+        arguments = self._bind(args, kwargs)
+        return CompiledKernel(self._specialisations.get(arguments.signature).function, processor, arguments)
 
     def _launch_cold(self, grid: Any, /, *args: Any, **kwargs: Any) -> None:
         """A caller may have kept `kernel[grid]` from before there was a native launcher."""
@@ -87,7 +90,7 @@ class Kernel(KernelFunction):
             (self._cpu or self._start_cpu()).launch(specialisation, extents, arguments)
 
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
-        if self.function.__code__.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS):
+        if any(each.kind in _VARIADIC for each in self._parameters.parameters.values()):
             raise LaunchError(f"{self._name} cannot be launched with `*` or `**` parameters; name each one")
         try:
             bound = self._parameters.bind(*args, **kwargs)
@@ -116,6 +119,26 @@ class Kernel(KernelFunction):
                 )
                 self._entry = self._cpu.entry
             return self._cpu
+
+
+class Kernel(Launchable, KernelFunction):
+    """A function of tiles. `kernel[grid](*args, **kwargs)` runs one block of it per grid point."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        KernelFunction.__init__(self, function)
+        functools.update_wrapper(self, function, updated=())
+        tracer = functools.partial(trace, self)
+        super().__init__(function.__name__, inspect.signature(function), tracer, self.constant_names)
+
+    def __reduce__(self) -> str:
+        """Kernels are pickled and copied by name, as functions are."""
+        return self.function.__qualname__
+
+
+def from_ir(name: str, parameters: Iterable[str], build: Callable[[Signature], Function]) -> Launchable:
+    """A kernel whose tile IR comes from no Python function, and so captures nothing."""
+    listed = [inspect.Parameter(each, inspect.Parameter.POSITIONAL_OR_KEYWORD) for each in parameters]
+    return Launchable(name, inspect.Signature(listed), lambda signature: (build(signature), Guards()))
 
 
 def _interpret(specialisation: Specialisation, grid: Grid, arguments: Arguments) -> None:

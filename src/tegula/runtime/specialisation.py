@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import TYPE_CHECKING
 
 from tegula.backends.cpu.native.locking import compile_lock
-from tegula.frontend.source import KernelFunction
-from tegula.frontend.trace import trace
+from tegula.frontend.guards import Guards
+from tegula.ir.nodes import Function
 from tegula.ir.signature import Signature
 from tegula.runtime.arguments import signature_key
 
@@ -17,18 +17,20 @@ if TYPE_CHECKING:
 # A captured value may switch back and forth, but one that keeps changing must not pile up traces.
 _TRACES_PER_SIGNATURE = 8
 
+Tracer = Callable[[Signature], tuple[Function, Guards]]
+
 
 class Specialisation:
-    def __init__(self, kernel: KernelFunction, signature: Signature) -> None:
+    def __init__(self, trace: Tracer, signature: Signature) -> None:
         self.signature = signature
-        self.function, self.guards = trace(kernel, signature)
+        self.function, self.guards = trace(signature)
         self.written = self.function.written_names()
         self.cpu_variant: Variant | None = None
 
 
 class Specialisations:
-    def __init__(self, kernel: KernelFunction) -> None:
-        self._kernel = kernel
+    def __init__(self, trace: Tracer) -> None:
+        self._trace = trace
         self._by_signature: dict[Hashable, list[Specialisation]] = {}
 
     def __iter__(self) -> Iterator[Specialisation]:
@@ -41,7 +43,7 @@ class Specialisations:
             return found
         with compile_lock:
             if not (found := self._find(key)):
-                found = Specialisation(self._kernel, signature)
+                found = Specialisation(self._trace, signature)
                 self._by_signature[key] = [found, *self._by_signature.get(key, ())][:_TRACES_PER_SIGNATURE]
             return found
 

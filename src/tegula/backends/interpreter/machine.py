@@ -57,6 +57,10 @@ class _Block:
     def run_block_num(self, op: Op) -> Sequence[Any]:
         return [np.array(self.grid[op.attributes["axis"]], np.int64)]
 
+    def run_local_buffer(self, op: Op) -> Sequence[Any]:
+        words = np.zeros(op.attributes["size"] // 8 + 1, np.uint64)
+        return [Memory(words.view(view.dtype.numpy), 1) for view in op.results]
+
     def run_if(self, op: Op, condition: Any) -> Sequence[Any]:
         return self.region(op.regions[0 if condition else 1], ())
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from tegula.backends.cpu.loops import Address, Effect, For, If, Memory, Program, Read, Report
+from tegula.backends.cpu.loops import Address, Effect, For, If, Let, Memory, Program, Read, Report
 from tegula.backends.cpu.lowering.indices import element, index_of, row_major, unravel
 from tegula.backends.cpu.lowering.rules import RULES
 from tegula.backends.cpu.lowering.tiles import Tiles, reads_only_at, touches
@@ -14,6 +14,7 @@ from tegula.backends.cpu.lowering.writer import stored_tile
 from tegula.backends.cpu.target import Target
 from tegula.ir.bounds import Bounds
 from tegula.ir.index import TRUE, Const, Expr, Var, apply, where
+from tegula.ir.index.algebra import solvable_comparison
 from tegula.ir.nodes import Function, Op, Region, Value
 from tegula.ir.ops import Effect as OpEffect
 from tegula.ir.signature import MAX_GRID_EXTENT
@@ -29,6 +30,7 @@ class Lowering(Tiles):
         super().__init__(function, target)
         self._function = function
         self._origins = function.buffer_origins()
+        self._reservations: list[Let] = []
         self._sites = {op: site for site, op in enumerate(function.reports())}
         self._block_index = tuple(Var(f"block_{axis}", bounds=(0, MAX_GRID_EXTENT - 1)) for axis in "xyz")
         self._grid = tuple(Var(f"grid_{axis}", bounds=(1, MAX_GRID_EXTENT)) for axis in "xyz")
@@ -39,6 +41,7 @@ class Lowering(Tiles):
             parameters.append(self.variable(f"{name}_", *_held_as(parameter)))
             self._bind(parameter, parameters[-1], name)
         self._region(self._function.body)
+        self.body += self._reservations
         return Program(parameters, self._block_index, self._grid, self.body)
 
     def _bind(self, value: Value, tile: Expr, name: str = "buffer") -> None:
@@ -55,7 +58,8 @@ class Lowering(Tiles):
             self.step = self.usage.spans[op].start
             operands = [self.tiles[operand] for operand in op.operands]
             if op.definition.elementwise:
-                tile: Expr | None = apply(op.name, *operands, dtype=op.result.dtype, **op.attributes)
+                tile = solvable_comparison(op.name, operands, [operand.bounds for operand in op.operands])
+                tile = tile or apply(op.name, *operands, dtype=op.result.dtype, **op.attributes)
             elif op.name in RULES:
                 tile = RULES[op.name](self, op, *operands[bool(op.operands) and op.operands[0].is_buffer :])
             else:
@@ -81,10 +85,18 @@ class Lowering(Tiles):
     def lower_no_buffer(self, op: Op) -> Expr:
         return Const(0)
 
+    def lower_local_buffer(self, op: Op) -> None:
+        address = Address(self.scratch(int64, (op.attributes["size"] // 8 + 2,)))
+        # Accesses name only the views, so a mention here and one at the end keep the bytes reserved.
+        self._reservations.append(Let(self.variable("end"), address))
+        self.body.append(start := Let(self.variable("local"), address))
+        for view in op.results:
+            self._bind(view, start.variable, start.variable.name)
+
     def lower_print(self, op: Op) -> None:
         addresses: list[Expr] = []
         for operand in op.operands:
-            memory = self.scratch(operand.dtype, (math.prod(operand.shape) + 1,))
+            memory = self.addressable(operand.dtype, math.prod(operand.shape))
             self.write(memory, operand.shape, self.tiles[operand])
             addresses.append(Address(memory))
         self.body.append(Report(self._sites[op], addresses, fatal=False))

@@ -1,0 +1,53 @@
+"""Removes the operations and carried values of a level 1 function that nothing depends on."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from tegula.ir.ops import OPS, Effect
+from tegula.pto.native import PREFIX
+from tegula.pto.syntax import Block, Function, Op, Value, channels
+
+# Making a view checks it, and a layout checks its argument.
+_EFFECTS = {"pto.tstore", "pto.make_tensor_view", "tegula.write", "tegula.layout"} | {
+    PREFIX + name for name, each in OPS.items() if each.effect in (Effect.WRITE, Effect.REPORT)
+}
+
+
+def prune(function: Function) -> None:
+    needs: dict[Op | Value, list[Op | Value]] = defaultdict(list)
+    pending: list[Op | Value] = list(function.body.yields)
+    for op in function.body.walk():
+        needs[op] += _own_inputs(op)
+        for result in op.results:
+            needs[result].append(op)
+        for inner in (inner for region in op.regions for inner in region.ops):
+            needs[inner].append(op)
+        for sources, ends in (lane for channel in channels(op) for lane in channel.lanes()):
+            for end in ends:
+                needs[end] += (*sources, *ends)
+        if op.name in _EFFECTS:
+            pending.append(op)
+    live: set[Op | Value] = set()
+    while pending:
+        live.update(pending)
+        pending = list({needed for item in pending for needed in needs[item] if needed not in live})
+    _sweep(function.body, live)
+
+
+def _own_inputs(op: Op) -> list[Value]:
+    """For an operation with regions, only what steers it."""
+    if not op.regions:
+        return op.inputs()
+    if op.name == "scf.if":
+        return op.operands
+    return [value for channel in channels(op) for items, start in channel.sources for value in items[:start]]
+
+
+def _sweep(block: Block, live: set[Op | Value]) -> None:
+    block.ops = [op for op in block.ops if op in live]
+    for op in block.ops:
+        for channel in channels(op):
+            channel.keep([value in live for value in channel.ends[0].values])
+        for region in op.regions:
+            _sweep(region, live)
