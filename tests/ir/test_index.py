@@ -9,7 +9,7 @@ import tegula as tg
 from tegula.errors import Span
 from tegula.ir.index import Apply, Broadcast, Const, Ramp, Sum, Var, apply, slope, substitute
 from tegula.ir.index.algebra import solvable_comparison
-from tegula.ir.index.runs import run_from, run_quotients
+from tegula.ir.index.runs import carries_matter, run_from, run_quotients
 
 MEANINGS = {
     "add": operator.add,
@@ -26,6 +26,7 @@ MEANINGS = {
     "negative": operator.neg,
     "nonnegative": lambda a: a >= 0,
     "convert": int,
+    "bitwise_not": operator.not_,
 }
 ARITHMETIC, COMPARISONS = list(MEANINGS)[:7], list(MEANINGS)[7:11]
 X, Y = Var("x", bounds=(-100, 100)), Var("y", bounds=(-100, 100))
@@ -199,3 +200,12 @@ def test_quotients_stay_the_same_over_each_run(seed):
         assert values[start] < value(stop, values) <= 20
         for position in range(values[start], value(stop, values)):
             assert all(value(q, values | {axis: position}) == value(steady[q], values) for q in quotients)
+
+
+def test_carries_matter_unless_every_quotient_has_a_factor_of_zero():
+    axis = Var("i", bounds=(0, 19))
+    row, column = (axis + X) // POSITIVE, (axis + X) % POSITIVE
+    matter = carries_matter([row * Y + column], axis)
+    assert [value(matter, {POSITIVE: 3, Y: stride}) for stride in (3, 4, 0)] == [False, True, True]
+    for root in row, row * axis + 1, apply("minimum", row, 5), (row + 1) < Y:
+        assert carries_matter([root], axis).constant is True

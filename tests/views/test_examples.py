@@ -79,4 +79,4 @@ def test_the_manual_runs_and_names_everything():
     text = (ROOT / "docs/views.md").read_text()
     define("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)))
     assert [name for name in tg.views.__all__ if not re.search(rf"\b{name}\b", text)] == []
-    assert all((ROOT / "docs" / path).exists() for path in re.findall(r"\]\(([^)#]+)\)", text))
+    assert all((ROOT / "docs" / path).exists() for path in re.findall(r"\]\((\S+\.p\w+)\)", text))

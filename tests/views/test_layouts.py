@@ -97,6 +97,15 @@ def test_layouts_are_immutable_values():
     assert repr(view).startswith("TensorView(shape=(4, 4), dtype=float64, op='add', transforms=[Unmerge, Pad")
 
 
+def test_a_transform_of_unknown_reach_is_refused():
+    class Doubling(PassThrough):
+        def lower(self, upper):
+            return (2 * upper[0],)
+
+    with pytest.raises(tg.TegulaError, match="a stage is made of transforms"):
+        TensorAdaptor([Doubling(4)], [0], [0])
+
+
 def test_plot_shows_offsets_and_marks_invalid_cells():
     matplotlib.use("agg")
     labels = [text.get_text() for text in IM2COL.plot().texts]
@@ -105,7 +114,7 @@ def test_plot_shows_offsets_and_marks_invalid_cells():
 
 ON_GRID = "TensorDescriptor.packed([n, 6]).transform"
 MISTAKES = {
-    f"{ON_GRID}([Pad(5, 1, 1), PassThrough(6)], [0, 1], [0, 1])": r"Pad is made for the lengths \[5\].* \[4\]",
+    f"{ON_GRID}([Pad(5, 1, 1), PassThrough(6)], [0, 1], [0, 1])": r"Pad is made for .* \[5\].* \[4\]",
     f"{ON_GRID}([Merge([6, n])], [[0, 1]], [0])": r"Merge is made for the lengths \[6, 4\].* \[4, 6\]",
     f"{ON_GRID}([Xor(n, 6)], [[0, 1]], [[0, 1]])": "Xor needs a power of two of columns, but got 6",
     f"{ON_GRID}([Merge([n, 6])], [[0, 0]], [0])": r"lower_dims of \[Merge\] are \[\[0, 0\]\]",

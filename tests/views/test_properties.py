@@ -1,5 +1,7 @@
 """Random chains of transforms: the host, the interpreter and compiled code against a NumPy model."""
 
+import contextlib
+
 import numpy as np
 import pytest
 
@@ -106,3 +108,35 @@ def test_constant_layouts_agree_with_the_model(seed):
     for shift in -1, 0, 1:
         read[1](out := np.empty(box, np.float32), np.arange(descriptor.span, dtype=np.float32) + 1, shift)
         assert np.array_equal(out, window(chain.offsets, [shift] * len(box), box) + 1)
+
+
+@tg.jit
+def overwrite(out, x, a, b, c, d, KIND: tg.ConstExpr):
+    if KIND == "windows":
+        view = x.pad([(a, 1)]).windows(0, b, c, 2)
+    elif KIND == "split":
+        view = x[a:].pad([(0, b)]).split(0, [c, -1]).permute(1, 0).merge(0, 1)[None]
+    elif KIND == "strided":
+        view = TensorView(x, views.TensorDescriptor.strided([a, 3], [b, c], 20))
+    else:
+        view = x.transform([views.Modulo(a, b)], [0], [0]).pad([c])[None]
+    tile = tg.load(view, [4, 40], offsets=[0, d])
+    tg.store(tile, out, offsets=[0, 0])
+    tg.store(-tile, view, offsets=[0, d])
+
+
+@pytest.mark.parametrize("kind", ["windows", "split", "strided", "modulo"])
+def test_no_run_time_value_reaches_outside_the_buffer(kind):
+    numbers = [0, 1, 1, 2, 2, 3, 5, 37, -1, -7, 2**31, 2**47, 2**48, 2**62, 2**63 - 1, -(2**63)]
+    accepted = 0
+    for arguments in np.random.default_rng(0).choice(numbers, (400, 4)).tolist():
+        outcomes = []
+        for backend in "cpu", "interpreter":
+            frame, out = np.pad(np.arange(1, 49), 100, constant_values=99), np.zeros((4, 40), int)
+            with tg.backend(backend), contextlib.suppress(tg.LaunchError):
+                overwrite[1](out, frame[100:-100], *arguments, kind)
+            assert (frame == 99).sum() == 200 and 99 not in out, arguments
+            outcomes.append((frame.tolist(), out.tolist()))
+        assert outcomes[0] == outcomes[1], arguments
+        accepted += out.any()
+    assert accepted > 5

@@ -135,6 +135,17 @@ def test_a_view_argument_is_checked_like_its_buffer(backend):
         compute(["tg.views.TensorView(x, tg.views.TensorDescriptor.packed([8])).size"], x=x[::2])
 
 
+def test_a_view_argument_is_checked_against_its_buffer_as_it_is_now(backend):
+    buffer, out = torch.zeros(4, 4), np.zeros((4, 4))
+    view = TensorView(buffer).pad([1, 0])
+    buffer.resize_(2, 4)
+    with pytest.raises(tg.LaunchError, match="Pad is made for the lengths"):
+        copier()[1](out, view)
+    buffer.resize_(8)
+    with pytest.raises(tg.LaunchError, match="has been reshaped"):
+        copier()[1](out, view)
+
+
 def test_a_split_that_is_merged_again_leaves_no_division_in_the_loop():
     body = "tg.store(tg.load(x.split(0, [-1, n]).merge(0, 1), [256], tile_id=[i]), out, tile_id=[i])"
     loops = kernel_of(["out", "x", "n", "i"], body).compile(X.ravel(), X.ravel().copy(), 3, 0).text("loops")

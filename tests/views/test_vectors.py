@@ -5,7 +5,7 @@ import pytest
 
 import tegula as tg
 from tegula.views import TensorDescriptor, TensorView, make_tensor_adaptor_coordinate
-from tests.support import check, compute, kernel_of
+from tests.support import check, kernel_of
 
 NAMES = {"TensorView": TensorView, "TensorDescriptor": TensorDescriptor, "at": make_tensor_adaptor_coordinate}
 SETUP = """
@@ -104,8 +104,11 @@ def test_a_broken_promise_is_caught_or_else_stays_in_the_buffer():
 
 
 def test_a_mask_does_not_reach_addresses(backend):
-    setup = SETUP + "with tg.mask(count=1, other=1):\n    found = view.get_vectorized_elements(last, 6)"
-    assert compute(["found"], setup, x=np.arange(12), n=0)[0].tolist() == [8, 9, 10, 11, 0, 0]
+    masked = """
+with tg.mask(count=1, other=1):
+    now, later = view.get_vectorized_elements(last, 6), view.async_get_vectorized_elements(last, 6).wait()
+"""
+    check(dict.fromkeys(["now", "later"], (8, 9, 10, 11, 0, 0)), SETUP + masked, x=np.arange(12), n=0)
 
 
 def test_async_get_prefetches():

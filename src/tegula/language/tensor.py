@@ -150,6 +150,7 @@ class Tensor(View):
     def _assume(self, holds: Condition) -> None:
         ir().report("assume", [to_value(holds)], [BROKEN_PROMISE])
 
+    @builtin
     def _place(self, elements: Elements) -> list[Value]:
         """The first three operands of an operation on memory."""
         return [self.memory, to_value(self.array.lower(elements.indices)[0]), to_value(elements.mask)]

@@ -9,7 +9,7 @@ import numpy as np
 
 import tegula as tg
 from tegula.ops.arrays import Array, require, require_array, result
-from tegula.ops.launch import launch, tile_of_block
+from tegula.ops.launch import grid_for, launch, tile_of_block
 from tegula.ops.matmul import product_dtype, product_tile
 
 Pair = tuple[int, int]
@@ -80,7 +80,8 @@ def conv2d(
     require_array("weight", weight, 0, "iuf")
     steps = _pair("stride", stride, 1), _pair("padding", padding, 0), _pair("dilation", dilation, 1)
     shape = _result_shape(x.shape, weight.shape, *steps)
-    rows, columns, blocks = product_tile(1, shape[0] * shape[1] * shape[2], shape[3])
+    matrix = shape[0] * shape[1] * shape[2], shape[3]
+    tile = product_tile(1, *matrix)
     out = result(out, x, shape, None if out is not None else product_dtype(x, weight))
     numbers = (number for pair in steps for number in pair)
-    return launch(_conv2d, blocks, out, x, weight, *numbers, (rows, columns, 1024), apart=(x, weight))
+    return launch(_conv2d, grid_for(matrix, tile), out, x, weight, *numbers, (*tile, 1024), apart=(x, weight))

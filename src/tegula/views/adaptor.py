@@ -176,7 +176,8 @@ def chain(bottom: A, *above: TensorAdaptor) -> A:
 def _as_transforms(transforms: Any) -> tuple[Transform, ...]:
     listed = as_tuple(transforms, "transforms")
     for transform in listed:
-        if not isinstance(transform, Transform):
+        # No view leaves its buffer only because each transform is known to fit, so the set is closed.
+        if type(transform).__module__ != Transform.__module__:
             raise TegulaError(f"a stage is made of transforms such as Pad and Merge, but got {transform!r}")
     return listed
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from tegula.errors import LaunchError
 from tegula.views.adaptor import TensorAdaptor, Wiring
 from tegula.views.descriptor import TensorDescriptor
 from tegula.views.host import TensorView
@@ -38,6 +39,8 @@ class Recipe(NamedTuple):
 def take_apart(name: str, view: TensorView) -> dict[str, Any]:
     """What stands for the argument called `name`: its arrays and numbers, and then its recipe."""
     adaptor, values = view.adaptor, list[Any]()
+    if view.buffer.ndim != len(adaptor.bottom_lengths):
+        raise LaunchError(f"argument {name!r} is a view of an array that has been reshaped; make it again")
     transforms = tuple((type(each), _form(each, values)) for each in adaptor.transforms)
     values += [adaptor.span] if isinstance(adaptor, TensorDescriptor) else []
     parts = {name: view.buffer} | {f"{name}.{place}": value for place, value in enumerate(values)}

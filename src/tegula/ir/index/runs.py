@@ -1,4 +1,4 @@
-"""Finds divisions that stay the same over runs of a loop, so that only a run's first element pays for them."""
+"""Finds divisions that stay the same over runs of a loop, so that each run pays for them once."""
 
 from __future__ import annotations
 
