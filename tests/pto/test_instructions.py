@@ -76,7 +76,7 @@ def test_scalars_reductions_and_broadcasts(backend, level):
         " of a strip",
     )
     expect("trowexpandmul", [tile, program.load(column, shape=(6, 8))], a * column, " of a padded column")
-    expect("ttrans", [tile], a.T)
+    expect("ttrans", [tile], a.T, shape=(32, 8))
     expect("tmov", [tile], np.maximum(a, 0), attributes="{reluPreMode = #pto<relu_pre_mode normal_relu>}")
     expect("textract", [tile, program.constant(1), program.constant(4)], a[1:4, 4:12], shape=(3, 8))
     check(program, pairs)

@@ -115,7 +115,7 @@ def _declare_structured() -> None:
             _elementwise(f"t{axis}expand{stem}", f"tile {other}", step, scratch=True, in_place=False)
         for stem, step in {"sum": "add", **_EXTREMES}.items():
             _declare(f"t{axis}{stem}", "tile", line, "reduce", step, a3="F int16 int32", scratch=True)
-    _elementwise("texpands", "scalar", "")
+    _elementwise("texpands", "scalar", "", a3="F bfloat16 16 32")
     _declare("tmov", "tile", "tile", "move")
     _declare("tfillpad", "tile", "whole", "fill")
     _declare("ttrans", "tile", "transposed", "transpose", scratch=True)

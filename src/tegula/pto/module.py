@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 import os
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -80,6 +82,18 @@ def _passes_tiles(function: Function) -> bool:
     )
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Parsing leaves no garbage, and searching a large program for some would take a third of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def parse(text: str | bytes, file: str = "<pto>") -> Module:
     """Reads and checks PTO text of either level. `file` is the name that errors show."""
     if not isinstance(text, str | bytes):
@@ -90,8 +104,9 @@ def parse(text: str | bytes, file: str = "<pto>") -> Module:
     source = text if isinstance(text, str) else text.decode("utf-8", errors="replace")
     if "\0" in source[:64]:
         raise PtoError(f"{file}:1:1: this is a binary or UTF-16 file; save it as UTF-8 text")
-    functions, attributes = Parser(source, file).module()
-    check_module(functions)
+    with _collector_paused():
+        functions, attributes = Parser(source, file).module()
+        check_module(functions)
     return Module(functions, attributes)
 
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from tegula.errors import CompileError
-from tegula.ir.types import DTYPES
+from tegula.ir.ops import OPS
+from tegula.ir.types import DTYPES, DType
 from tegula.passes.buffer_plan import Lifetime, plan_buffers
 from tegula.pto.instructions import INSTRUCTIONS
 from tegula.pto.syntax import Function, Op, Place, span_of
@@ -41,6 +42,11 @@ CONVERSIONS = {
 
 def refusal(place: Place, reason: str) -> CompileError:
     return CompileError(f"cannot export to PTO level 2: {reason}", span_of(place))
+
+
+def takes_scalar(step: str, dtype: DType) -> bool:
+    """Whether an elementwise step can have a scalar as its second operand."""
+    return dtype.kind != "u" and (dtype.bits <= 16 or OPS[step].kinds not in ("iu", "biu"))
 
 
 def check_operations(function: Function) -> None:

@@ -11,7 +11,7 @@ from tegula.ir import nodes
 from tegula.ir.index import Const, Expr
 from tegula.ir.ops import OPS
 from tegula.ir.types import DType, Shape, uint8
-from tegula.pto.export.a3 import NEEDS_SCRATCH, ROW_BYTES, refusal
+from tegula.pto.export.a3 import NEEDS_SCRATCH, ROW_BYTES, refusal, takes_scalar
 from tegula.pto.export.analysis import Analysis, Box, Corner, matrix, whole
 from tegula.pto.export.scalars import Scalars
 from tegula.pto.instructions import COMPARISON, SPELLINGS
@@ -91,7 +91,7 @@ class Tiles(Scalars):
         else:
             order = 1
         operands = [self.tile(sources[0], shape, corner)]
-        if len(sources) == 2 and scalars[1] and type.element.dtype.kind != "u":
+        if len(sources) == 2 and scalars[1] and takes_scalar(name, type.element.dtype):
             instruction, operands = (
                 SPELLINGS.get(((name,), ("tile", "scalar"))),
                 [*operands, self.value(scalars[1])],

@@ -138,6 +138,9 @@ class _Allocation:
             for role, value in zip(roles, op.operands[: len(instruction.inputs)] + op.results):
                 if role in AXES and role != "whole":
                     needs.setdefault(value, _part(role, op, value))
+            for scratch in op.operands[len(instruction.inputs) :]:
+                if instruction.form == "elementwise" and scratch.type == op.result.type:
+                    needs[scratch] = needs[op.result]
             if op.results and not op.into:
                 self._specified[op.result] = needs.get(op.result, op.result.type.shape)
             attributes = {} if instruction.form == "fill" else op.attributes
