@@ -80,14 +80,26 @@ class GPT2:
         self.end_of_text = config.get("eos_token_id")
         self.weights = {name.removeprefix("transformer."): array for name, array in weights.items()}
         self.weights["head.weight"] = self.weights["wte.weight"].T
-        self.multiply = ops.matmul_int4 if int4 else ops.matmul
-        if int4:
-            for name in self.weights:
-                if name.endswith(("c_attn.weight", "c_proj.weight", "c_fc.weight", "head.weight")):
-                    self.weights[name] = ops.quantize_int4(self.weights[name])
         cache_shape = 2, 1, self.heads, self.context, self.width // self.heads
         self.caches = [np.empty(cache_shape, np.float32) for _ in range(self.layers)]
         self.length = 0
+        if int4:
+            self._quantize()
+
+    def _quantize(self) -> None:
+        weights = self.weights
+        # A few of the head's inputs are huge and nearly constant, and would swamp four bits. So their mean over
+        # some common words moves into an exact bias. Centring the head only shifts all logits alike.
+        sample = self._final_states(range(256, 384))[1:]
+        self.reset()
+        mean, spread, head = sample.mean(0), np.sqrt(sample.std(0)), weights["head.weight"]
+        weights["ln_f.weight"] = weights["ln_f.weight"] / spread
+        weights["ln_f.bias"] = (weights["ln_f.bias"] - mean) / spread
+        weights["head.bias"] = ops.matmul(mean, head)
+        weights["head.weight"] = (head - head.mean(1, keepdims=True)) * spread[:, None]
+        for name in weights:
+            if name.endswith(("c_attn.weight", "c_proj.weight", "c_fc.weight", "head.weight")):
+                weights[name] = ops.quantize_int4(weights[name])
 
     @classmethod
     def load(cls, name_or_folder: str = DEFAULT_MODEL, int4: bool = False) -> GPT2:
@@ -102,6 +114,17 @@ class GPT2:
 
     def forward(self, tokens: Sequence[int], all_logits: bool = False) -> np.ndarray:
         """Reads more tokens. Gives the logits of the token after the last, or after each."""
+        states = self._final_states(tokens)
+        return self._linear("head", states) if all_logits else self._linear("head", states[-1:])[0]
+
+    def _linear(
+        self, name: str, x: np.ndarray, out: np.ndarray | None = None, activation: str | None = None
+    ) -> np.ndarray:
+        weight = self.weights[f"{name}.weight"]
+        multiply = ops.matmul_int4 if isinstance(weight, ops.Int4Weight) else ops.matmul
+        return multiply(x, weight, self.weights.get(f"{name}.bias"), activation, out=out)
+
+    def _final_states(self, tokens: Sequence[int]) -> np.ndarray:
         count, start, stop = len(tokens), self.length, self.length + len(tokens)
         words, dim = self.weights["wte.weight"], self.width // self.heads
         if not count or stop > self.context:
@@ -120,26 +143,19 @@ class GPT2:
             weight, bias = self.weights[f"{name}.weight"], self.weights[f"{name}.bias"]
             add_and_norm[count](normed, stream, update, weight, bias, self.eps, self.width)
 
-        def linear(
-            name: str, x: np.ndarray, out: np.ndarray | None, activation: str | None = None
-        ) -> np.ndarray:
-            return self.multiply(
-                x, self.weights[f"{name}.weight"], self.weights.get(f"{name}.bias"), activation, out=out
-            )
-
         embed[count](stream, np.array(tokens), words, self.weights["wpe.weight"], start, self.width)
         for layer, cache in enumerate(self.caches):
             norm(f"h.{layer}.ln_1", update if layer else None)
-            linear(f"h.{layer}.attn.c_attn", normed, qkv)
+            self._linear(f"h.{layer}.attn.c_attn", normed, qkv)
             remember[count](cache, parts, start, dim)
             ops.attention(queries, cache[0, :, :, :stop], cache[1, :, :, :stop], causal=True, out=mixed_heads)
-            linear(f"h.{layer}.attn.c_proj", mixed, update)
+            self._linear(f"h.{layer}.attn.c_proj", mixed, update)
             norm(f"h.{layer}.ln_2", update)
-            linear(f"h.{layer}.mlp.c_fc", normed, hidden, "gelu_tanh")
-            linear(f"h.{layer}.mlp.c_proj", hidden, update)
+            self._linear(f"h.{layer}.mlp.c_fc", normed, hidden, "gelu_tanh")
+            self._linear(f"h.{layer}.mlp.c_proj", hidden, update)
         norm("ln_f", update)
         self.length = stop
-        return linear("head", normed, None) if all_logits else linear("head", normed[-1:], None)[0]
+        return normed
 
     def generate(self, tokens: Sequence[int], count: int) -> Iterator[int]:
         """The likeliest next token, over and over, until `count`, the end of the text or a full context."""
@@ -162,7 +178,8 @@ def main() -> None:
     parser.add_argument("--int4", action="store_true", help="hold the weight matrices in four bits")
     options = parser.parse_args()
     try:
-        tokenizer, model = load_tokenizer(options.model), GPT2.load(options.model, options.int4)
+        folder = str(model_folder(options.model))
+        tokenizer, model = load_tokenizer(folder), GPT2.load(folder, options.int4)
     except (OSError, ValueError, KeyError) as error:
         sys.exit(f"cannot load the model {options.model}: {type(error).__name__}: {error}")
     prompt = tokenizer.encode(options.prompt).ids or [model.end_of_text]

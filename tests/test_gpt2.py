@@ -32,3 +32,15 @@ def test_logits_and_greedy_tokens_match_transformers(folder):
     np.testing.assert_allclose(found, logits, rtol=0, atol=1e-3)
     with pytest.raises(ValueError, match="takes 1 to 1024"):
         model.forward([0] * 1024)
+
+
+def test_int4_weights_cost_little_perplexity(folder):
+    tokens = gpt2.load_tokenizer(folder).encode(PROMPT).ids
+    losses = [
+        torch.nn.functional.cross_entropy(
+            torch.from_numpy(gpt2.GPT2.load(folder, int4).forward(tokens, all_logits=True)[:-1]),
+            torch.tensor(tokens[1:]),
+        )
+        for int4 in (False, True)
+    ]
+    assert abs(losses[1] - losses[0]) < 0.5

@@ -61,8 +61,8 @@ def gelu(x: Array, bias: Array = None, approximate: str = "none", *, out: Array 
     require_array("x", x, bias is not None)
     require(approximate in _APPROXIMATIONS, 'approximate is {!r}; use "none" or "tanh"', approximate)
     require_shape("bias", bias, x.shape[-1:])
-    tile, blocks = tiling(x.shape, strides_of(x))
-    return launch(_activate, blocks, result(out, x), x, bias, _APPROXIMATIONS[approximate], tile)
+    tile, grid = tiling(x.shape, strides_of(x))
+    return launch(_activate, grid, result(out, x), x, bias, _APPROXIMATIONS[approximate], tile)
 
 
 @tg.jit
@@ -77,5 +77,5 @@ def swiglu(gate: Array, up: Array, *, out: Array = None) -> Array:
     require_array("gate", gate)
     require_array("up", up)
     require_shape("up", up, gate.shape)
-    tile, blocks = tiling(gate.shape, strides_of(gate), strides_of(up))
-    return launch(_swiglu, blocks, result(out, gate), gate, up, tile)
+    tile, grid = tiling(gate.shape, strides_of(gate), strides_of(up))
+    return launch(_swiglu, grid, result(out, gate), gate, up, tile)

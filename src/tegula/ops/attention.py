@@ -30,8 +30,11 @@ def _attention(
 
     first = tile * QUERIES + k.shape[2] - q.shape[2]
     query_index = first + tg.arange(QUERIES)[:, None]
-    start = 0 if window is None else max(first - window + 1, 0)
     stop = min(first + QUERIES, k.shape[2]) if CAUSAL else k.shape[2]
+    start: Any = 0
+    if window is not None:
+        window = tg.clamp(window, 1, k.shape[2])
+        start = max(first - window + 1, 0)
 
     peak: Any = -math.inf
     total: Any = 0.0
@@ -88,8 +91,8 @@ def attention(
     )
     require(agree, "the shapes of q {}, k {} and v {} do not fit together", q.shape, keys, values)
     require(window is None or window > 0, "window is {}; use at least 1", window)
-    rows = 1 if length == 1 else 16 if length <= 16 else 64 if window or keys[2] <= 1024 else 128
-    tile = rows, 1024 if rows == 1 else 128, dim or 1, values[3] or 1
+    rows = 1 if length == 1 else 16 if length <= 16 else int(__import__("os").environ.get("QT",64))
+    tile = rows, 1024 if rows == 1 else int(__import__("os").environ.get("KT",128)), dim or 1, values[3] or 1
     return launch(
         _attention,
         (tg.ceildiv(length, rows), heads, batch),

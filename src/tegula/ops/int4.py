@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import tegula as tg
 from tegula.ops.activations import activation_function, finish
 from tegula.ops.arrays import Array, new_array, require, require_array, require_shape, result
-from tegula.ops.launch import launch, tile_of_block
+from tegula.ops.launch import grid_for, launch, tile_of_block
 from tegula.ops.matmul import product_tile
 
 _COLUMNS = 256
@@ -124,8 +124,8 @@ def matmul_int4(
     if len(shape) == 1:
         matmul_int4(x[None], weight, bias, activation, out=out[None])
         return out
-    rows, columns, blocks = product_tile(math.prod(shape[:-2]), shape[-2], n)
-    tile = rows, columns, weight.group_size
+    tile = product_tile(math.prod(shape[:-2]), shape[-2], n)
+    grid, tile = grid_for(out.shape, tile), (*tile, weight.group_size)
     return launch(
-        _matmul_int4, blocks, out, x, *weight[:3], bias, activation_function(activation), tile, apart=(x,)
+        _matmul_int4, grid, out, x, *weight[:3], bias, activation_function(activation), tile, apart=(x,)
     )

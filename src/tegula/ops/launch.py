@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
 import tegula as tg
 from tegula.ops.arrays import Array, may_be_same, new_array, strides_of
 
-Tiling = tuple[tuple[int, ...], int]
-"""The shape of a tile, and how many cover the array."""
+Tiling = tuple[tuple[int, ...], tuple[int, ...]]
+"""The shape of a tile, and the grid whose blocks cover the array."""
 
 # Enough to bury a block's own cost, and few enough to share small arrays between threads.
 _TILE_ELEMENTS = 4096
+# A row this long is a tile by itself, so that its passes stay in the first-level cache.
+_LONG_ROW = 1024
 _CROSSING_EXTENT = 64
+# A transposed tile is long in the direction that it is read.
+_TRANSPOSED_ELEMENTS = 32768
 
 
 def covering(extent: int) -> int:
@@ -39,21 +44,29 @@ def tiling(shape: tuple[int, ...], *layouts: tuple[int, ...], whole: int | None 
     if len(fastest) > 1:
         for axis in fastest:
             tile[axis] = max(tile[axis], min(covering(shape[axis]), _CROSSING_EXTENT))
+    transposed = len({order[0] for order in orders if order}) > 1
+    room = _TRANSPOSED_ELEMENTS if transposed else _TILE_ELEMENTS * (math.prod(tile) < _LONG_ROW)
     for axis in orders[0]:
         others = math.prod(tile) // tile[axis]
-        tile[axis] = max(tile[axis], min(covering(shape[axis]), _TILE_ELEMENTS // others))
-    return tuple(tile), math.prod(map(tg.ceildiv, shape, tile))
+        tile[axis] = max(tile[axis], min(covering(shape[axis]), room // others))
+    return tuple(tile), grid_for(shape, tile)
+
+
+def grid_for(shape: Sequence[int], tile: Sequence[int]) -> tuple[int, ...]:
+    """One block for each tile, in row-major order. A tile of lower rank spans the last axes."""
+    counts = [*shape[: len(shape) - len(tile)], *map(tg.ceildiv, shape[len(shape) - len(tile) :], tile)]
+    return *counts[:-3:-1], math.prod(counts[:-2])
 
 
 @tg.jit
-def tile_of_block(tensor: Any, shape: Any) -> Any:
-    """The `tile_id` of this block, when blocks take the tiles of a tensor in row-major order."""
-    rest = tg.block_idx()
-    place: list[tg.Tile] = []
-    for axis in tg.static_range(tensor.ndim - 1, 0, -1):
-        count = tg.num_tiles(tensor, axis, shape)
+def tile_of_block(tensor: Any, tile: Any) -> Any:
+    """The `tile_id` of this block in the grid that `grid_for` gives."""
+    rest = tg.block_idx(2)
+    place = [tg.block_idx(1), tg.block_idx(0)]
+    for axis in tg.static_range(tensor.ndim - 3, 0, -1):
+        count = tg.num_tiles(tensor, axis, tile)
         rest, place = rest // count, [rest % count, *place]
-    return [rest, *place][: tensor.ndim]
+    return [rest, *place][max(3 - tensor.ndim, 0) :]
 
 
 @tg.jit
@@ -69,8 +82,8 @@ def _copy(out: Any, source: Any, TILE: tg.ConstExpr[tuple[int, ...]]) -> None:
 
 
 def copy(out: Array, source: Array) -> Array:
-    tile, blocks = tiling(source.shape, strides_of(out), strides_of(source))
-    return launch(_copy, blocks, out, source, tile)
+    tile, grid = tiling(source.shape, strides_of(source), strides_of(out))
+    return launch(_copy, grid, out, source, tile)
 
 
 def launch(kernel: tg.Kernel, grid: Any, out: Array, *arguments: Any, apart: tuple[Array, ...] = ()) -> Array:

@@ -11,7 +11,7 @@ import numpy as np
 import tegula as tg
 from tegula.ops.activations import activation_function, finish
 from tegula.ops.arrays import Array, dtype_of, require, require_array, require_shape, result
-from tegula.ops.launch import launch, tile_of_block
+from tegula.ops.launch import grid_for, launch, tile_of_block
 
 
 @tg.jit
@@ -35,8 +35,8 @@ def _matmul(
 
 
 @lru_cache(maxsize=1024)
-def product_tile(batch: int, m: int, n: int) -> tuple[int, int, int]:
-    """The rows and columns of a result tile, and their number: large tiles that threads can share evenly."""
+def product_tile(batch: int, m: int, n: int) -> tuple[int, int]:
+    """The rows and columns of a result tile: large tiles that threads can share evenly."""
     rows = next((size for size in (1, 4, 16, 64) if m <= size), 256)
     columns = 1 if n == 1 else 64 if n <= 64 else 2048 if rows <= 16 else 256
     threads = tg.get_num_threads()
@@ -53,18 +53,17 @@ def product_tile(batch: int, m: int, n: int) -> tuple[int, int, int]:
     widths = [
         width for width in (2048, 1024, 512, 256, 128, 64, 1) if width <= columns and (width > 1 or n == 1)
     ]
-    best = min(((height, width) for height in heights for width in widths), key=time)
-    return *best, blocks(best)
+    return min(((height, width) for height in heights for width in widths), key=time)
 
 
 @lru_cache(maxsize=1024)
-def _plan(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[tuple[int, ...], tuple[int, int, int], int]:
-    """The result's shape, the tile and the number of blocks."""
+def _plan(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[tuple[int, ...], tuple[int, int, int], tuple[int, ...]]:
+    """The result's shape, the tile and the grid."""
     agree = all(x == y or 1 in (x, y) for x, y in zip(reversed(a[:-2]), reversed(b[:-2])))
     require(agree and a[-1] == b[-2], "cannot multiply the shapes {} and {}", a, b)
     batch = np.broadcast_shapes(a[:-2], b[:-2])
-    rows, columns, blocks = product_tile(math.prod(batch), a[-2], b[-1])
-    return (*batch, a[-2], b[-1]), (rows, columns, 1024), blocks
+    shape, tile = (*batch, a[-2], b[-1]), product_tile(math.prod(batch), a[-2], b[-1])
+    return shape, (*tile, 1024), grid_for(shape, tile)
 
 
 def matmul(a: Array, b: Array, bias: Array = None, activation: Any = None, *, out: Array = None) -> Array:
@@ -78,11 +77,11 @@ def matmul(a: Array, b: Array, bias: Array = None, activation: Any = None, *, ou
     require_array("b", b, 1, "iuf")
     if a.ndim == 1 or b.ndim == 1:
         return _with_vector(a, b, bias, activation, out)
-    shape, tile, blocks = _plan(a.shape, b.shape)
+    shape, tile, grid = _plan(a.shape, b.shape)
     require_shape("bias", bias, shape[-1:])
     function = activation_function(activation)
     out = result(out, a, shape, None if out is not None else product_dtype(a, b, bias, activation))
-    return launch(_matmul, blocks, out, a, b, bias, function, tile, apart=(a, b))
+    return launch(_matmul, grid, out, a, b, bias, function, tile, apart=(a, b))
 
 
 def _with_vector(a: Array, b: Array, bias: Array, activation: Any, out: Array) -> Array:

@@ -34,5 +34,5 @@ def rope(x: Array, cos: Array, sin: Array, interleaved: bool = False, *, out: Ar
     for name, table in ("cos", cos), ("sin", sin):
         require_array(name, table)
         require_shape(name, table, (length, dim // 2))
-    tile, blocks = tiling(x.shape, strides_of(x), whole=-1)
-    return launch(_rope, blocks, result(out, x), x, cos, sin, (*tile[:-1], dim or 2), interleaved)
+    tile, grid = tiling(x.shape, strides_of(x), whole=-1)
+    return launch(_rope, grid, result(out, x), x, cos, sin, (*tile[:-1], dim or 2), interleaved)

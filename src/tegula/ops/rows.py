@@ -20,8 +20,8 @@ def softmax(x: Array, axis: int = -1, *, out: Array = None) -> Array:
     """`exp(x)`, scaled to sum to 1 along `axis`. A row of nothing but -inf gives zeros."""
     require_array("x", x, 1)
     require(-x.ndim <= axis < x.ndim, "axis {} is out of range for x of shape {}", axis, x.shape)
-    tile, blocks = tiling(x.shape, strides_of(x), whole=axis)
-    return launch(_softmax, blocks, result(out, x), x, tile, axis)
+    tile, grid = tiling(x.shape, strides_of(x), whole=axis)
+    return launch(_softmax, grid, result(out, x), x, tile, axis)
 
 
 @tg.jit
@@ -57,8 +57,8 @@ def _norm(
     require_shape("weight", weight, shape[-1:])
     require_shape("bias", bias, shape[-1:])
     require_shape("residual", residual, shape)
-    tile, blocks = tiling(shape, strides_of(x), whole=-1)
-    return launch(_normalise, blocks, result(out, x), x, residual, weight, bias, eps, tile, centre)
+    tile, grid = tiling(shape, strides_of(x), whole=-1)
+    return launch(_normalise, grid, result(out, x), x, residual, weight, bias, eps, tile, centre)
 
 
 def layer_norm(x: Array, weight: Array, bias: Array, eps: float = 1e-5, *, out: Array = None) -> Array:
@@ -95,5 +95,5 @@ def cross_entropy(logits: Array, labels: Array, *, out: Array = None) -> Array:
     shape = logits.shape
     require_shape("labels", labels, shape[:-1])
     require(shape[-1] > 0 or not math.prod(shape[:-1]), "logits of shape {} have no classes", shape)
-    tile, blocks = tiling(shape, strides_of(logits), whole=-1)
-    return launch(_cross_entropy, blocks, result(out, logits, shape[:-1]), logits, labels, tile)
+    tile, grid = tiling(shape, strides_of(logits), whole=-1)
+    return launch(_cross_entropy, grid, result(out, logits, shape[:-1]), logits, labels, tile)

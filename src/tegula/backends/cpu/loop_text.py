@@ -26,7 +26,8 @@ def _statement(statement: Statement) -> Iterator[str]:
             yield from (f"if {condition}:", *_block(then))
             yield from ("else:", *_block(otherwise)) if otherwise else ()
         case For(variable, start, stop, step, proceed, body):
-            yield f"for {variable} in range({start}, {stop}, {step}){'' if proceed.constant else f' while {proceed}'}:"
+            condition = "" if proceed.constant else f" while {proceed}"
+            yield f"for {variable} in range({start}, {stop}, {step}){condition}:"
             yield from _block(body)
         case Call(routine, arguments):
             yield f"{routine}({', '.join(map(repr, arguments))})"
@@ -37,6 +38,7 @@ def _statement(statement: Statement) -> Iterator[str]:
                 manner = "transposing" if statement.transposing else f"vectors along {axes[-1]}"
                 yield f"for {', '.join(f'{axis} < {extent(axis)}' for axis in axes)} ({manner}):"
             yield from ("  " * bool(axes) + line for line in _effects(statement.effects))
+            yield from (f"  prefetch {memory.name}[{offset}]" for memory, offset in statement.prefetches)
 
 
 def _effects(effects: Sequence[Effect]) -> Iterator[str]:
@@ -56,4 +58,5 @@ def _effects(effects: Sequence[Effect]) -> Iterator[str]:
             "=" if effect.kind == "write" else " ".join(filter(None, (effect.kind, effect.combine, "<-")))
         )
         guard = "" if effect.mask.constant else f"  if {texts[effect.mask]}"
+        guard += "" if effect.streaming.constant is False else "  (streamed if large)"
         yield f"{effect.memory.name}[{texts[effect.offset]}] {action} {texts[effect.value]}{guard}"

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
-from tegula.ir.index import TRUE, Broadcast, Const, Expr, Var, walk
+from tegula.ir.index import FALSE, TRUE, Broadcast, Const, Expr, Var, walk
 from tegula.ir.types import DType, int64
 
 
@@ -94,6 +94,8 @@ class Effect(NamedTuple):
     mask: Expr = TRUE
     combine: str = ""
     result: Read | None = None
+    streaming: Expr = FALSE
+    """A scalar: whether so much is written that it had better bypass the caches."""
 
     @property
     def inputs(self) -> tuple[Expr, ...]:
@@ -121,13 +123,17 @@ class Nest:
     """The indices must be visited in row-major order."""
     transposing: bool = False
     """The reads are dense along the last axis but one, so square blocks are transposed in registers."""
+    prefetches: Sequence[tuple[Memory, Expr]] = ()
+    """Offsets that will be read soon after the nest. They need not be valid."""
 
     @property
     def inputs(self) -> list[Expr]:
         return [expr for effect in self.effects for expr in effect.inputs]
 
     def mapped(self, rewrite: Callable[[Expr], Expr]) -> Nest:
-        return replace(self, effects=[effect.mapped(rewrite) for effect in self.effects])
+        effects = [effect.mapped(rewrite) for effect in self.effects]
+        prefetches = [(memory, rewrite(offset)) for memory, offset in self.prefetches]
+        return replace(self, effects=effects, prefetches=prefetches)
 
 
 @dataclass
@@ -196,8 +202,24 @@ def read_by(statement: Statement) -> set[Memory]:
     return {memory for expr in inputs_of(statement) for memory in expr.memories}
 
 
-def written_by(nest: Nest) -> set[Memory]:
-    return {effect.memory for effect in nest.effects} | {e.result.memory for e in nest.effects if e.result}
+def written_by(statement: Statement) -> set[Memory]:
+    """What a nest writes. A routine is known only by the addresses that it reads."""
+    effects = statement.effects if isinstance(statement, Nest) else []
+    return {effect.memory for effect in effects} | {effect.result.memory for effect in effects if effect.result}
+
+
+def bodies_of(statement: Statement) -> list[list[Statement]]:
+    if isinstance(statement, If):
+        return [statement.then, statement.otherwise]
+    return [statement.body] if isinstance(statement, For) else []
+
+
+def all_bodies(body: list[Statement]) -> Iterator[list[Statement]]:
+    """Each list of statements, after those inside it. A pass may change the list that it is given."""
+    for statement in body:
+        for inner in bodies_of(statement):
+            yield from all_bodies(inner)
+    yield body
 
 
 @dataclass
@@ -207,3 +229,5 @@ class Program:
     block_index: tuple[Var, ...]
     grid: tuple[Var, ...]
     body: list[Statement]
+    setup: list[Nest] = field(default_factory=list)
+    """Runs once, before a thread's share of the blocks."""

@@ -8,6 +8,11 @@ from tegula.ir.types import DType
 
 
 @dataclass(frozen=True)
+class Prefetch:
+    """(address): starts to bring one line into the cache."""
+
+
+@dataclass(frozen=True)
 class Argsort:
     """(keys, present, order, work): the first `count` positions of the stable order of `length` int64 keys.
 
@@ -24,21 +29,30 @@ class Argsort:
 
 @dataclass(frozen=True)
 class MicroKernel:
-    """(a, a_stride, b, b_stride, c, rows, depth, columns, fresh): `c += a @ b`, or `c = a @ b` if `fresh`.
+    """(a, a_stride, b, b_stride, c, rows, depth, columns, fresh, *fetches): `c += a @ b`, or `=` if `fresh`.
 
-    Strides are those of rows. `b` can be read for all `vectors` registers of each row, and so can `c`.
-    It takes `rows` rows of `c` at a time into registers.
+    Strides are those of rows. All `width` columns of `b` and `c` can be read. `rows` rows of `c` are in
+    registers at a time. Meanwhile it prefetches, for each of `fetch_bytes`, the rows (address, stride, count).
     """
 
     dtype: DType
+    operands: tuple[DType, DType]
+    """Where these are narrower than `dtype`, the `group` neighbours along the sum are one word of each."""
     rows: int
     vectors: int
     lanes: int
     c_stride: int
+    flipped: bool = False
+    """The bytes of `a` have had their top bit flipped, to suit the instruction's signedness."""
+    fetch_bytes: tuple[int, ...] = ()
 
     @property
     def width(self) -> int:
         return self.vectors * self.lanes
 
+    @property
+    def group(self) -> int:
+        return self.dtype.bits // self.operands[0].bits
+
     def __str__(self) -> str:
-        return f"matmul_{self.dtype}_{self.rows}x{self.width}_{self.c_stride}"
+        return f"matmul_{self.operands[0]}_{self.rows}x{self.width}"

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import os
 from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
 from tegula.errors import TegulaError
+
+LINE_BYTES = 64
 
 _X86_V2 = frozenset({"sse2", "sse3", "ssse3", "sse4.1", "sse4.2", "popcnt"})
 _X86_V3 = _X86_V2 | {"avx", "avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt"}
@@ -26,6 +29,8 @@ class Target(NamedTuple):
     features: frozenset[str]
     missing: frozenset[str] = frozenset()
     """What LLVM may assume from the CPU's name, but a virtual machine or the system has turned off."""
+    cache_bytes: int = 32 << 20
+    """The size of the last-level cache."""
 
     @property
     def is_x86(self) -> bool:
@@ -52,7 +57,7 @@ class Target(NamedTuple):
         return ",".join(sorted([*(f"+{name}" for name in self.features), *(f"-{n}" for n in self.missing)]))
 
     def __str__(self) -> str:
-        return f"{self.triple} {self.cpu} {self.feature_string}"
+        return f"{self.triple} {self.cpu} {self.feature_string} {self.cache_bytes}"
 
 
 @cache
@@ -60,7 +65,11 @@ def host_target() -> Target:
     """This machine's processor."""
     features = llvm.get_host_cpu_features()
     present = frozenset(name for name, enabled in features.items() if enabled)
-    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), present, frozenset(features) - present)
+    target = Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), present, frozenset(features) - present)
+    # Linux gives sizes such as "32768K". Elsewhere the default stands.
+    sizes = [path.read_text().strip() for path in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size")]
+    largest = max((int(size[:-1]) << 10 for size in sizes if size.endswith("K")), default=0)
+    return target._replace(cache_bytes=largest or target.cache_bytes)
 
 
 def named_target(name: str) -> Target:
@@ -71,7 +80,7 @@ def named_target(name: str) -> Target:
     if name not in _LEVELS or not host.is_x86:
         choices = ", ".join(["cpu", *(_LEVELS if host.is_x86 else ())])
         raise TegulaError(f"unknown target {name!r}; choose one of {choices}")
-    return Target(host.triple, *_LEVELS[name])
+    return Target(host.triple, *_LEVELS[name], cache_bytes=host.cache_bytes)
 
 
 def launch_target() -> Target:

@@ -76,7 +76,7 @@ class _Rewriter(State):
         def positions(axis: Axis, count: int) -> list[Value]:
             values = list(islice(packed, count))
             for value in values:
-                value.bounds = 0, extent_of(slot.shape, axis)
+                value.bounds = max(value.bounds[0], 0), min(value.bounds[1], extent_of(slot.shape, axis))
             return values
 
         if slot in self.flow.accumulating:
@@ -106,12 +106,15 @@ class _Rewriter(State):
                 ]
             branches.append(branch)
         self.builder.span = op.span
-        results = self.builder.op(
-            "if", [condition], [value.type for value in branches[0].yields], branches
-        ).results
-        for result, a, b in zip(results, branches[0].yields, branches[1].yields):
+        choice = self.builder.op("if", [condition], (), branches)
+        pairs = list(zip(branches[0].yields, branches[1].yields))
+        # What both branches agree on comes from outside them, and is better known under its own name.
+        joined = {pair: choice.add_result(pair[0].type) for pair in dict.fromkeys(pairs) if pair[0] is not pair[1]}
+        for (a, b), result in joined.items():
             result.bounds = min(a.bounds[0], b.bounds[0]), max(a.bounds[1], b.bounds[1])
-        packed = iter(results)
+        for side, branch in enumerate(branches):
+            branch.yields = [pair[side] for pair in joined]
+        packed = (joined.get(pair, pair[0]) for pair in pairs)
         for slot, *sources in zip(op.results, *(region.yields for region in op.regions)):
             self._unpack(slot, slot, packed, self._limited_axes(sources, slot))
 

@@ -5,8 +5,11 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from tegula.backends.cpu.elementwise.lanes import any_lane
-from tegula.backends.cpu.llvm.builder import BOOL, PTR, U8, VOID, Type, Val, register_type
+from tegula.backends.cpu.llvm.builder import BOOL, I32, PTR, U8, VOID, Builder, Type, Val, register_type
 from tegula.ir.types import DType, uint8
+
+STREAM_BYTES = 16
+_STREAMED = "!1"
 
 
 class Place(NamedTuple):
@@ -90,6 +93,25 @@ def store(value: Val, place: Place, mask: Val | None) -> None:
             builder.store(value, place.address)
     else:
         builder.call(f"llvm.masked.store.{value.type.suffix}.p0", VOID, value, place.address, mask)
+
+
+def stream(value: Val, address: Val) -> None:
+    """Stores past the caches, to an address aligned to STREAM_BYTES. The pieces of a line merge in flight."""
+    builder = value.builder
+    builder.module.declarations[_STREAMED] = f"{_STREAMED} = !{{i32 1}}"
+    builder.do(f"store {value}, {address}, align {STREAM_BYTES}, !nontemporal {_STREAMED}")
+
+
+def finish_streaming(builder: Builder) -> None:
+    """Other threads see streamed stores in order only after a fence."""
+    if _STREAMED in builder.module.declarations and builder.target.is_x86:
+        builder.call("llvm.x86.sse.sfence", VOID)
+
+
+def prefetch(address: Val) -> None:
+    builder = address.builder
+    for_reading, all_levels, data = (builder.const(I32, code) for code in (0, 3, 1))
+    builder.call("llvm.prefetch.p0", VOID, address, for_reading, all_levels, data)
 
 
 def _power_of_two(least: int) -> int:

@@ -2,95 +2,72 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-
-from tegula.backends.cpu.elementwise import emit_elementwise
 from tegula.backends.cpu.emit import access
 from tegula.backends.cpu.emit.atomics import emit_atomic
 from tegula.backends.cpu.emit.expressions import Emitter
+from tegula.backends.cpu.emit.reductions import Partials, combined, running_sum
 from tegula.backends.cpu.llvm.builder import Val, Variable
-from tegula.backends.cpu.loops import Effect, Read
-from tegula.ir.folding import identity
+from tegula.backends.cpu.loops import Effect, Nest
+from tegula.backends.cpu.target import LINE_BYTES
 from tegula.ir.index import Apply, Const, Expr
 
 
-def _combined(effect: Effect, a: Val, b: Val) -> Val:
-    return emit_elementwise(effect.combine, [a, b], effect.memory.dtype, effect.memory.dtype)
-
-
 class Effects:
-    """Holds what outlives one vector: partial results of reductions, and the carry of a scan."""
+    """Holds what outlives one vector. Effects are known by their place in the nest."""
 
     def __init__(self, emit: Emitter) -> None:
         self.emit = emit
-        self._partials: dict[tuple[int, int], Variable] = {}
-        self._carry: Variable | None = None
+        self.partials: dict[int, Partials] = {}
+        self.carry: Variable | None = None
+        """The sum of a scan so far."""
+        self.streams: dict[int, Val] = {}
+        """Whether an effect's whole vectors bypass the caches."""
 
-    @contextmanager
-    def in_registers(self, place: int, effect: Effect, widths: Sequence[int]) -> Iterator[None]:
-        """Keeps an effect's partial results in one vector for each width, while loops over them run."""
-        emit, dtype = self.emit, effect.memory.dtype
-        if effect.kind == "scan":
-            self._carry = emit.builder.variable(emit(Const(0, dtype)))
-            yield
-            return
-        nothing = Const(identity(effect.combine, dtype), dtype)
-        for lanes in widths:
-            self._partials[place, lanes] = emit.builder.variable(emit.spread(nothing, lanes))
-        yield
-        # Halves are folded together in an order that depends on the widths alone.
-        partials = {lanes: self._partials.pop((place, lanes)).get() for lanes in widths}
-        total = partials.pop(max(widths))
-        while (half := total.type.lanes // 2) > 0:
-            halves = (emit.builder.shuffle(total, total, range(start, start + half)) for start in (0, half))
-            total = _combined(effect, *halves)
-            total = _combined(effect, total, partials[half]) if half in partials else total
-        with emit.scope():
-            total = _combined(effect, emit(Read(effect.memory, effect.offset)), total)
-            access.store(total, emit.place(effect.memory, effect.offset, 1), None)
-
-    def perform(self, effects: Sequence[Effect], lanes: int) -> None:
+    def perform(self, nest: Nest, lanes: int) -> None:
         emit = self.emit
-        masks = [emit.mask(effect.mask, lanes) for effect in effects]
-        values = [self._value(place, effect, lanes, masks[place]) for place, effect in enumerate(effects)]
-        for place, (effect, value, mask) in enumerate(zip(effects, values, masks)):
-            if (place, lanes) in self._partials:
-                partial = self._partials[place, lanes]
+        masks = [emit.mask(effect.mask, lanes) for effect in nest.effects]
+        values = [self._value(place, effect, lanes, masks[place]) for place, effect in enumerate(nest.effects)]
+        for place, (effect, value, mask) in enumerate(zip(nest.effects, values, masks)):
+            if place in self.partials:
+                partial = self.partials[place].vectors[lanes]
                 partial.set(value if mask is None else emit.builder.select(mask, value, partial.get()))
             elif effect.kind == "atomic":
                 emit_atomic(emit, effect, value, mask)
             else:
-                access.store(value, emit.place(effect.memory, effect.offset, lanes, writing=True), mask)
+                self._store(value, emit.place(effect.memory, effect.offset, lanes, writing=True), mask, place)
+        for memory, offset in nest.prefetches:
+            start = emit.place(memory, offset, lanes)
+            for line in range(0, lanes * memory.dtype.itemsize * (start.stride == 1), LINE_BYTES):
+                access.prefetch(emit.builder.offset(start.address, line))
+
+    def _store(self, value: Val, where: access.Place, mask: Val | None, place: int) -> None:
+        if mask is not None or place not in self.streams:
+            access.store(value, where, mask)
+            return
+        for streams in self.emit.builder.if_else(self.streams[place]):
+            if streams:
+                access.stream(value, where.address)
+            else:
+                access.store(value, where, None)
 
     def _value(self, place: int, effect: Effect, lanes: int, mask: Val | None) -> Val:
         emit = self.emit
         if effect.kind == "scan":
-            return self._running_sum(emit.spread(effect.value, lanes))
+            assert self.carry
+            value = emit.spread(effect.value, lanes)
+            return running_sum(value if mask is None else emit.builder.select(mask, value, 0), self.carry)
         if effect.kind != "accumulate":
             return emit.spread(effect.value, lanes)
-        if (place, lanes) in self._partials:
-            old = self._partials[place, lanes].get()
+        if place in self.partials:
+            old = self.partials[place].vectors[lanes].get()
         else:
             blank = emit.spread(Const(0, effect.memory.dtype), lanes)
             old = access.load(emit.place(effect.memory, effect.offset, lanes), mask, blank)
-        if effect.combine == "add" and _is_product(effect.value):
+        if effect.combine == "add" and is_product(effect.value):
             a, b = (emit.spread(factor, lanes) for factor in effect.value.args)
             return emit.builder.multiply_add(a, b, old)
-        return _combined(effect, old, emit.spread(effect.value, lanes))
-
-    def _running_sum(self, value: Val) -> Val:
-        builder, lanes = self.emit.builder, value.type.lanes
-        assert self._carry
-        distance = 1
-        while distance < lanes:
-            picks = [lane - distance if lane >= distance else lanes for lane in range(lanes)]
-            value += builder.shuffle(value, builder.const(value.type, 0), picks)
-            distance *= 2
-        before = self._carry.get()
-        self._carry.set(before + builder.extract(value, lanes - 1))
-        return value + builder.splat(before, lanes)
+        return combined(effect, emit.spread(effect.value, lanes), old)
 
 
-def _is_product(value: Expr) -> bool:
+def is_product(value: Expr) -> bool:
     return isinstance(value, Apply) and value.name == "mul" and value.dtype.is_float

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import reduce
 
 from tegula.backends.cpu.elementwise import emit_elementwise
@@ -35,6 +35,11 @@ class Emitter:
         yield
         while len(self._known) > size:
             self._known.popitem()
+
+    @contextmanager
+    def when(self, condition: Expr) -> Iterator[None]:
+        with nullcontext() if condition.constant else self.builder.if_(self(condition)), self.scope():
+            yield
 
     def bind(self, variable: Var, value: Val) -> None:
         assert variable not in self._known
@@ -114,14 +119,12 @@ class Emitter:
                     I32.times(first.lanes), limits
                 )
             return self(first) >= 0
-        if (
-            first.dtype is int64
-            and expr.name == "floor_divide"
-            and first.bounds[0] >= 0 < expr.args[1].bounds[0]
-        ):
+        unsigned = first.dtype is int64 and all(arg.bounds[0] >= 0 for arg in expr.args)
+        if unsigned and expr.name in ("floor_divide", "remainder") and (expr.lanes == 1 or expr.args[1].constant):
             type = U32 if all(fits(arg.bounds, int32) for arg in expr.args) else U64
-            if expr.lanes == 1 or expr.args[1].constant:
-                return (self(first).cast(type) // self(expr.args[1]).cast(type)).cast(I64)
+            a, b = self(first).cast(type), self(apply("maximum", expr.args[1], 1)).cast(type)
+            result = (a // b if expr.name == "floor_divide" else a % b).cast(I64)
+            return builder.select(self(expr.args[1] > 0), result, 0)
         if (
             expr.name == "convert"
             and isinstance(first, Ramp)

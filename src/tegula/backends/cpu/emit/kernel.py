@@ -14,13 +14,15 @@ from tegula.backends.cpu.emit.scratch import plan_scratch
 from tegula.backends.cpu.emit.sorting import emit_argsort
 from tegula.backends.cpu.llvm.builder import I32, I64, PTR, U64, VOID, Builder, Module, Val, register_type
 from tegula.backends.cpu.loops import Call, For, If, Let, Nest, Program, Report, Statement
-from tegula.backends.cpu.routines import Argsort, MicroKernel
+from tegula.backends.cpu.routines import Argsort, MicroKernel, Prefetch
 from tegula.backends.cpu.target import Target
+from tegula.ir.index import Expr
 from tegula.ir.types import DType, int64
 
 _ROUTINES: dict[type, Callable[[Builder, Any], None]] = {
     MicroKernel: emit_micro_kernel,
     Argsort: emit_argsort,
+    Prefetch: lambda builder, _: access.prefetch(builder.parameters[0].cast(PTR)),
 }
 
 
@@ -42,6 +44,9 @@ def emit_kernel(program: Program, target: Target) -> tuple[str, int]:
             ),
         )
 
+    for nest in program.setup:
+        emit_nest(emit, nest)
+
     extents = [emit(variable) for variable in program.grid]
     position, rest = [], first_block.cast(U64)
     for extent in extents[:2]:
@@ -57,6 +62,7 @@ def emit_kernel(program: Program, target: Target) -> tuple[str, int]:
             wraps = following.eq(extent)
             axis.set(builder.select(wraps, 0, following))
             carry = wraps.cast(I64)
+    access.finish_streaming(builder)
     builder.finish(builder.const(I32, 0))
     return str(module), scratch_bytes
 
@@ -77,9 +83,9 @@ class _Statements:
             for statement in statements:
                 self._statement(statement)
 
-    def _now(self, *expressions: Any) -> list[Val]:
+    def _now(self, expr: Expr) -> Val:
         with self.emit.scope():
-            return [self.emit(expr) for expr in expressions]
+            return self.emit(expr)
 
     def _statement(self, statement: Statement) -> None:
         emit, builder = self.emit, self.builder
@@ -87,25 +93,25 @@ class _Statements:
             case Nest():
                 emit_nest(emit, statement)
             case Let(variable, value):
-                emit.bind(variable, *self._now(value))
+                emit.bind(variable, self._now(value))
             case If(condition, [Report(fatal=True)] as then, []):
-                with builder.if_(*self._now(condition), rare=True):
+                with builder.if_(self._now(condition), rare=True):
                     self.block(then)
             case If(condition, then, otherwise):
-                for taken in builder.if_else(*self._now(condition)):
+                for taken in builder.if_else(self._now(condition)):
                     self.block(then if taken else otherwise)
             case For(variable, start, stop, step, proceed, body):
                 done = builder.label()
                 with (
-                    builder.range(*self._now(start, stop), step) as position,
+                    builder.range(self._now(start), self._now(stop), step) as position,
                     emit.scope({variable: position}),
                 ):
                     if not proceed.constant:
-                        builder.leave_unless(*self._now(proceed), done)
+                        builder.leave_unless(self._now(proceed), done)
                     self.block(body)
                 builder.fall_into(done)
             case Call(routine, arguments):
-                builder.call(self._routine(routine, len(arguments)), VOID, *self._now(*arguments))
+                builder.call(self._routine(routine, len(arguments)), VOID, *map(self._now, arguments))
             case Report():
                 self._emit_report(statement)
 
@@ -119,11 +125,12 @@ class _Statements:
 
     def _emit_report(self, report: Report) -> None:
         builder = self.builder
-        values = [builder.const(I64, report.site), self._block, *self._now(*report.values)]
+        values = [builder.const(I64, report.site), self._block, *map(self._now, report.values)]
         dtypes = [int64, int64, *(value.dtype for value in report.values)]
         for slot, (value, dtype) in enumerate(zip(values, dtypes)):
             access.store(value, _slot(self._report, slot, dtype), None)
         if report.fatal:
+            access.finish_streaming(builder)
             builder.return_(builder.const(I32, 1))
         else:
             builder.call(

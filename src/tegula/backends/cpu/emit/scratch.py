@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from operator import attrgetter
 
 from tegula.backends.cpu.abi import SCRATCH_ALIGNMENT
-from tegula.backends.cpu.loops import For, If, Memory, Nest, Statement, read_by, written_by
+from tegula.backends.cpu.loops import For, If, Memory, Statement, read_by, written_by
 from tegula.passes.buffer_plan import Lifetime, plan_buffers
 
 # The micro-kernel loads whole registers past a row's last column.
@@ -24,7 +24,7 @@ def plan_scratch(body: Sequence[Statement]) -> tuple[dict[Memory, int], int]:
         used: set[Memory] = set()
         for statement in statements:
             step = next(steps)
-            own = read_by(statement) | (written_by(statement) if isinstance(statement, Nest) else set())
+            own = read_by(statement) | written_by(statement)
             for memory in sorted((memory for memory in own if memory.count > 1), key=attrgetter("name")):
                 spans[memory] = spans.get(memory, (step,))[0], step
                 used.add(memory)

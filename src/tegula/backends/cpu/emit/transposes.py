@@ -6,10 +6,10 @@ from collections.abc import Callable
 
 from tegula.backends.cpu.emit import access
 from tegula.backends.cpu.emit.expressions import Emitter
-from tegula.backends.cpu.emit.ranges import Range, assuming, likely_conditions
 from tegula.backends.cpu.llvm.builder import Val
 from tegula.backends.cpu.loops import Nest, extent
 from tegula.backends.cpu.lowering.costs import native_lanes
+from tegula.backends.cpu.ranges import Range, assuming, likely_conditions
 from tegula.ir.index import Ramp, Var, every, substitute, throughout
 
 _LARGEST_BLOCK = 16
@@ -31,10 +31,11 @@ def emit_transposing(
     fits = every([top + size <= rows.stop, left + size <= columns.stop])
     effect = assuming(nest, tests).effects[0]
 
+    # Blocks follow the reads, which may have to come from memory.
     row_stop, column_stop = emit(rows.stop), emit(columns.stop)
     with (
-        builder.range(emit(rows.start), row_stop, size) as first_row,
         builder.range(emit(columns.start), column_stop, size) as first_column,
+        builder.range(emit(rows.start), row_stop, size) as first_row,
         emit.scope({top: first_row, left: first_column}),
     ):
         inside = builder.variable(emit(fits))

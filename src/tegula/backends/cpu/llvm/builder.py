@@ -14,7 +14,7 @@ from tegula.ir.types import DType
 
 
 class Type(NamedTuple):
-    """A scalar (one lane) or vector type. `kind` is "i", "u", "f", "p" (pointer) or "v" (void)."""
+    """A scalar (one lane) or vector type. `kind` is "i", "u", "f", "b" (bfloat), "p" (pointer) or "v" (void)."""
 
     kind: str
     bits: int
@@ -36,6 +36,7 @@ class Type(NamedTuple):
 
 _NAMED_TYPES = {
     ("f", 16): "half",
+    ("b", 16): "bfloat",
     ("f", 32): "float",
     ("f", 64): "double",
     ("p", 64): "ptr",

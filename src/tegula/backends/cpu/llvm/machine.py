@@ -24,6 +24,7 @@ def target_machine(target: Target) -> Any:
 @contextmanager
 def _optimised(text: str, target: Target) -> Iterator[Any]:
     # The code arrives vectorised, hoisted and free of common subexpressions, so a short pipeline does.
+    # InstCombine is left out: it costs a sixth of the time, and turns a maximum into slower selects.
     machine = target_machine(target)
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         module.data_layout = str(machine.target_data)
@@ -34,7 +35,6 @@ def _optimised(text: str, target: Target) -> Iterator[Any]:
             llvm.create_new_module_pass_manager() as passes,
         ):
             passes.add_sroa_pass()
-            passes.add_instruction_combine_pass()
             passes.add_simplify_cfg_pass()
             passes.run(module, builder)
         yield module

@@ -3,7 +3,9 @@
 from tegula.backends.cpu.loops import Program
 from tegula.backends.cpu.lowering.control import Lowering
 from tegula.backends.cpu.lowering.fusion import fuse_nests
+from tegula.backends.cpu.lowering.prefetch import prefetch_next_tiles
 from tegula.backends.cpu.lowering.schedule import schedule_nests
+from tegula.backends.cpu.lowering.streaming import stream_large_outputs
 from tegula.backends.cpu.target import Target
 from tegula.ir.nodes import Function
 
@@ -12,5 +14,9 @@ def lower(function: Function, target: Target) -> Program:
     lowering = Lowering(function, target)
     program = lowering.program()
     # Fusion needs each nest's axes in their natural order, which scheduling then changes.
-    program.body = schedule_nests(fuse_nests(program.body, target), lowering)
+    fuse_nests(program, target)
+    schedule_nests(program, lowering)
+    # These two look at what is dense along the vector axis.
+    stream_large_outputs(program, target)
+    prefetch_next_tiles(program, lowering)
     return program

@@ -122,14 +122,15 @@ class Lowering(Tiles):
         origins = frozenset(origin for buffer in writes for origin in self._origins[buffer])
         self.protect([Memory("written", bool_, 1, origins=origins)] if writes else [])
 
-    def _make_homes(self, slots: Sequence[Value], last_reader: int) -> None:
-        """Gives each slot memory: that of the slot it flows into, if nothing reads that after `last_reader`."""
+    def _make_homes(self, slots: Sequence[Value], sources: Sequence[Sequence[Value]], last_reader: int) -> None:
+        """Gives each slot memory: if nothing reads it after `last_reader`, that of its destination or a source."""
         now, self.step = self.step, last_reader
         taken: set[Memory] = set()
-        for slot in slots:
+        for slot, *arriving in zip(slots, *sources):
             dtype = _held_as(slot)[0]
-            home = self.home_for(slot, Const(0, dtype))
-            self.homes[slot] = home if home and home not in taken else self.scratch(dtype, slot.shape)
+            known = [self.tiles[source] for source in arriving if source in self.tiles] or [Const(0, dtype)]
+            spare = (memory for tile in known for memory in self.spare_memories(slot, tile) if memory not in taken)
+            self.homes[slot] = next(spare, None) or self.scratch(dtype, slot.shape)
             taken.add(self.homes[slot])
         self.step = now
 
@@ -162,7 +163,7 @@ class Lowering(Tiles):
     def lower_if(self, op: Op) -> None:
         spans = self.usage.spans
         self._protect_from(op)
-        self._make_homes(op.results, spans[op][-1])
+        self._make_homes(op.results, [region.yields for region in op.regions], spans[op][-1])
         statement = If(self.tiles[op.operands[0]])
         for region, body in zip(op.regions, (statement.then, statement.otherwise)):
             self.other_branches.append(spans[op.regions[region is op.regions[0]]])
@@ -177,7 +178,7 @@ class Lowering(Tiles):
         region = op.regions[0]
         iteration, *slots = region.arguments
         self._protect_from(op)
-        self._make_homes(slots, self.step)
+        self._make_homes(slots, [op.operands[2:]], self.step)
         count, proceed = (self.tiles[operand] for operand in op.operands[:2])
         flag = None if proceed.constant and region.yields[0].constant else self.scratch(bool_, ())
         self._move(op.operands[2:], slots, [(flag, (), proceed)] if flag else [])

@@ -4,7 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from tegula.backends.cpu.loops import For, If, Let, Memory, Nest, Read, Statement, read_by, reads, written_by
+from tegula.backends.cpu.loops import (
+    If,
+    Let,
+    Memory,
+    Nest,
+    Program,
+    Read,
+    Report,
+    Statement,
+    all_bodies,
+    inputs_of,
+    read_by,
+    reads,
+    written_by,
+)
 from tegula.backends.cpu.lowering.costs import vector_axis
 from tegula.backends.cpu.lowering.tiles import MAX_DEPTH
 from tegula.backends.cpu.target import Target
@@ -14,39 +28,49 @@ _MAX_EFFECTS = 4
 _MAX_DISTANCE = 64
 
 
-def fuse_nests(statements: list[Statement], target: Target) -> list[Statement]:
-    result: list[Statement] = []
-    for statement in statements:
-        if isinstance(statement, If):
-            statement.then, statement.otherwise = (
-                fuse_nests(b, target) for b in (statement.then, statement.otherwise)
-            )
-        elif isinstance(statement, For):
-            statement.body = fuse_nests(statement.body, target)
-        elif isinstance(statement, Nest) and statement.axes and not statement.ordered:
-            statement = _absorb_earlier(result, statement, target)
-        result.append(statement)
-    return result
+def fuse_nests(program: Program, target: Target) -> None:
+    for body in all_bodies(program.body):
+        done: list[Statement] = []
+        for statement in body:
+            if not (isinstance(statement, Nest) and statement.axes and _join_earlier(done, statement, target)):
+                done.append(statement)
+        body[:] = done
 
 
-def _absorb_earlier(before: list[Statement], nest: Nest, target: Target) -> Nest:
-    """Moves an earlier nest down into this one, past statements that have nothing to do with it."""
-    read: set[Memory] = set()
-    written: set[Memory] = set()
-    for place in reversed(range(max(0, len(before) - _MAX_DISTANCE), len(before))):
-        earlier = before[place]
-        if not isinstance(earlier, Let | Nest):
+def _join_earlier(done: list[Statement], nest: Nest, target: Target) -> bool:
+    """Moves an earlier nest down into this one. What needs the earlier nest moves down after it."""
+    between: list[Statement] = []
+    for earlier in reversed(done[-_MAX_DISTANCE:]):
+        if not isinstance(earlier, Let | Nest) and not _is_check(earlier):
             break
-        if isinstance(earlier, Nest):
-            free = not _overlap(written_by(earlier), read | written) and not _overlap(
-                read_by(earlier), written
-            )
-            if free and (fused := _fused(earlier, nest, target)):
-                del before[place]
-                return fused
-            written |= written_by(earlier)
-        read |= read_by(earlier)
-    return nest
+        if isinstance(earlier, Nest) and (fused := _fused(earlier, nest, target)):
+            before: list[Statement] = []
+            after: list[Statement] = []
+            for statement in reversed(between):
+                follows = any(_must_follow(statement, other) for other in (earlier, *after))
+                (after if follows else before).append(statement)
+            if not any(_must_follow(nest, other) for other in after):
+                done[-len(between) - 1 :] = [*before, fused, *after]
+                return True
+        between.append(earlier)
+    return False
+
+
+def _is_check(statement: Statement) -> bool:
+    match statement:
+        case If(_, [Report(values=[], fatal=True)], []):
+            return True
+    return False
+
+
+def _must_follow(later: Statement, earlier: Statement) -> bool:
+    """Nothing rises above a check, and only work on scratch sinks below one."""
+    if isinstance(earlier, Let) and any(earlier.variable in expr.variables for expr in inputs_of(later)):
+        return True
+    changes, changed = written_by(later), written_by(earlier)
+    if _is_check(earlier) or (_is_check(later) and any(memory.origins for memory in changed)):
+        return True
+    return _overlap(changed, read_by(later) | changes) or _overlap(changes, read_by(earlier))
 
 
 def _overlap(some: Iterable[Memory], others: set[Memory]) -> bool:
@@ -54,7 +78,7 @@ def _overlap(some: Iterable[Memory], others: set[Memory]) -> bool:
 
 
 def _fused(first: Nest, second: Nest, target: Target) -> Nest | None:
-    if first.axes != second.axes or first.ordered or len(first.effects) + len(second.effects) > _MAX_EFFECTS:
+    if first.axes != second.axes or first.ordered or second.ordered or len(first.effects) + len(second.effects) > _MAX_EFFECTS:
         return None
     if _overlap(written_by(first), written_by(second)):
         return None

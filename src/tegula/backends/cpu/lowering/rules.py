@@ -10,11 +10,13 @@ from tegula.backends.cpu.lowering.indices import element, index_of, inside, row_
 from tegula.backends.cpu.lowering.matmul import lower_matmul
 from tegula.backends.cpu.lowering.tiles import Tiles, reads_only_at
 from tegula.backends.cpu.lowering.writer import stored_tile
-from tegula.backends.cpu.routines import Argsort
+from tegula.backends.cpu.routines import Argsort, Prefetch
 from tegula.ir.folding import identity
 from tegula.ir.index import Const, Expr, Var, apply, nonnegative, where
 from tegula.ir.nodes import Op
 from tegula.ir.types import Shape, bool_, broadcast_shapes, float64, int64, uint64
+
+_PREFETCHED_BYTES = 64
 
 
 def _rearranged(op: Op, tile: Expr, index: list[Expr]) -> Expr:
@@ -91,9 +93,8 @@ def _sort_key(tile: Expr) -> Expr:
 def _argsort(tiles: Tiles, op: Op, tile: Expr, mask: Expr) -> Expr:
     shape, count = op.operands[0].shape, op.result.shape[-1]
     length, key = shape[-1], _sort_key(tile)
-    # One spare element keeps each of these out of a register, which has no address.
     keys, present, order = (
-        tiles.scratch(dtype, (math.prod(size) + 1,))
+        tiles.addressable(dtype, math.prod(size))
         for dtype, size in ((int64, shape), (bool_, shape), (int64, op.result.shape))
     )
     tiles.write(keys, shape, apply("bitwise_not", key) if op.attributes["descending"] else key)
@@ -112,6 +113,16 @@ def _argsort(tiles: Tiles, op: Op, tile: Expr, mask: Expr) -> Expr:
 
 def _load(tiles: Tiles, op: Op, offsets: Expr, mask: Expr, other: Expr) -> Expr:
     return Read(tiles.buffers[op.operands[0]], offsets, mask, other)
+
+
+def _prefetch(tiles: Tiles, op: Op, offsets: Expr, mask: Expr) -> None:
+    """One element of each cache line, if the elements are adjacent."""
+    memory, shape = tiles.buffers[op.operands[0]], broadcast_shapes(*(each.shape for each in op.operands))
+    assert shape is not None
+    with tiles.steps(0, math.prod(shape), _PREFETCHED_BYTES // memory.dtype.itemsize) as position:
+        offset, wanted = (element(tile, shape, unravel(position, shape)) for tile in (offsets, mask))
+        with tiles.when(wanted):
+            tiles.body.append(Call(Prefetch(), [Address(memory) + offset * memory.step]))
 
 
 def _before_writing(tiles: Tiles, op: Op, in_place: bool) -> tuple[Shape, list[Expr]]:
@@ -164,6 +175,8 @@ RULES: dict[str, Callable[..., Expr | None]] = {
     "argsort": _argsort,
     "matmul": lower_matmul,
     "load": _load,
+    "prefetch": _prefetch,
+    "assume": lambda tiles, op, *_: None,
     "store": _store,
     "atomic": _atomic,
 }

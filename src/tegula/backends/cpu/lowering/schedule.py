@@ -4,28 +4,27 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from tegula.backends.cpu.loops import Effect, For, If, Nest, Read, Statement, extent, reads
+from tegula.backends.cpu.loops import Effect, Nest, Program, Read, Statement, all_bodies, extent, reads
 from tegula.backends.cpu.lowering.costs import Pattern, arithmetic, pattern, transposed_from, vector_axis
 from tegula.backends.cpu.lowering.indices import row_major
+from tegula.backends.cpu.lowering.streaming import can_stream
 from tegula.backends.cpu.lowering.writer import Writer
+from tegula.backends.cpu.target import LINE_BYTES
 from tegula.ir.index import Expr, Var, conjuncts, every, substitute
 
 # A transposing nest repeats its value once for each row of a block.
 _MAX_TRANSPOSED_WORK = 4
 
 
-def schedule_nests(statements: list[Statement], writer: Writer) -> list[Statement]:
-    result: list[Statement] = []
-    for statement in statements:
-        if isinstance(statement, If):
-            statement.then, statement.otherwise = (
-                schedule_nests(b, writer) for b in (statement.then, statement.otherwise)
-            )
-        elif isinstance(statement, For):
-            statement.body = schedule_nests(statement.body, writer)
-        scheduled = isinstance(statement, Nest) and len(statement.axes) > 1 and not statement.ordered
-        result += _schedule(statement, writer) if scheduled else [statement]  # type: ignore[arg-type]
-    return result
+def schedule_nests(program: Program, writer: Writer) -> None:
+    for body in all_bodies(program.body):
+        scheduled: list[Statement] = []
+        for statement in body:
+            if isinstance(statement, Nest) and len(statement.axes) > 1 and not statement.ordered:
+                scheduled += _schedule(statement, writer)
+            else:
+                scheduled.append(statement)
+        body[:] = scheduled
 
 
 def _innermost(axes: tuple[Var, ...], *last: Var) -> tuple[Var, ...]:
@@ -49,7 +48,8 @@ def _schedule(nest: Nest, writer: Writer) -> list[Nest]:
     domain = [c for c in conjuncts(nest.effects[0].mask) if all(c in conjuncts(e.mask) for e in nest.effects)]
     for read, across in crossing.items():
         axes = _innermost(tuple(each for each in nest.axes if each in read.variables), across, axis)
-        shape = tuple(map(extent, axes))
+        # A spare line in each row keeps the rows of a block out of one another's cache sets.
+        shape = *map(extent, axes[:-1]), extent(axis) + LINE_BYTES // read.dtype.itemsize
         memory, offset = writer.scratch(read.dtype, shape), row_major(axes, shape)
         mask = every(c for c in domain if c.variables.isdisjoint(set(nest.axes) - set(axes)))
         nests.append(Nest(axes, [Effect("write", memory, offset, read, mask)], transposing=True))
@@ -63,6 +63,7 @@ def _transposes_whole(nest: Nest, axis: Var, across: Var) -> bool:
     return (
         len(nest.effects) == 1
         and effect.kind == "write"
+        and not can_stream(effect, axis)
         and pattern(effect.memory, effect.offset, axis) is Pattern.DENSE
         and arithmetic([effect.value]) <= _MAX_TRANSPOSED_WORK
         and all(pattern(r.memory, r.offset, across) is not Pattern.GATHERED for r in reads(nest.inputs))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from tegula.backends.cpu.loops import Memory, Read, reads
 from tegula.backends.cpu.lowering.costs import evaluation_cost
@@ -46,7 +46,7 @@ class Tiles(Writer):
         if tile.memories:
             self._readers[value] = None
         if tile.depth > MAX_DEPTH or self._worth_storing(value, tile):
-            self.store(value)
+            self.store(value, next(self.spare_memories(value, tile, besides=value), None))
 
     def _worth_storing(self, value: Value, tile: Expr) -> bool:
         repeated = value in self.usage.repeated
@@ -58,7 +58,7 @@ class Tiles(Writer):
             return bool(tile.memories) and evaluation_cost(tile, axes) > _INDEX_COST
         return evaluation_cost(tile, axes) > (_REPEATED_COST if repeated else _SHARED_COST)
 
-    def store(self, value: Value) -> Expr:
+    def store(self, value: Value, memory: Memory | None = None) -> None:
         """Puts the elements of a value that are ever used into scratch."""
         tile, index = self.tiles[value], index_of(value.shape)
         conditions = []
@@ -69,27 +69,24 @@ class Tiles(Writer):
                     conditions.append(inside(index[condition.axis], start, stop))
             elif condition in self.tiles:
                 conditions.append(self.tiles[condition])
-        memory = self.home_for(value, tile, besides=value) or self.scratch(value.dtype, value.shape)
+        memory = memory or self.scratch(value.dtype, value.shape)
         self.tiles[value] = self.write(memory, value.shape, tile, every(conditions))
         self._readers[value] = None
-        return self.tiles[value]
 
     def _order(self, condition: Within | Value) -> tuple[int, int]:
         if isinstance(condition, Within):
             return condition.axis, self.usage.defined[condition.stop]
         return 0, self.usage.defined[condition]
 
-    def home_for(self, value: Value, tile: Expr, besides: Value | None = None) -> Memory | None:
-        """The memory that a value will end up in, if `tile` can be written there now."""
+    def spare_memories(self, value: Value, tile: Expr, besides: Value | None = None) -> Iterator[Memory]:
+        """Scratch that `tile` can overwrite now: where the value will end up, or what only the tile still reads."""
         slot = self.usage.slots.get(value)
         home = self.homes.get(slot) if slot else None
-        return home if home and self.can_overwrite(home, value, tile, besides) else None
-
-    def can_overwrite(self, memory: Memory, value: Value, tile: Expr, besides: Value | None = None) -> bool:
-        if memory.count != math.prod(value.shape) or memory.dtype is not value.dtype:
-            return False
         offset = row_major(index_of(value.shape), value.shape)
-        return reads_only_at(tile, memory, offset) and set(self.live_readers([memory])) <= {besides}
+        for memory in filter(None, [home, *(read.memory for read in reads([tile]))]):
+            fitting = memory.count == math.prod(value.shape) and memory.dtype is value.dtype and not memory.origins
+            if fitting and reads_only_at(tile, memory, offset) and set(self.live_readers([memory])) <= {besides}:
+                yield memory
 
     def is_live(self, value: Value) -> bool:
         """Whether a step after this one can use the value."""

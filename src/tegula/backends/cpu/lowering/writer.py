@@ -41,6 +41,10 @@ class Writer:
     def scratch(self, dtype: DType, shape: Shape) -> Memory:
         return Memory(f"t{next(self._numbers)}", dtype, dtype.itemsize, math.prod(shape))
 
+    def addressable(self, dtype: DType, count: int) -> Memory:
+        """Scratch for a routine, which must not be so small that it lives in a register."""
+        return self.scratch(dtype, (max(count, 2),))
+
     def write(self, memory: Memory, shape: Shape, tile: Expr, mask: Expr = TRUE) -> Expr:
         """Stores a tile in row-major order, and gives the stored tile."""
         index = index_of(shape)

@@ -70,3 +70,17 @@ def rewritten(nest: Nest, replacements: dict[Expr, Expr]) -> Nest:
 
 def assuming(nest: Nest, facts: Iterable[Expr]) -> Nest:
     return rewritten(nest, dict.fromkeys(facts, TRUE))
+
+
+def own_range(nest: Nest, axis: Var, unbound: Iterable[Var]) -> tuple[Range, list[Expr]]:
+    """The positions at which some effect may happen, and the conditions that hold there.
+
+    Conditions on the `unbound` axes, whose loops lie further in, are not used.
+    """
+    inner = set(unbound)
+
+    def solved(conditions: Iterable[Expr]) -> tuple[Range, list[Expr]]:
+        return narrowed(whole(axis), (c for c in conditions if c.variables.isdisjoint(inner)), axis)
+
+    span = reduce(Range.hull, (solved(conjuncts(effect.mask))[0] for effect in nest.effects))
+    return span, solved(shared_conditions(nest))[1]

@@ -1,0 +1,140 @@
+"""The innermost loop of a nest: unmasked vectors in the interior, and one masked step for every edge."""
+
+from __future__ import annotations
+
+from tegula.backends.cpu.emit import access
+from tegula.backends.cpu.emit.effects import Effects
+from tegula.backends.cpu.emit.expressions import Emitter
+from tegula.backends.cpu.emit.reductions import first_lanes
+from tegula.backends.cpu.emit.runs import divide_once, each_run
+from tegula.backends.cpu.llvm.builder import I64, Val, Variable
+from tegula.backends.cpu.loops import Nest, extent
+from tegula.backends.cpu.lowering.costs import arithmetic, native_lanes
+from tegula.backends.cpu.ranges import Range, assuming, likely_conditions, narrowed, rewritten
+from tegula.backends.cpu.target import LINE_BYTES
+from tegula.ir.index import Const, Ramp, Var, every, substitute, where
+from tegula.ir.index.runs import run_quotients
+
+# Past this many instructions, a body hides its own latency and unrolling only costs registers.
+_LONG_BODY = 48
+_SHORT_BODY = 8
+# In a row this long, a masked step that aligns the stores pays for itself.
+_LONG_ROW_BYTES = 2048
+
+
+def _widths(nest: Nest, native: int) -> list[int]:
+    if not nest.axes or nest.effects[0].kind == "atomic":
+        return [1]
+    axis = nest.axes[-1]
+    narrow = min(native, 1 << (extent(axis) - 1).bit_length())
+    work = arithmetic(effect.value for effect in nest.effects)
+    sums = sum(effect.kind == "accumulate" and axis not in effect.offset.variables for effect in nest.effects)
+    unroll = 4 if sums == 1 and work <= _SHORT_BODY else 2
+    while unroll > 1 and (narrow * unroll > extent(axis) or work > _LONG_BODY or nest.effects[0].kind == "scan"):
+        unroll //= 2
+    return sorted({narrow, narrow * unroll})
+
+
+class Rows:
+    def __init__(self, emit: Emitter, nest: Nest) -> None:
+        self.emit = emit
+        self.builder = emit.builder
+        self.effects = Effects(emit)
+        self.widths = _widths(nest, native_lanes(nest, emit.builder.target))
+        """The lanes of the masked step, then those of the interior if they are more."""
+
+    def cover(self, nest: Nest, span: Range) -> None:
+        with self.emit.when(span.start < span.stop):
+            self._runs(nest, nest.axes[-1], span)
+
+    def _runs(self, nest: Nest, axis: Var, span: Range) -> None:
+        quotients = [] if nest.effects[0].kind == "scan" else run_quotients(nest.inputs, axis)
+        if not quotients:
+            divide_once(self.emit, nest, [axis])
+            self._vectors(nest, axis, span)
+            return
+        with each_run(self.emit, nest, axis, quotients, span) as (steady, run):
+            self._runs(steady, axis, run)
+
+    def _vectors(self, nest: Nest, axis: Var, span: Range) -> None:
+        emit, builder = self.emit, self.builder
+        narrow, wide = self.widths[0], self.widths[-1]
+        likely = likely_conditions(nest)
+        interior, facts = narrowed(span, likely, axis)
+        uniform = [condition for condition in likely if axis not in condition.variables]
+        interior = interior._replace(stop=where(every(uniform), interior.stop, 0))
+        fast = assuming(nest, facts + uniform)
+        cursor, stop = builder.variable(emit(span.start)), emit(span.stop)
+        length = (span.stop - span.start).constant
+        if interior == span and length is not None and length % wide == 0:
+            self._interior(fast, cursor, stop - wide)
+            return
+
+        first, last = self._aligned_start(fast, interior), emit(interior.stop - wide)
+        with builder.loop() as done:
+            if extent(axis) >= wide:
+                position = cursor.get()
+                with builder.if_((position >= first) & (position <= last)), emit.scope():
+                    self._interior(fast, cursor, last)
+                builder.leave_unless(cursor.get() < stop, done)
+            position = cursor.get()
+            limit = builder.select(position < first, builder.minimum(first, stop), stop)
+            self.masked_step(nest, position, limit)
+            cursor.set(builder.minimum(position + narrow, limit))
+            builder.leave_unless(cursor.get() < stop, done)
+
+    def _address(self, nest: Nest, place: int, position: Val) -> Val | None:
+        """Where an effect stores at a position, if it stores adjacent elements of an argument."""
+        effect, axis = nest.effects[place], nest.axes[-1]
+        if effect.kind != "write" or not effect.memory.origins or effect.offset.memories:
+            return None
+        with self.emit.scope({axis: position}):
+            offset = substitute(effect.offset, {axis: Ramp(axis, 1, 2)})
+            found = self.emit.place(effect.memory, offset, 2)
+            return found.address.cast(I64) if found.stride == 1 else None
+
+    def _aligned_start(self, nest: Nest, interior: Range) -> Val:
+        """Where the interior starts. A sum must not be cut by where its arrays happen to lie."""
+        emit, effect = self.emit, nest.effects[0]
+        start, size = emit(interior.start), effect.memory.dtype.itemsize
+        long_enough = extent(nest.axes[-1]) * size >= _LONG_ROW_BYTES
+        if not long_enough or any(each.kind != "write" for each in nest.effects):
+            return start
+        address = self._address(nest, 0, start)
+        if address is None:
+            return start
+        is_long = emit(interior.stop - interior.start >= _LONG_ROW_BYTES // size)
+        # A masked step in a line that is otherwise streamed is slow, so streams align no more than they must.
+        low_bits = emit(where(effect.streaming, access.STREAM_BYTES - 1, LINE_BYTES - 1))
+        return start + self.builder.select(is_long, (-address & low_bits) // size, 0)
+
+    def _interior(self, nest: Nest, cursor: Variable, last: Val) -> None:
+        """Runs whole vectors from the cursor: at least one, and each that starts no later than `last`."""
+        emit, builder, axis, wide = self.emit, self.builder, nest.axes[-1], self.widths[-1]
+        for place, effect in enumerate(nest.effects):
+            whole_pieces = wide * effect.memory.dtype.itemsize % access.STREAM_BYTES == 0
+            if effect.streaming.constant is not False and whole_pieces and not effect.memory.dtype.is_bool:
+                address = self._address(nest, place, cursor.get())
+                if address is not None:
+                    aligned = (address & access.STREAM_BYTES - 1).eq(0)
+                    self.effects.streams[place] = emit(effect.streaming) & aligned
+        vectors = _vectorised(nest, wide)
+        emit.hoist(vectors.inputs, axis)
+        with builder.loop() as done:
+            position = cursor.get()
+            with emit.scope({axis: position}):
+                self.effects.perform(vectors, wide)
+            cursor.set(position + wide)
+            builder.leave_unless(cursor.get() <= last, done)
+        self.effects.streams.clear()
+
+    def masked_step(self, nest: Nest, position: Val, stop: Val) -> None:
+        emit, lanes = self.emit, self.widths[0]
+        emit.active = first_lanes(stop - position, lanes)
+        with emit.scope({nest.axes[-1]: position}):
+            self.effects.perform(_vectorised(nest, lanes), lanes)
+        emit.active = None
+
+
+def _vectorised(nest: Nest, lanes: int) -> Nest:
+    return rewritten(nest, {nest.axes[-1]: Ramp(nest.axes[-1], Const(1), lanes)})

@@ -1,0 +1,112 @@
+"""Blocks of a matmul's operands: read in place where they are plain memory, and else computed into scratch."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from tegula.backends.cpu.loops import Address, Memory, Read, reads
+from tegula.backends.cpu.lowering.indices import element, index_of, inside, row_major
+from tegula.backends.cpu.lowering.writer import Writer
+from tegula.ir.index import FALSE, Const, Expr, Var, apply, conjuncts, every, slope, throughout, where
+from tegula.ir.types import DTYPES, DType, Shape, uint32
+
+Range = tuple[Expr, Expr]
+
+
+class Matrix(NamedTuple):
+    """One matrix of an operand's batch."""
+
+    tile: Expr
+    shape: Shape
+    batch: Sequence[Expr]
+
+    def at(self, row: Expr, column: Expr) -> Expr:
+        return element(self.tile, self.shape, [*self.batch, row, column])
+
+    def converted(self, dtype: DType) -> Matrix:
+        return self._replace(tile=apply("convert", self.tile, dtype=dtype))
+
+
+class Rows(NamedTuple):
+    """Rows of adjacent elements, in bytes."""
+
+    address: Expr
+    stride: Expr
+
+
+class Fetch(NamedTuple):
+    """The memory that a block will be made from."""
+
+    rows: Rows
+    count: int
+    row_bytes: int
+
+
+def _rows_of(read: Read, shape: Shape, along: int) -> Rows | None:
+    """Where a block's elements are, if they are adjacent along an axis and evenly spaced across it."""
+    index, memory = index_of(shape), read.memory
+    steps = [slope(read.offset, axis) if isinstance(axis, Var) else Const(0) for axis in index]
+    step, across = steps[along], steps[1 - along]
+    if step is None or across is None or read.offset.memories or across.variables & set(index) or memory.count == 1:
+        return None
+    if step * memory.step is not Const(memory.dtype.itemsize) and shape[along] > 1:
+        return None
+    return Rows(Address(memory) + element(read.offset, shape, [0, 0]) * memory.step, across * memory.step)
+
+
+class Block:
+    """`size` elements of a matrix from `corner` on, which are at most `shape`."""
+
+    def __init__(self, matrix: Matrix, corner: Range, shape: Shape) -> None:
+        self.index = index_of(shape)
+        self.shape = shape
+        self.tile = matrix.at(corner[0] + self.index[0], corner[1] + self.index[1])
+
+    def source(self) -> Fetch | None:
+        for read in reads([self.tile]):
+            for along in (1, 0):
+                if read.memory.origins and (rows := _rows_of(read, self.shape, along)) and rows.stride.constant != 0:
+                    return Fetch(rows, self.shape[1 - along], self.shape[along] * read.dtype.itemsize)
+        return None
+
+    def rows(self, writer: Writer, size: Range, suits: Callable[[Expr], Expr], has_gaps: Expr) -> Rows:
+        """The block as rows in memory. `suits` says whether to read it in place, given its stride there."""
+        own = _rows_of(self.tile, self.shape, 1) if isinstance(self.tile, Read) else None
+        in_place: Expr = FALSE
+        if own and isinstance(self.tile, Read):
+            box = {axis: (Const(0), extent - 1) for axis, extent in zip(self.index, size)}
+            tests = (throughout(condition, box) or FALSE for condition in conjuncts(self.tile.mask))
+            in_place = writer.let(every([*tests, suits(own.stride)]))
+            if in_place.constant:
+                return own
+        with writer.when(apply("bitwise_not", in_place)):
+            packed = self._packed(writer, size, has_gaps)
+        copy = Rows(Address(packed), Const(self.shape[1] * packed.step))
+        return Rows(*(where(in_place, *choices) for choices in zip(own, copy))) if own else copy
+
+    def _packed(self, writer: Writer, size: Range, has_gaps: Expr) -> Memory:
+        packed = writer.addressable(self.tile.dtype, math.prod(self.shape))
+        # Zeros keep stale subnormals out of spare lanes, and add nothing to a word that is partly used.
+        with writer.when(has_gaps):
+            writer.write(packed, self.shape, Const(0, packed.dtype))
+        writer.write(packed, self.shape, self.tile, self._within(self.index, size))
+        return packed
+
+    @staticmethod
+    def _within(index: Sequence[Expr], size: Range) -> Expr:
+        return every(inside(position, Const(0), extent) for position, extent in zip(index, size))
+
+    def words(self, writer: Writer, size: Range, group: int) -> Rows:
+        """The block with each `group` rows interleaved into one row of 32-bit words."""
+        plain = self._packed(writer, size, (size[1] < self.shape[1]) | (size[0] % group > 0))
+        shape, bits = (self.shape[0] // group, self.shape[1]), DTYPES[f"uint{32 // group}"]
+        row, column = index = index_of(shape)
+        word: Expr = Const(0, uint32)
+        for part in range(group):
+            narrow = apply("bitcast", Read(plain, row_major([row * group + part, column], self.shape)), dtype=bits)
+            word |= apply("left_shift", apply("convert", narrow, dtype=uint32), part * bits.bits)
+        words = writer.addressable(uint32, math.prod(shape))
+        writer.write(words, shape, word, self._within(index, ((size[0] + group - 1) // group, Const(shape[1]))))
+        return Rows(Address(words), Const(shape[1] * words.step))

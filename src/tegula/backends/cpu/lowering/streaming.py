@@ -1,0 +1,62 @@
+"""Marks the stores that bypass the caches when a launch writes more than the caches could keep.
+
+Such stores spare memory the read of each line, but slow down whoever would have found the line cached.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from tegula.backends.cpu.loops import (
+    Effect,
+    For,
+    Memory,
+    Nest,
+    Program,
+    Statement,
+    all_bodies,
+    bodies_of,
+    extent,
+    read_by,
+)
+from tegula.backends.cpu.lowering.costs import Pattern, pattern
+from tegula.backends.cpu.ranges import own_range
+from tegula.backends.cpu.target import Target
+from tegula.ir.index import Expr, Var, apply, as_expr
+
+# Shorter rows would leave too many lines partly written.
+_LEAST_ROW_BYTES = 256
+
+
+def stream_large_outputs(program: Program, target: Target) -> None:
+    read = {memory for body in all_bodies(program.body) for statement in body for memory in read_by(statement)}
+
+    def visit(statements: Sequence[Statement], repeats: Expr) -> None:
+        for statement in statements:
+            if isinstance(statement, Nest) and statement.axes and not statement.transposing:
+                # The inputs need room too.
+                _mark(statement, repeats, read, target.cache_bytes * 3 // 4)
+            counted = isinstance(statement, For) and statement.proceed.constant
+            turns = (statement.stop - statement.start) // statement.step if isinstance(statement, For) and counted else 1
+            for body in bodies_of(statement):
+                visit(body, repeats * turns)
+
+    visit(program.body, math.prod(program.grid, start=as_expr(1)))
+
+
+def can_stream(effect: Effect, axis: Var) -> bool:
+    return (
+        effect.kind == "write"
+        and bool(effect.memory.origins)
+        and pattern(effect.memory, effect.offset, axis) is Pattern.DENSE
+        and extent(axis) * effect.memory.dtype.itemsize >= _LEAST_ROW_BYTES
+    )
+
+
+def _mark(nest: Nest, repeats: Expr, read: set[Memory], room: int) -> None:
+    for place, effect in enumerate(nest.effects):
+        if can_stream(effect, nest.axes[-1]) and not any(map(effect.memory.overlaps, read)):
+            spans = (own_range(nest, axis, set(nest.axes) - {axis})[0] for axis in nest.axes)
+            elements = math.prod((apply("maximum", stop - start, 0) for start, stop in spans), start=repeats)
+            nest.effects[place] = effect._replace(streaming=elements >= room // effect.memory.dtype.itemsize)

@@ -1,0 +1,14 @@
+"""The `tegula` command."""
+
+import click
+
+from tegula.cli import demo
+
+
+@click.group()
+@click.version_option(package_name="tegula")
+def main() -> None:
+    """Tegula: a Python language and JIT compiler for tile kernels."""
+
+
+main.add_command(demo.demo)

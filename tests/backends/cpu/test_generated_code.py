@@ -1,0 +1,104 @@
+"""What the CPU compiler makes of plain kernels: passes, scratch and instructions."""
+
+import os
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import tegula as tg
+from tegula.backends.cpu.target import host_target
+from tegula.passes.buffer_plan import Lifetime, plan_buffers
+from tests.support import kernel_of, small
+
+on_x86 = pytest.mark.skipif(not host_target().is_x86, reason="reads x86 assembly")
+X = np.zeros((8, 8), np.float32)
+
+
+def compiled(expression, shape=(1, 1024), target=None):
+    body = f"t = tg.load(x, {shape}, tile_id=[tg.block_idx(), 0])\n"
+    body += f"tg.store({expression}, out, tile_id=[tg.block_idx(), 0])"
+    return kernel_of(["x", "out"], body).compile(X, X.copy(), target=target)
+
+
+@pytest.mark.parametrize(
+    ("expression", "passes", "stored_tiles"),
+    [
+        ("tg.tanh(t * 2 + 1) * tg.exp(t)", 1, 0),
+        ("t - t.sum() * (t * t).sum()", 2, 0),
+        ("tg.softmax(t)", 3, 1),
+    ],
+)
+def test_fusion_makes_the_fewest_passes(expression, passes, stored_tiles):
+    kernel = compiled(expression)
+    assert kernel.text("loops").count("vectors along") == passes
+    assert kernel.scratch_bytes // 4096 == stored_tiles
+
+
+def test_code_does_not_grow_with_the_tile():
+    short, long = (compiled("tg.softmax(t)", (1, width)).text("llvm").count("\n") for width in (2**12, 2**22))
+    assert short == long
+
+
+def test_a_loop_accumulates_its_products_in_place():
+    body = """
+        acc = tg.zeros([128, 128])
+        for k in range(n):
+            acc += tg.load(x, [128, 64], tile_id=[0, k]) @ tg.load(x, [64, 128], tile_id=[k, 0])
+        tg.store(acc, out, tile_id=[0, 0])
+    """
+    accumulator, packed = 128 * 128 * 4, 2 * 128 * 64 * 4
+    assert kernel_of(["x", "out", "n"], body).compile(X, X.copy(), 1).scratch_bytes < accumulator + packed
+
+
+@on_x86
+@pytest.mark.parametrize(("target", "register"), [("avx512", "zmm"), ("avx2", "ymm"), ("x86-64", "xmm")])
+def test_elementary_functions_are_inline_vector_code(target, register):
+    assembly = compiled("tg.exp(t) + tg.erf(t) + tg.log(t) + tg.tanh(t)", target=target).text("asm")
+    assert re.search(rf"mulps.*%{register}", assembly)
+    assert "call" not in assembly
+
+
+def test_a_transpose_is_done_in_blocks():
+    assert "(transposing)" in compiled("t.T", (64, 64)).text("loops")
+
+
+def test_buffers_share_bytes_only_when_never_live_together():
+    offsets, size = plan_buffers({"a": Lifetime(100, 0, 1), "b": Lifetime(64, 1, 3), "c": Lifetime(128, 2, 3)}, 64)
+    assert (offsets, size) == ({"a": 0, "b": 128, "c": 0}, 192)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int16])
+@pytest.mark.parametrize("expression", ["t + 1", "t.T + 1"])
+def test_outputs_past_the_cache_are_whole_at_any_alignment(dtype, expression):
+    side = int((host_target().cache_bytes / np.dtype(dtype).itemsize) ** 0.5) | 1
+    place = "[j, i]" if "T" in expression else "[i, j]"
+    body = "i, j = tg.block_idx(0), tg.block_idx(1)\nt = tg.load(x, [256, 1024], tile_id=[i, j])\n"
+    kernel = kernel_of(["x", "out"], f"{body}tg.store({expression}, out, tile_id={place})")
+    x, out = small((side, side), dtype), np.zeros((side, side + 2), dtype)
+    kernel[tg.ceildiv(side, 256), tg.ceildiv(side, 1024)](x, out[:, 1:-1])
+    assert np.array_equal(out, np.pad((x.T if "T" in expression else x) + 1, [(0, 0), (1, 1)]))
+
+
+def test_a_sum_does_not_depend_on_where_its_array_lies():
+    kernel = kernel_of(["x", "out"], "tg.store(tg.load(x, [4096], offsets=[0]).sum(), out, offsets=[0])")
+    values, memory, sums = np.random.default_rng(0).normal(size=4000), np.empty(4016, np.float32), set()
+    for start in range(16):
+        x, out = memory[start : start + 4000], np.empty(1, np.float32)
+        x[:] = values
+        kernel[1](x, out)
+        sums.add(out.item())
+    assert len(sums) == 1
+
+
+@on_x86
+@pytest.mark.parametrize("level", ["avx2", "x86-64"])
+def test_older_processors(level):
+    if level == "avx2" and "avx2" not in host_target().features:
+        pytest.skip("this processor has no AVX2")
+    files = ["tests/backends/cpu/test_random_kernels.py", "tests/ops/test_products.py"]
+    environment = os.environ | {"TEGULA_CPU": level, "TEGULA_TEST_SEEDS": "100:120"}
+    run = subprocess.run([sys.executable, "-m", "pytest", "-qx", *files], env=environment, capture_output=True, text=True)
+    assert run.returncode == 0, run.stdout
