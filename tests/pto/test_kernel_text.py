@@ -174,3 +174,14 @@ def test_what_cannot_be_exported_is_refused_at_its_line(message):
 def test_every_tile_ir_operation_is_checked_when_it_is_read():
     structural = {name for name, op in OPS.items() if not (op.elementwise or op.padded)}
     assert structural - {"if", "loop"} == set(native._RULES)
+
+
+def test_hints_are_read_back(backend):
+    module = tg.pto.parse("""func.func @f(%x: !pto.ptr<f32>, %at: index, %yes: i1) {
+      %one = arith.constant 1.0 : f32
+      tegula.prefetch %x, %at, %yes : (!pto.ptr<f32>, index, i1) -> ()
+      tegula.assume %yes {parts = ["promised"]} : i1 -> ()
+      tegula.store %x, %at, %yes, %one {unique = true} : (!pto.ptr<f32>, index, i1, f32) -> ()
+      return
+    }""")
+    assert results(module, [zeros(3), 2, True])[0].tolist() == [0, 0, 1]

@@ -32,7 +32,7 @@ def _record_calls(monkeypatch: pytest.MonkeyPatch, owner: object, name: str) -> 
 @pytest.fixture
 def traces(monkeypatch: pytest.MonkeyPatch) -> list[None]:
     """Grows whenever a kernel is traced."""
-    return _record_calls(monkeypatch, specialisation, "trace")
+    return _record_calls(monkeypatch, specialisation, "Specialisation")
 
 
 @pytest.fixture

@@ -78,8 +78,8 @@ def _has_right_kinds(op: ir.Op) -> bool:
     buffers = [value.is_buffer for value in op.operands + op.results]
     if op.name in ("no_buffer", "local_buffer"):
         return all(buffers) and bool(op.results)
-    count = effect is not Effect.REPORT and op.name != "store"
-    first = effect in (Effect.READ, Effect.WRITE)
+    count = effect not in (Effect.REPORT, Effect.HINT) and op.name != "store"
+    first = op.definition.operands[:1] == ("buffer",)
     return len(op.results) == count and buffers == [first and not place for place in range(len(buffers))]
 
 
@@ -194,7 +194,7 @@ def _atomic(op: ir.Op, combine: Any) -> bool:
 
 
 def _report(op: ir.Op, parts: Any) -> bool:
-    shown = len(op.operands) - (op.name == "check")
+    shown = len(op.operands) - (op.name != "print")
     is_text = isinstance(parts, tuple) and all(isinstance(part, str) for part in parts)
     return (
         is_text
@@ -236,5 +236,6 @@ _RULES: dict[str, Callable[..., bool]] = {
     "load": _access,
     "store": lambda op, unique: isinstance(unique, bool) and _broadcasts(op),
     "atomic": _atomic,
-    **dict.fromkeys(("check", "print"), _report),
+    "prefetch": _broadcasts,
+    **dict.fromkeys(("check", "assume", "print"), _report),
 }

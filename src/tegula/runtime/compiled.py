@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from tegula.backends.cpu.target import Target
     from tegula.runtime.arguments import Arguments
 
-STAGES = ("tile", "pto1", "pto2", "loops", "llvm", "asm")
+STAGES = ("tile", "loops", "llvm", "asm", "pto1", "pto2")
 
 _SCRATCH_BYTES = struct.Struct("<Q")
 

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 from tegula.ir.builder import Builder
 from tegula.ir.nodes import Function, Op, Region, Value
+from tegula.ir.ops import Effect
 from tegula.ir.signature import ArrayArgument, Signature
 from tegula.ir.types import BufferType, Shape, TileType, float32, float64
 from tegula.passes.dead_code import remove_dead_code
@@ -50,7 +51,7 @@ class _Rebuilder:
 
     def region(self, region: Region) -> list[Value]:
         for op in region.ops:
-            if op.name != "check":
+            if op.name != "check" and op.definition.effect is not Effect.HINT:
                 self.ir.span = op.span
                 self.copies.update(zip(op.results, self._op(op, [self.copies[each] for each in op.operands])))
         return [self.copies[value] for value in region.yields]

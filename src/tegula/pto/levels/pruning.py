@@ -10,7 +10,7 @@ from tegula.pto.syntax import Block, Function, Op, Value, channels
 
 # Making a view checks it, and a layout checks its argument.
 _EFFECTS = {"pto.tstore", "pto.make_tensor_view", "tegula.write", "tegula.layout"} | {
-    PREFIX + name for name, each in OPS.items() if each.effect in (Effect.WRITE, Effect.REPORT)
+    PREFIX + name for name, each in OPS.items() if each.effect in (Effect.WRITE, Effect.REPORT, Effect.HINT)
 }
 
 
