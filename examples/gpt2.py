@@ -78,7 +78,8 @@ class GPT2:
         self.layers, self.heads, self.width = config["n_layer"], config["n_head"], config["n_embd"]
         self.context, self.eps = config["n_positions"], config["layer_norm_epsilon"]
         self.end_of_text = config.get("eos_token_id")
-        self.weights = {name.removeprefix("transformer."): array for name, array in weights.items()}
+        # NumPy gives its own large arrays huge pages, which stream faster.
+        self.weights = {name.removeprefix("transformer."): array.copy() for name, array in weights.items()}
         self.weights["head.weight"] = self.weights["wte.weight"].T
         cache_shape = 2, 1, self.heads, self.context, self.width // self.heads
         self.caches = [np.empty(cache_shape, np.float32) for _ in range(self.layers)]
@@ -88,8 +89,8 @@ class GPT2:
 
     def _quantize(self) -> None:
         weights = self.weights
-        # A few of the head's inputs are huge and nearly constant, and would swamp four bits. So their mean over
-        # some common words moves into an exact bias. Centring the head only shifts all logits alike.
+        # A few of the head's inputs are huge and nearly constant, and would swamp four bits. So their mean
+        # over some common words moves into an exact bias. Centring the head only shifts all logits alike.
         sample = self._final_states(range(256, 384))[1:]
         self.reset()
         mean, spread, head = sample.mean(0), np.sqrt(sample.std(0)), weights["head.weight"]

@@ -1,5 +1,7 @@
 """Small kernels that the runtime's tests share, also with the processes that they start."""
 
+import itertools
+
 import numpy as np
 
 import tegula as tg
@@ -40,6 +42,9 @@ def churn(out, steps):
     tg.store(value, out, offsets=[1])
 
 
+_sizes = itertools.count(1)
+
+
 @tg.jit
 def meet(arrivals, seen):
     """Each block waits, though not for ever, until all have started."""
@@ -54,7 +59,8 @@ def meet(arrivals, seen):
 def run_at_once(blocks: int) -> bool:
     """Whether so many blocks run at the same time."""
     seen = np.zeros(blocks, np.int64)
-    meet[blocks](np.zeros(1, np.int64), seen)
+    # A new size, or a launch that was quick last time would start alone.
+    meet[blocks](np.zeros(next(_sizes), np.int64), seen)
     return bool((seen == blocks).all())
 
 

@@ -2,7 +2,7 @@
 
 import click
 
-from tegula.cli import demo
+from tegula.cli import demo, pto
 
 
 @click.group()
@@ -12,3 +12,4 @@ def main() -> None:
 
 
 main.add_command(demo.demo)
+main.add_command(pto.pto)

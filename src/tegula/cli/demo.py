@@ -41,7 +41,12 @@ def _cases() -> Iterator[tuple[str, Callable[..., Array], Callable[..., Array], 
     yield "bias + GELU 512x3072", partial(ops.gelu, approximate="tanh"), _gelu, [(512, 3072), (3072,)]
     yield "softmax 4096x1024", ops.softmax, _softmax, [(4096, 1024)]
     yield "matmul 1024x1024x1024", ops.matmul, np.matmul, [(1024, 1024)] * 2
-    yield "causal attention 12x512x64", partial(ops.attention, causal=True), _attention, [(1, 12, 512, 64)] * 3
+    yield (
+        "causal attention 12x512x64",
+        partial(ops.attention, causal=True),
+        _attention,
+        [(1, 12, 512, 64)] * 3,
+    )
 
 
 def _seconds(call: Callable[[], object]) -> float:
@@ -75,9 +80,13 @@ def demo() -> None:
             times = _seconds(call), _typical_seconds(call), _typical_seconds(partial(theirs, *inputs))
             exact = theirs(*(array.astype(np.float64) for array in inputs))
             error = np.abs(out - exact).max() / np.abs(exact).max()
-        table.add_row(name, *(f"{1e3 * each:.2f}" for each in times), f"{times[2] / times[1]:.1f}x", f"{error:.0e}")
+        table.add_row(
+            name, *(f"{1e3 * each:.2f}" for each in times), f"{times[2] / times[1]:.1f}x", f"{error:.0e}"
+        )
         wrong += [] if error < _TOLERANCE else [name]
     console.print(table)
     if wrong:
         raise click.ClickException(f"wrong results from {', '.join(wrong)}")
-    console.print("All four agree with NumPy in float64. The first call includes compiling, unless it was cached.")
+    console.print(
+        "All four agree with NumPy in float64. The first call includes compiling, unless it was cached."
+    )

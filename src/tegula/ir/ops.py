@@ -72,6 +72,9 @@ _declare("where", "mask a b", elementwise=True)
 _declare("convert", "a", "round_mode", elementwise=True)
 _declare("bitcast", "a", elementwise=True, kinds="iuf")
 
+# The condition under which a shortcut is right; or false, on a back end that would rather not try it.
+_declare("speculate", "condition")
+
 _declare("constant", "", "value")
 _declare("block_idx block_num", "", "axis")
 # These two have a shape (n, 1, ..., 1). Element i is `i`, or `start <= i < stop` for bounds in [0, n].

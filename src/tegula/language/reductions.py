@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from tegula.ir.types import TileType, bool_, int32, int64
-from tegula.language.absence import count_present, presence
+from tegula.language.absence import count_present
 from tegula.language.arithmetic import maximum, where
 from tegula.language.operands import (
     Ints,
@@ -115,16 +114,3 @@ def cumsum(input: TileLike, axis: int) -> Tile:
     tile = _for_summing(input)
     type = TileType(tile.dtype, tile.shape)
     return wrap(ir().pure("cumsum", [tile.value], type, axis=axis_of(axis, tile.ndim)), tile.weak)
-
-
-@builtin
-def softmax(input: TileLike, axis: int = -1) -> Tile:
-    """`exp(input)`, scaled stably to sum to 1 along `axis`. It is 0 where absent, and where all are -inf."""
-    dtype, weak = floating(kind_of(input))
-    tile = wrap(to_value(input, widened(dtype)))
-    axis = axis_of(axis, tile.ndim)
-    peak = reduce_max(tile, axis, keep_dims=True)
-    weights = (tile - where(peak == -math.inf, 0, peak)).exp()
-    total = reduce_sum(weights, axis, keep_dims=True)
-    scaled = weights * where(total == 0, 0, 1 / total)
-    return wrap(to_value(where(presence(tile), scaled, 0), dtype), weak)

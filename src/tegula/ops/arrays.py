@@ -14,6 +14,7 @@ from tegula.ir.types import as_dtype
 
 Array = Any
 """A NumPy array or a torch tensor."""
+Shape = tuple[int, ...]
 
 dtype_of = lru_cache(maxsize=None)(as_dtype)
 
@@ -66,14 +67,6 @@ def result(
     if shape is None:
         return sys.modules["torch"].empty_like(like) if is_torch(like) else np.empty_like(like, subok=False)
     return new_array(like, shape, dtype)
-
-
-def may_be_same(a: Array, b: Array) -> bool:
-    if a.shape != getattr(b, "shape", None):
-        return False
-    if is_torch(a) or is_torch(b):
-        return not (is_torch(a) and is_torch(b)) or a.data_ptr() == b.data_ptr()
-    return np.may_share_memory(a, b)
 
 
 def permuted(array: Array, axes: Sequence[int]) -> Array:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
+from functools import lru_cache
 from typing import Any
 
 import tegula as tg
-from tegula.ops.arrays import Array, require, require_array, result
+from tegula.ops.arrays import Array, Shape, require, require_array, result
 from tegula.ops.launch import launch, widened
 
 
@@ -22,6 +23,7 @@ def _attention(
     SCORE_MOD: tg.ConstExpr[Any],
     TILE: tg.ConstExpr[Any],
 ) -> None:
+    assert out is not k and out is not v
     QUERIES, KEYS, DIM, VALUE_DIM = TILE
     # The last queries see the most keys, so they go first.
     tile, head, batch = tg.block_num(0) - 1 - tg.block_idx(0), tg.block_idx(1), tg.block_idx(2)
@@ -34,7 +36,8 @@ def _attention(
     start: Any = 0
     if window is not None:
         window = tg.clamp(window, 1, k.shape[2])
-        start = max(first - window + 1, 0)
+        # One key more than needed, so that usual windows end on whole vectors.
+        start = max(first - window, 0)
 
     peak: Any = -math.inf
     total: Any = 0.0
@@ -78,26 +81,28 @@ def attention(
     `window` only the last so many keys up to its own. A query that sees no key gives zeros.
     `score_mod(scores, head, query_index, key_index)` is a jit function of a tile of scaled scores.
     """
-    for name, array in ("q", q), ("k", k), ("v", v):
-        require_array(name, array)
-        require(
-            array.ndim == 4, "{} must be (batch, heads, length, dim), but has shape {}", name, array.shape
-        )
-    (batch, heads, length, dim), keys, values = q.shape, k.shape, v.shape
-    agree = (
-        keys[:3] == values[:3]
-        and (keys[0], keys[3]) == (batch, dim)
-        and (not heads or (keys[1] and not heads % keys[1]))
-    )
-    require(agree, "the shapes of q {}, k {} and v {} do not fit together", q.shape, keys, values)
-    require(window is None or window > 0, "window is {}; use at least 1", window)
-    rows = 1 if length == 1 else 16 if length <= 16 else int(__import__("os").environ.get("QT",64))
-    tile = rows, 1024 if rows == 1 else int(__import__("os").environ.get("KT",128)), dim or 1, values[3] or 1
-    return launch(
-        _attention,
-        (tg.ceildiv(length, rows), heads, batch),
-        result(out, q, (batch, heads, length, values[3])),
-        *(q, k, v, (dim or 1) ** -0.5 if scale is None else float(scale), window),
-        *(causal or window is not None, score_mod, tile),
-        apart=(k, v),
-    )
+    require_array("q", q)
+    require_array("k", k)
+    require_array("v", v)
+    if window is not None:
+        require(window > 0, "window is {}; use at least 1", window)
+    shape, tile, grid = _plan(q.shape, k.shape, v.shape, window is not None)
+    scale = tile[2] ** -0.5 if scale is None else float(scale)
+    causal = causal or window is not None
+    return launch(_attention, grid, result(out, q, shape), q, k, v, scale, window, causal, score_mod, tile)
+
+
+@lru_cache(maxsize=4096)
+def _plan(q: Shape, k: Shape, v: Shape, windowed: bool) -> tuple[Shape, Shape, Shape]:
+    """The result's shape, the tile and the grid."""
+    for name, shape in ("q", q), ("k", k), ("v", v):
+        require(len(shape) == 4, "{} must be (batch, heads, length, dim), but has shape {}", name, shape)
+    batch, heads, length, dim = q
+    shared_evenly = not heads or (k[1] > 0 and heads % k[1] == 0)
+    agree = k[:3] == v[:3] and (k[0], k[3]) == (batch, dim) and shared_evenly
+    require(agree, "the shapes of q {}, k {} and v {} do not fit together", q, k, v)
+    # Small tiles waste less at the edge of a mask, and large ones repeat less work on K.
+    large = (64, 128) if windowed or length <= 2048 else (128, 256)
+    rows, keys = (1, 1024) if length == 1 else (16, 128) if length <= 16 else large
+    tile = rows, keys, dim or 1, v[3] or 1
+    return (batch, heads, length, v[3]), tile, (tg.ceildiv(length, rows), heads, batch)

@@ -28,6 +28,7 @@ def _conv2d(
     dilation_w: int,
     TILE: tg.ConstExpr[Any],
 ) -> None:
+    assert out is not x and out is not weight
     M, N, K = TILE
     padded = x.pad([0, padding_h, padding_w, 0])
     windows = padded.windows(2, weight.shape[1], stride_w, dilation_w)
@@ -84,4 +85,4 @@ def conv2d(
     tile = product_tile(1, *matrix)
     out = result(out, x, shape, None if out is not None else product_dtype(x, weight))
     numbers = (number for pair in steps for number in pair)
-    return launch(_conv2d, grid_for(matrix, tile), out, x, weight, *numbers, (*tile, 1024), apart=(x, weight))
+    return launch(_conv2d, grid_for(matrix, tile), out, x, weight, *numbers, (*tile, 1024))

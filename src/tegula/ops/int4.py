@@ -17,7 +17,8 @@ _COLUMNS = 256
 class Int4Weight(NamedTuple):
     """A (K, N) matrix whose element is `level * scale + minimum`, for a level from 0 to 15.
 
-    A group is `group_size` rows of one column. Bits 4i to 4i + 3 of `words[r, n]` hold the level of row 8r + i.
+    A group is `group_size` rows of one column.
+    Bits 4i to 4i + 3 of `words[r, n]` hold the level of row 8r + i.
     """
 
     words: Array
@@ -101,6 +102,7 @@ def _matmul_int4(
     ACTIVATION: tg.ConstExpr[Any],
     TILE: tg.ConstExpr[Any],
 ) -> None:
+    assert out is not x
     M, N, GROUP = TILE
     *batch, i, j = place = tile_of_block(out, [M, N])
     acc: Any = 0.0
@@ -124,8 +126,6 @@ def matmul_int4(
     if len(shape) == 1:
         matmul_int4(x[None], weight, bias, activation, out=out[None])
         return out
-    tile = product_tile(math.prod(shape[:-2]), shape[-2], n)
-    grid, tile = grid_for(out.shape, tile), (*tile, weight.group_size)
-    return launch(
-        _matmul_int4, grid, out, x, *weight[:3], bias, activation_function(activation), tile, apart=(x,)
-    )
+    rows, columns = product_tile(math.prod(shape[:-2]), shape[-2], n)
+    grid, tile = grid_for(out.shape, (rows, columns)), (rows, columns, weight.group_size)
+    return launch(_matmul_int4, grid, out, x, *weight[:3], bias, activation_function(activation), tile)

@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 import tegula as tg
-from tegula.ops.arrays import Array, may_be_same, new_array, strides_of
+from tegula.ops.arrays import Array, new_array, strides_of
 
 Tiling = tuple[tuple[int, ...], tuple[int, ...]]
 """The shape of a tile, and the grid whose blocks cover the array."""
@@ -86,20 +86,16 @@ def copy(out: Array, source: Array) -> Array:
     return launch(_copy, grid, out, source, tile)
 
 
-def launch(kernel: tg.Kernel, grid: Any, out: Array, *arguments: Any, apart: tuple[Array, ...] = ()) -> Array:
+def launch(kernel: tg.Kernel, grid: Any, out: Array, *arguments: Any) -> Array:
     """Runs `kernel[grid](out, *arguments)`, through a temporary array if `out` overlaps an input.
 
-    `apart` names the inputs that cannot be updated in place even when `out` is the very same array.
+    A kernel that cannot update an input in place asserts that `out` is not that input, and so fails to
+    compile. Any other mistake is raised again by the second try.
     """
     try:
-        for array in apart:
-            if may_be_same(out, array):
-                break
-        else:
-            kernel[grid](out, *arguments)
-            return out
-    except tg.OverlapError:
-        pass
-    temporary = new_array(out, out.shape)
+        kernel[grid](out, *arguments)
+        return out
+    except (tg.OverlapError, tg.CompileError):
+        temporary = new_array(out, out.shape)
     kernel[grid](temporary, *arguments)
     return copy(out, temporary)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 import tegula as tg
 from tegula.ops.activations import activation_function, finish
 from tegula.ops.arrays import Array, dtype_of, require, require_array, require_shape, result
-from tegula.ops.launch import grid_for, launch, tile_of_block
+from tegula.ops.launch import covering, grid_for, launch, tile_of_block
 
 
 @tg.jit
@@ -25,6 +26,7 @@ def _batch_of(operand: Any, batch: Any) -> Any:
 def _matmul(
     out: Any, a: Any, b: Any, bias: Any, ACTIVATION: tg.ConstExpr[Any], TILE: tg.ConstExpr[Any]
 ) -> None:
+    assert out is not a and out is not b
     M, N, K = TILE
     *batch, i, j = place = tile_of_block(out, [M, N])
     acc: Any = 0
@@ -37,8 +39,7 @@ def _matmul(
 @lru_cache(maxsize=1024)
 def product_tile(batch: int, m: int, n: int) -> tuple[int, int]:
     """The rows and columns of a result tile: large tiles that threads can share evenly."""
-    rows = next((size for size in (1, 4, 16, 64) if m <= size), 256)
-    columns = 1 if n == 1 else 64 if n <= 64 else 2048 if rows <= 16 else 256
+    rows = next((size for size in (1, 4, 16, 64) if m <= size), 512)
     threads = tg.get_num_threads()
 
     def blocks(tile: tuple[int, int]) -> int:
@@ -47,17 +48,19 @@ def product_tile(batch: int, m: int, n: int) -> tuple[int, int]:
     def time(tile: tuple[int, int]) -> float:
         last = tg.ceildiv(blocks(tile), threads) * min(m, tile[0]) * min(n, tile[1])
         # Packing B is shared by a tile's rows, and reading A by its columns.
-        return last * (1 + 6 / tile[0] + 4 / tile[1] + 32 * (rows <= 16) / tile[1])
+        return last * (1 + 6 / tile[0] + 4 / tile[1] + 32 * (rows <= 16) / min(n, tile[1]))
 
-    heights = [rows] if rows <= 16 else [rows, rows // 2]
-    widths = [
-        width for width in (2048, 1024, 512, 256, 128, 64, 1) if width <= columns and (width > 1 or n == 1)
-    ]
+    heights = [rows] if rows <= 16 or max(m, n) <= 64 else [rows, rows // 2, rows // 4]
+    # Few rows stream B from memory, which wants long runs and an even split.
+    widths: Sequence[int] = range(128, 2049, 128) if rows <= 16 else (256, 128, 64)
+    widths = [covering(n)] if n <= 64 else widths
     return min(((height, width) for height in heights for width in widths), key=time)
 
 
 @lru_cache(maxsize=1024)
-def _plan(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[tuple[int, ...], tuple[int, int, int], tuple[int, ...]]:
+def _plan(
+    a: tuple[int, ...], b: tuple[int, ...]
+) -> tuple[tuple[int, ...], tuple[int, int, int], tuple[int, ...]]:
     """The result's shape, the tile and the grid."""
     agree = all(x == y or 1 in (x, y) for x, y in zip(reversed(a[:-2]), reversed(b[:-2])))
     require(agree and a[-1] == b[-2], "cannot multiply the shapes {} and {}", a, b)
@@ -81,7 +84,7 @@ def matmul(a: Array, b: Array, bias: Array = None, activation: Any = None, *, ou
     require_shape("bias", bias, shape[-1:])
     function = activation_function(activation)
     out = result(out, a, shape, None if out is not None else product_dtype(a, b, bias, activation))
-    return launch(_matmul, grid, out, a, b, bias, function, tile, apart=(a, b))
+    return launch(_matmul, grid, out, a, b, bias, function, tile)
 
 
 def _with_vector(a: Array, b: Array, bias: Array, activation: Any, out: Array) -> Array:

@@ -62,14 +62,14 @@ def _norm(
 
 
 def layer_norm(x: Array, weight: Array, bias: Array, eps: float = 1e-5, *, out: Array = None) -> Array:
-    """`(x - mean) / sqrt(variance + eps) * weight + bias` along the last axis. Either of those may be None."""
+    """`(x - mean) / sqrt(variance + eps) * weight + bias` along the last axis. The last two may be None."""
     return _norm(x, None, weight, bias, eps, True, out)
 
 
 def rms_norm(
     x: Array, weight: Array, eps: float = 1e-5, residual: Array = None, *, out: Array = None
 ) -> Array:
-    """`h / sqrt(mean(h * h) + eps) * weight` along the last axis, where `h` is `x`, plus `residual` if given."""
+    """`h / sqrt(mean(h * h) + eps) * weight` along the last axis, where `h` is `x` plus any `residual`."""
     return _norm(x, residual, weight, None, eps, False, out)
 
 

@@ -217,6 +217,7 @@ _RULES: dict[str, Callable[..., bool]] = {
     **dict.fromkeys(("block_idx", "block_num"), _grid),
     "iota": lambda op: _is_line(op, int64),
     "interval": lambda op: _is_line(op, bool_) and _spread(op.operands, ()),
+    "speculate": lambda op: _gives(op, op.operands[0].shape),
     "broadcast": _access,
     "reshape": lambda op: (
         _gives(op, op.result.shape) and math.prod(op.result.shape) == math.prod(op.operands[0].shape)

@@ -74,7 +74,7 @@ class CpuLauncher:
                     self._constant_names,
                     specialisation.guards,
                 )
-                # Only Python can take a view apart, and a variant for one has more parameters than the kernel.
+                # Only Python can take a view apart, and its variant has more parameters than the kernel.
                 native = (each for each in self._specialisations if len(each.signature) == self._arity)
                 self._launcher.offer([each.cpu_variant for each in native if each.cpu_variant])
             return specialisation.cpu_variant

@@ -28,7 +28,7 @@ def compiled(expression, shape=(1, 1024), target=None):
     [
         ("tg.tanh(t * 2 + 1) * tg.exp(t)", 1, 0),
         ("t - t.sum() * (t * t).sum()", 2, 0),
-        ("tg.softmax(t)", 3, 1),
+        ("(e := tg.exp(t - t.max())) / e.sum()", 3, 1),
     ],
 )
 def test_fusion_makes_the_fewest_passes(expression, passes, stored_tiles):
@@ -66,7 +66,9 @@ def test_a_transpose_is_done_in_blocks():
 
 
 def test_buffers_share_bytes_only_when_never_live_together():
-    offsets, size = plan_buffers({"a": Lifetime(100, 0, 1), "b": Lifetime(64, 1, 3), "c": Lifetime(128, 2, 3)}, 64)
+    offsets, size = plan_buffers(
+        {"a": Lifetime(100, 0, 1), "b": Lifetime(64, 1, 3), "c": Lifetime(128, 2, 3)}, 64
+    )
     assert (offsets, size) == ({"a": 0, "b": 128, "c": 0}, 192)
 
 
@@ -100,5 +102,7 @@ def test_older_processors(level):
         pytest.skip("this processor has no AVX2")
     files = ["tests/backends/cpu/test_random_kernels.py", "tests/ops/test_products.py"]
     environment = os.environ | {"TEGULA_CPU": level, "TEGULA_TEST_SEEDS": "100:120"}
-    run = subprocess.run([sys.executable, "-m", "pytest", "-qx", *files], env=environment, capture_output=True, text=True)
+    run = subprocess.run(
+        [sys.executable, "-m", "pytest", "-qx", *files], env=environment, capture_output=True, text=True
+    )
     assert run.returncode == 0, run.stdout

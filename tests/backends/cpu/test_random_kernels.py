@@ -19,7 +19,7 @@ SEEDS = range(*map(int, os.environ.get("TEGULA_TEST_SEEDS", "0:60").split(":")))
 
 
 class Program:
-    """Two tiles, `a` and `b`, whose shapes are each other's transposes. All values stay small whole numbers."""
+    """Two tiles, `a` and `b`, of transposed shapes. All values stay small whole numbers."""
 
     def __init__(self, seed):
         self.random = random.Random(seed)
@@ -27,7 +27,10 @@ class Program:
         rows, columns = self.pick([1, 2, 3, 5, 16, 17, 33]), self.pick([1, 2, 4, 7, 16, 19, 40, 64, 70])
         self.shapes = {"a": [rows, columns], "b": [columns, rows]}
         self.dtype = self.pick(["float32", "float32", "int32", "float64", "int64"])
-        lines = [f"a = tg.load(x, {self.shapes['a']}, offsets=[i, j])", f"b = tg.zeros({self.shapes['b']}, x.dtype)"]
+        lines = [
+            f"a = tg.load(x, {self.shapes['a']}, offsets=[i, j])",
+            f"b = tg.zeros({self.shapes['b']}, x.dtype)",
+        ]
         lines += [*self.block(2), "tg.store(a, p, offsets=[0, 0])", "tg.store(b.fill(-1), q, offsets=[0, 0])"]
         self.source = "\n".join(lines)
 
@@ -50,9 +53,19 @@ class Program:
         other = "b" if name == "a" else "a"
         if not depth:
             return f"({self.leaf(name, other)})"
-        p, q, turned = self.tile(name, depth - 1), self.tile(name, self.random.randrange(depth)), self.tile(other, 0)
+        p, q, turned = (
+            self.tile(name, depth - 1),
+            self.tile(name, self.random.randrange(depth)),
+            self.tile(other, 0),
+        )
         shape, axis, reduce = self.shapes[name], self.pick([0, 1]), self.pick(["sum", "max", "min", "argmax"])
-        forms = [f"{p} + {q}", f"{p} - {q}", f"{p} * {q} % 7", f"tg.maximum({p}, {q})", f"tg.where({p} > 1, {q}, 2)"]
+        forms = [
+            f"{p} + {q}",
+            f"{p} - {q}",
+            f"{p} * {q} % 7",
+            f"tg.maximum({p}, {q})",
+            f"tg.where({p} > 1, {q}, 2)",
+        ]
         forms += [f"{turned}.T", f"{turned}.reshape({shape})", f"{p}[::-1]", f"{p}[:, ::-1]", f"{p}[0] + {q}"]
         forms += [f"tg.concat({p}, {q}, axis=1)[:, 1 : {shape[1] + 1}]", f"tg.concat({p}, {q})[::2]"]
         forms += [f"{p}.{reduce}({axis}, keep_dims=True).fill(0).clamp(-99, 99).to(x.dtype) + {q}"] * 3
@@ -69,7 +82,12 @@ class Program:
                 f"a, b = {self.tile('a', 0)}, {self.tile('b', 0)}",
                 f"tg.store({self.tile(name, 1)} % 11, y, offsets=[j, i])",
             ]
-            nested = ["if n > i:", "if a.fill(0).sum() > 3:", "for i in range(n):", "for j in range(n, 0, -1):"]
+            nested = [
+                "if n > i:",
+                "if a.fill(0).sum() > 3:",
+                "for i in range(n):",
+                "for j in range(n, 0, -1):",
+            ]
             line = self.pick(simple * 2 + nested * bool(depth))
             yield line
             if line.endswith(":"):

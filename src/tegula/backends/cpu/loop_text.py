@@ -26,8 +26,8 @@ def _statement(statement: Statement) -> Iterator[str]:
             yield from (f"if {condition}:", *_block(then))
             yield from ("else:", *_block(otherwise)) if otherwise else ()
         case For(variable, start, stop, step, proceed, body):
-            condition = "" if proceed.constant else f" while {proceed}"
-            yield f"for {variable} in range({start}, {stop}, {step}){condition}:"
+            ending = "" if proceed.constant else f" while {proceed}"
+            yield f"for {variable} in range({start}, {stop}, {step}){ending}:"
             yield from _block(body)
         case Call(routine, arguments):
             yield f"{routine}({', '.join(map(repr, arguments))})"

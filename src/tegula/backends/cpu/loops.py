@@ -123,6 +123,8 @@ class Nest:
     """The indices must be visited in row-major order."""
     transposing: bool = False
     """The reads are dense along the last axis but one, so square blocks are transposed in registers."""
+    is_prefetched: bool = False
+    """Something else already prefetches what it reads."""
     prefetches: Sequence[tuple[Memory, Expr]] = ()
     """Offsets that will be read soon after the nest. They need not be valid."""
 
@@ -205,7 +207,9 @@ def read_by(statement: Statement) -> set[Memory]:
 def written_by(statement: Statement) -> set[Memory]:
     """What a nest writes. A routine is known only by the addresses that it reads."""
     effects = statement.effects if isinstance(statement, Nest) else []
-    return {effect.memory for effect in effects} | {effect.result.memory for effect in effects if effect.result}
+    return {effect.memory for effect in effects} | {
+        effect.result.memory for effect in effects if effect.result
+    }
 
 
 def bodies_of(statement: Statement) -> list[list[Statement]]:

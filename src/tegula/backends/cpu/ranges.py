@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from functools import reduce
 from typing import NamedTuple
 
+from tegula.backends.cpu.costs import SMALL_TILE
 from tegula.backends.cpu.loops import Nest, Read, extent
 from tegula.ir.index import TRUE, Apply, Const, Expr, Var, apply, conjuncts, slope, substitute, walk
 
@@ -53,10 +55,11 @@ def shared_conditions(nest: Nest) -> list[Expr]:
 def likely_conditions(nest: Nest) -> list[Expr]:
     """The conditions that hold away from edges: those of masks, and of selects on a valid region."""
     masks = [effect.mask for effect in nest.effects]
+    is_large = math.prod(map(extent, nest.axes)) > SMALL_TILE
     for node in walk(nest.inputs):
         if isinstance(node, Read):
             masks.append(node.mask)
-        elif isinstance(node, Apply) and node.name == "where":
+        elif isinstance(node, Apply) and node.name == "where" and is_large:
             parts = conjuncts(node.args[0])
             if any(isinstance(part, Apply) and part.attributes.get("likely") for part in parts):
                 masks.append(node.args[0])

@@ -32,7 +32,7 @@ class MicroKernel:
     """(a, a_stride, b, b_stride, c, rows, depth, columns, fresh, *fetches): `c += a @ b`, or `=` if `fresh`.
 
     Strides are those of rows. All `width` columns of `b` and `c` can be read. `rows` rows of `c` are in
-    registers at a time. Meanwhile it prefetches, for each of `fetch_bytes`, the rows (address, stride, count).
+    registers at a time. Meanwhile it prefetches rows (address, stride, count) of each of `fetch_bytes`.
     """
 
     dtype: DType
@@ -45,6 +45,8 @@ class MicroKernel:
     flipped: bool = False
     """The bytes of `a` have had their top bit flipped, to suit the instruction's signedness."""
     fetch_bytes: tuple[int, ...] = ()
+    lines_ahead: int = 0
+    """For a `b` that streams from memory: the lines of a later panel to prefetch with each of its rows."""
 
     @property
     def width(self) -> int:

@@ -65,9 +65,13 @@ def host_target() -> Target:
     """This machine's processor."""
     features = llvm.get_host_cpu_features()
     present = frozenset(name for name, enabled in features.items() if enabled)
-    target = Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), present, frozenset(features) - present)
+    target = Target(
+        llvm.get_process_triple(), llvm.get_host_cpu_name(), present, frozenset(features) - present
+    )
     # Linux gives sizes such as "32768K". Elsewhere the default stands.
-    sizes = [path.read_text().strip() for path in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size")]
+    sizes = [
+        path.read_text().strip() for path in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size")
+    ]
     largest = max((int(size[:-1]) << 10 for size in sizes if size.endswith("K")), default=0)
     return target._replace(cache_bytes=largest or target.cache_bytes)
 

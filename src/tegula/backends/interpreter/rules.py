@@ -83,6 +83,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "constant": lambda op: np.broadcast_to(
         semantics.as_array(op.attributes["value"], op.result.dtype), op.result.shape
     ),
+    "speculate": lambda op, condition: np.zeros_like(condition),
     "iota": _positions,
     "interval": lambda op, start, stop: (start <= _positions(op)) & (_positions(op) < stop),
     "broadcast": lambda op, a: np.broadcast_to(a, op.result.shape),

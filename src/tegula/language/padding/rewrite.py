@@ -109,7 +109,9 @@ class _Rewriter(State):
         choice = self.builder.op("if", [condition], (), branches)
         pairs = list(zip(branches[0].yields, branches[1].yields))
         # What both branches agree on comes from outside them, and is better known under its own name.
-        joined = {pair: choice.add_result(pair[0].type) for pair in dict.fromkeys(pairs) if pair[0] is not pair[1]}
+        joined = {
+            pair: choice.add_result(pair[0].type) for pair in dict.fromkeys(pairs) if pair[0] is not pair[1]
+        }
         for (a, b), result in joined.items():
             result.bounds = min(a.bounds[0], b.bounds[0]), max(a.bounds[1], b.bounds[1])
         for side, branch in enumerate(branches):

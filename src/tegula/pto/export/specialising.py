@@ -62,6 +62,8 @@ class _Rebuilder:
             raise refusal(op.span, "Ascend has no float64")
         if op.name == "constant":
             return [ir.constant(op.attributes["value"], types[0].dtype, op.result.shape)]
+        if op.name == "speculate":
+            return [ir.constant(False, op.result.dtype, op.result.shape)]
         if op.name == "convert":
             return [expand_conversion(ir, operands[0], types[0].dtype, op.attributes["round_mode"])]
         if op.definition.elementwise:

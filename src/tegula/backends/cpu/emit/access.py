@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from tegula.backends.cpu.elementwise.lanes import any_lane
@@ -20,10 +21,22 @@ class Place(NamedTuple):
     """The distance between lanes, in elements."""
     dtype: DType
     lanes: int
+    shortcuts: Sequence[tuple[Val, Place]] = ()
+    """Simpler descriptions of the same lanes, each true under a condition."""
 
 
 def stored_type(dtype: DType, lanes: int = 1) -> Type:
     return U8.times(lanes) if dtype.is_bool else register_type(dtype, lanes)
+
+
+def _each_way(place: Place) -> Iterator[Place]:
+    """Branches to the first description that is true."""
+    if not place.shortcuts:
+        yield place
+        return
+    (condition, shortcut), *rest = place.shortcuts
+    for holds in condition.builder.if_else(condition):
+        yield from [shortcut] if holds else _each_way(place._replace(shortcuts=rest))
 
 
 def _span(place: Place) -> tuple[Val, list[int]]:
@@ -46,6 +59,11 @@ def _spread(vector: Val, positions: list[int], size: int) -> Val:
 def load(place: Place, mask: Val | None, other: Val) -> Val:
     """`other` stands in for lanes outside the mask, which touch no memory."""
     builder, type = place.address.builder, stored_type(place.dtype, place.lanes)
+    if place.shortcuts:
+        result = builder.variable(other)
+        for way in _each_way(place):
+            result.set(load(way, mask, other))
+        return result.get()
     if place.dtype.is_bool:
         return load(place._replace(dtype=uint8), mask, other.cast(U8)).ne(0)
     everywhere = builder.const(BOOL.times(place.lanes), 1)
@@ -76,6 +94,10 @@ def load(place: Place, mask: Val | None, other: Val) -> Val:
 
 def store(value: Val, place: Place, mask: Val | None) -> None:
     builder = value.builder
+    if place.shortcuts:
+        for way in _each_way(place):
+            store(value, way, mask)
+        return
     value = value.cast(U8) if place.dtype.is_bool else value
     chosen = builder.const(BOOL.times(place.lanes), 1) if mask is None else mask
     if place.stride is None:

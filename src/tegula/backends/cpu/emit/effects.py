@@ -26,7 +26,9 @@ class Effects:
     def perform(self, nest: Nest, lanes: int) -> None:
         emit = self.emit
         masks = [emit.mask(effect.mask, lanes) for effect in nest.effects]
-        values = [self._value(place, effect, lanes, masks[place]) for place, effect in enumerate(nest.effects)]
+        values = [
+            self._value(place, effect, lanes, masks[place]) for place, effect in enumerate(nest.effects)
+        ]
         for place, (effect, value, mask) in enumerate(zip(nest.effects, values, masks)):
             if place in self.partials:
                 partial = self.partials[place].vectors[lanes]

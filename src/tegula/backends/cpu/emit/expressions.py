@@ -6,16 +6,18 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import reduce
 
+from tegula.backends.cpu.costs import MAX_SHUFFLED_STRIDE
 from tegula.backends.cpu.elementwise import emit_elementwise
 from tegula.backends.cpu.emit import access
 from tegula.backends.cpu.emit.access import Place, stored_type
 from tegula.backends.cpu.llvm.builder import I32, I64, PTR, U16, U32, U64, Builder, Val, register_type
 from tegula.backends.cpu.loops import Address, Memory, Read
-from tegula.backends.cpu.lowering.costs import MAX_SHUFFLED_STRIDE
 from tegula.ir import semantics
 from tegula.ir.bounds import fits
 from tegula.ir.index import Apply, Broadcast, Const, Expr, Ramp, Sum, Var, apply, walk
 from tegula.ir.types import int32, int64
+
+_LIKELY_STRIDES = 1, 2
 
 
 class Emitter:
@@ -120,7 +122,11 @@ class Emitter:
                 )
             return self(first) >= 0
         unsigned = first.dtype is int64 and all(arg.bounds[0] >= 0 for arg in expr.args)
-        if unsigned and expr.name in ("floor_divide", "remainder") and (expr.lanes == 1 or expr.args[1].constant):
+        if (
+            unsigned
+            and expr.name in ("floor_divide", "remainder")
+            and (expr.lanes == 1 or expr.args[1].constant)
+        ):
             type = U32 if all(fits(arg.bounds, int32) for arg in expr.args) else U64
             a, b = self(first).cast(type), self(apply("maximum", expr.args[1], 1)).cast(type)
             result = (a // b if expr.name == "floor_divide" else a % b).cast(I64)
@@ -144,15 +150,24 @@ class Emitter:
         return self._pointers[memory]
 
     def place(self, memory: Memory, offset: Expr, lanes: int, *, writing: bool = False) -> Place:
-        stride, base = None, offset
+        pointer, itemsize = self.pointer(memory), memory.dtype.itemsize
+
+        def at(start: Expr, stride: int | None) -> Place:
+            address = pointer if start is Const(0) else self.builder.offset(pointer, self(start), memory.step)
+            return Place(address, stride, memory.dtype, lanes)
+
         if offset.lanes == 1 or isinstance(offset, Broadcast):
-            stride, base = 0, offset.args[0] if isinstance(offset, Broadcast) else offset
-        elif isinstance(offset, Ramp) and offset.stride.constant is not None:
-            items, spare = divmod(int(offset.stride.constant) * memory.step, memory.dtype.itemsize)
-            if not spare and -1 <= items <= MAX_SHUFFLED_STRIDE:
-                stride, base = items, offset.base
-        if writing and stride == 0 and lanes > 1:
-            stride, base = None, Broadcast(base, lanes)
-        pointer = self.pointer(memory)
-        address = pointer if base is Const(0) else self.builder.offset(pointer, self(base), memory.step)
-        return Place(address, stride, memory.dtype, lanes)
+            scalar = offset.value if isinstance(offset, Broadcast) else offset
+            return at(Broadcast(scalar, lanes), None) if writing and lanes > 1 else at(scalar, 0)
+        if not isinstance(offset, Ramp):
+            return at(offset, None)
+        if offset.stride.constant is None:
+            # The long axis of a column, say, is dense although its stride is known only now.
+            tests = [
+                (self(apply("equal", offset.stride, n * itemsize // memory.step)), n) for n in _LIKELY_STRIDES
+            ]
+            return at(offset, None)._replace(shortcuts=[(test, at(offset.base, n)) for test, n in tests])
+        items, spare = divmod(int(offset.stride.constant) * memory.step, itemsize)
+        return (
+            at(offset.base, items) if not spare and -1 <= items <= MAX_SHUFFLED_STRIDE else at(offset, None)
+        )

@@ -9,6 +9,7 @@ from tegula.backends.cpu.routines import MicroKernel
 from tegula.backends.cpu.target import LINE_BYTES
 
 _TOP_BITS = 0x80808080
+_AHEAD_BYTES = 512
 
 
 def emit_micro_kernel(builder: Builder, kernel: MicroKernel) -> None:
@@ -42,13 +43,20 @@ def emit_micro_kernel(builder: Builder, kernel: MicroKernel) -> None:
                 total.set(builder.load(vector, place))
         for total, surplus in zip(sums, excess * kernel.rows):
             total.set(total.get() - surplus.get())
-        for size, share, address, stride, count in zip(kernel.fetch_bytes, shares, *(fetches[at::3] for at in range(3))):
+        for size, share, address, stride, count in zip(
+            kernel.fetch_bytes, shares, *(fetches[at::3] for at in range(3))
+        ):
             _fetch(address, stride, turn * share, builder.minimum((turn + 1) * share, count), size)
 
         with builder.range(0, depth) as k:
             rights = row_of_b(k)
+            for line in range(kernel.lines_ahead):
+                ahead = _AHEAD_BYTES + (turn * kernel.lines_ahead + line) * LINE_BYTES
+                access.prefetch(builder.offset(b, k * b_stride + ahead))
             for row, left in enumerate(lefts):
-                factor = builder.splat(builder.load(vector.times(1), builder.offset(left, k, item)), kernel.lanes)
+                factor = builder.splat(
+                    builder.load(vector.times(1), builder.offset(left, k, item)), kernel.lanes
+                )
                 for total, right in zip(sums[row * kernel.vectors :], rights):
                     total.set(_multiply_add(kernel, factor, right, total.get()))
 
@@ -75,4 +83,6 @@ def _multiply_add(kernel: MicroKernel, a: Val, b: Val, total: Val) -> Val:
         pairs = (words.bitcast(Type("b", 16)) for words in (a, b))
         return builder.call(f"llvm.x86.avx512bf16.dpbf16ps.{bits}", total.type, total, *pairs)
     unsigned, signed = (a, b) if kernel.operands[0].kind == "u" else (b, a)
-    return builder.call(f"llvm.x86.avx512.vpdpbusd.{bits}", total.type, total, unsigned.bitcast(I8), signed.bitcast(I8))
+    return builder.call(
+        f"llvm.x86.avx512.vpdpbusd.{bits}", total.type, total, unsigned.bitcast(I8), signed.bitcast(I8)
+    )

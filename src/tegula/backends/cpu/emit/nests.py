@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial, reduce
 
+from tegula.backends.cpu.costs import arithmetic
 from tegula.backends.cpu.emit.effects import is_product
 from tegula.backends.cpu.emit.expressions import Emitter
 from tegula.backends.cpu.emit.reductions import Partials, RowGroup
@@ -14,7 +15,6 @@ from tegula.backends.cpu.emit.runs import divide_once, in_boxes
 from tegula.backends.cpu.emit.transposes import emit_transposing
 from tegula.backends.cpu.llvm.builder import Val
 from tegula.backends.cpu.loops import Effect, Nest, extent
-from tegula.backends.cpu.lowering.costs import arithmetic
 from tegula.backends.cpu.ranges import Range, assuming, own_range, shared_conditions
 from tegula.ir.index import Const, Expr, Var, apply, every, slope, substitute
 
@@ -45,7 +45,9 @@ class _Loops:
             if not axes:
                 effects.perform(nest, 1)
                 return
-            opened = [p for p, e in enumerate(nest.effects) if _sums_over(e, axes) and p not in effects.partials]
+            opened = [
+                p for p, e in enumerate(nest.effects) if _sums_over(e, axes) and p not in effects.partials
+            ]
             effects.partials |= {p: Partials(emit, nest.effects[p], self.rows.widths) for p in opened}
             if nest.effects[0].kind == "scan":
                 effects.carry = self.builder.variable(emit(Const(0, nest.effects[0].memory.dtype)))
@@ -72,7 +74,9 @@ class _Loops:
         else:
             start, stop = emit(span.start), emit(span.stop)
             if len(inner) == 1 and _can_jam(nest, axis, inner[0]):
-                jammed = start + emit(apply("maximum", span.stop - span.start, 0) // _JAMMED_ROWS * _JAMMED_ROWS)
+                jammed = start + emit(
+                    apply("maximum", span.stop - span.start, 0) // _JAMMED_ROWS * _JAMMED_ROWS
+                )
                 self._count(_jammed(nest, axis), axes, start, jammed, _JAMMED_ROWS)
                 start = jammed
             self._count(nest, axes, start, stop)
@@ -88,7 +92,9 @@ class _Loops:
         return [
             place
             for place, effect in enumerate(nest.effects)
-            if _sums_over(effect, inner) and slope(effect.offset, axis) is Const(1) and not effect.memory.dtype.is_bool
+            if _sums_over(effect, inner)
+            and slope(effect.offset, axis) is Const(1)
+            and not effect.memory.dtype.is_bool
         ]
 
     def _in_groups(self, nest: Nest, axes: Sequence[Var], span: Range, places: list[int]) -> None:
@@ -113,7 +119,10 @@ def _can_jam(nest: Nest, axis: Var, column: Var) -> bool:
     return (
         extent(axis) >= _JAMMED_ROWS
         and arithmetic(effect.value for effect in nest.effects) <= _MAX_JAMMED_WORK
-        and all(_sums_over(e, [axis]) and column in e.offset.variables and axis not in e.mask.variables for e in nest.effects)
+        and all(
+            _sums_over(e, [axis]) and column in e.offset.variables and axis not in e.mask.variables
+            for e in nest.effects
+        )
     )
 
 

@@ -43,7 +43,9 @@ class Partials:
         builder = self.emit.builder
         total = self.vectors[max(self.vectors)].get()
         while (half := total.type.lanes // 2) >= lanes:
-            total = combined(self.effect, *(builder.shuffle(total, total, range(at, at + half)) for at in (0, half)))
+            total = combined(
+                self.effect, *(builder.shuffle(total, total, range(at, at + half)) for at in (0, half))
+            )
             if half in self.vectors:
                 total = combined(self.effect, total, self.vectors[half].get())
         return total
@@ -53,7 +55,7 @@ class Partials:
 
 
 class RowGroup:
-    """The partial results of as many rows as a vector has lanes, which are folded together into one vector."""
+    """The partial results of as many rows as a vector has lanes, folded together into one vector."""
 
     def __init__(self, emit: Emitter, effect: Effect, lanes: int) -> None:
         self.emit = emit
@@ -76,7 +78,10 @@ class RowGroup:
         evens, odds = (range(first, 2 * type.lanes, 2) for first in (0, 1))
         while len(vectors) > 1:
             pairs = zip(vectors[::2], vectors[1::2])
-            vectors = [combined(self.effect, builder.shuffle(a, b, evens), builder.shuffle(a, b, odds)) for a, b in pairs]
+            vectors = [
+                combined(self.effect, builder.shuffle(a, b, evens), builder.shuffle(a, b, odds))
+                for a, b in pairs
+            ]
         _add_to_memory(self.emit, self.effect, offset, vectors[0], first_lanes(rows, type.lanes))
 
 

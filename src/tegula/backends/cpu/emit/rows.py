@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tegula.backends.cpu.costs import LONG_ROW_BYTES, arithmetic, native_lanes
 from tegula.backends.cpu.emit import access
 from tegula.backends.cpu.emit.effects import Effects
 from tegula.backends.cpu.emit.expressions import Emitter
@@ -9,7 +10,6 @@ from tegula.backends.cpu.emit.reductions import first_lanes
 from tegula.backends.cpu.emit.runs import divide_once, each_run
 from tegula.backends.cpu.llvm.builder import I64, Val, Variable
 from tegula.backends.cpu.loops import Nest, extent
-from tegula.backends.cpu.lowering.costs import arithmetic, native_lanes
 from tegula.backends.cpu.ranges import Range, assuming, likely_conditions, narrowed, rewritten
 from tegula.backends.cpu.target import LINE_BYTES
 from tegula.ir.index import Const, Ramp, Var, every, substitute, where
@@ -18,8 +18,6 @@ from tegula.ir.index.runs import run_quotients
 # Past this many instructions, a body hides its own latency and unrolling only costs registers.
 _LONG_BODY = 48
 _SHORT_BODY = 8
-# In a row this long, a masked step that aligns the stores pays for itself.
-_LONG_ROW_BYTES = 2048
 
 
 def _widths(nest: Nest, native: int) -> list[int]:
@@ -30,7 +28,9 @@ def _widths(nest: Nest, native: int) -> list[int]:
     work = arithmetic(effect.value for effect in nest.effects)
     sums = sum(effect.kind == "accumulate" and axis not in effect.offset.variables for effect in nest.effects)
     unroll = 4 if sums == 1 and work <= _SHORT_BODY else 2
-    while unroll > 1 and (narrow * unroll > extent(axis) or work > _LONG_BODY or nest.effects[0].kind == "scan"):
+    while unroll > 1 and (
+        narrow * unroll > extent(axis) or work > _LONG_BODY or nest.effects[0].kind == "scan"
+    ):
         unroll //= 2
     return sorted({narrow, narrow * unroll})
 
@@ -70,6 +70,11 @@ class Rows:
             self._interior(fast, cursor, stop - wide)
             return
 
+        if extent(axis) <= narrow and builder.target.has_avx512:
+            # Masks cost nothing here, and with no loop around them LLVM computes them once for all rows.
+            self.masked_step(nest, cursor.get(), stop)
+            return
+
         first, last = self._aligned_start(fast, interior), emit(interior.stop - wide)
         with builder.loop() as done:
             if extent(axis) >= wide:
@@ -97,13 +102,13 @@ class Rows:
         """Where the interior starts. A sum must not be cut by where its arrays happen to lie."""
         emit, effect = self.emit, nest.effects[0]
         start, size = emit(interior.start), effect.memory.dtype.itemsize
-        long_enough = extent(nest.axes[-1]) * size >= _LONG_ROW_BYTES
+        long_enough = extent(nest.axes[-1]) * size >= LONG_ROW_BYTES
         if not long_enough or any(each.kind != "write" for each in nest.effects):
             return start
         address = self._address(nest, 0, start)
         if address is None:
             return start
-        is_long = emit(interior.stop - interior.start >= _LONG_ROW_BYTES // size)
+        is_long = emit(interior.stop - interior.start >= LONG_ROW_BYTES // size)
         # A masked step in a line that is otherwise streamed is slow, so streams align no more than they must.
         low_bits = emit(where(effect.streaming, access.STREAM_BYTES - 1, LINE_BYTES - 1))
         return start + self.builder.select(is_long, (-address & low_bits) // size, 0)

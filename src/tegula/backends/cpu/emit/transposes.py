@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from tegula.backends.cpu.costs import native_lanes
 from tegula.backends.cpu.emit import access
 from tegula.backends.cpu.emit.expressions import Emitter
 from tegula.backends.cpu.llvm.builder import Val
 from tegula.backends.cpu.loops import Nest, extent
-from tegula.backends.cpu.lowering.costs import native_lanes
 from tegula.backends.cpu.ranges import Range, assuming, likely_conditions
 from tegula.ir.index import Ramp, Var, every, substitute, throughout
 
@@ -47,8 +47,8 @@ def emit_transposing(
                 if not is_inside:
                     stop = builder.minimum(first_column + size, column_stop)
                     with (
-                        builder.range(first_row, builder.minimum(first_row + size, row_stop)) as i,
-                        emit.scope({row: i}),
+                        builder.range(first_row, builder.minimum(first_row + size, row_stop)) as line,
+                        emit.scope({row: line}),
                     ):
                         edge(first_column, stop)
                     continue

@@ -14,7 +14,7 @@ from tegula.ir.types import DType
 
 
 class Type(NamedTuple):
-    """A scalar (one lane) or vector type. `kind` is "i", "u", "f", "b" (bfloat), "p" (pointer) or "v" (void)."""
+    """A scalar (one lane) or a vector. `kind` is "i", "u", "f", "b" (bfloat), "p" (pointer) or "v" (void)."""
 
     kind: str
     bits: int
@@ -238,9 +238,9 @@ class Builder:
         self.module = module
         self.target = module.target
         self.parameters = [Val(self, type, f"%p{index}") for index, type in enumerate(parameters)]
-        width = self.target.vector_bytes * 8
+        width, linkage = self.target.vector_bytes * 8, "" if exported else "internal "
         self._header = (
-            f"define {'' if exported else 'internal '}{result} @{name}({', '.join(map(str, self.parameters))}) "
+            f"define {linkage}{result} @{name}({', '.join(map(str, self.parameters))}) "
             f'nounwind {attributes} "prefer-vector-width"="{width}" "min-legal-vector-width"="{width}" {{'
         )
         self._allocations: list[str] = []
@@ -307,6 +307,8 @@ class Builder:
         if lanes == value.type.lanes:
             return value
         type = value.type.times(lanes)
+        if not value.text.startswith("%"):
+            return Val(self, type, f"splat ({value})")
         first = self.emit(type, f"insertelement {type} poison, {value}, i32 0")
         return self.emit(type, f"shufflevector {first}, {type} poison, <{lanes} x i32> zeroinitializer")
 

@@ -35,6 +35,7 @@ def _optimised(text: str, target: Target) -> Iterator[Any]:
             llvm.create_new_module_pass_manager() as passes,
         ):
             passes.add_sroa_pass()
+            passes.add_sccp_pass()
             passes.add_simplify_cfg_pass()
             passes.run(module, builder)
         yield module

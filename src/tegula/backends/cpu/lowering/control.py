@@ -122,14 +122,18 @@ class Lowering(Tiles):
         origins = frozenset(origin for buffer in writes for origin in self._origins[buffer])
         self.protect([Memory("written", bool_, 1, origins=origins)] if writes else [])
 
-    def _make_homes(self, slots: Sequence[Value], sources: Sequence[Sequence[Value]], last_reader: int) -> None:
-        """Gives each slot memory: if nothing reads it after `last_reader`, that of its destination or a source."""
+    def _make_homes(
+        self, slots: Sequence[Value], sources: Sequence[Sequence[Value]], last_reader: int
+    ) -> None:
+        """Gives each slot memory: its destination's or a source's, if unread after `last_reader`."""
         now, self.step = self.step, last_reader
         taken: set[Memory] = set()
         for slot, *arriving in zip(slots, *sources):
             dtype = _held_as(slot)[0]
             known = [self.tiles[source] for source in arriving if source in self.tiles] or [Const(0, dtype)]
-            spare = (memory for tile in known for memory in self.spare_memories(slot, tile) if memory not in taken)
+            spare = (
+                memory for tile in known for memory in self.spare_memories(slot, tile) if memory not in taken
+            )
             self.homes[slot] = next(spare, None) or self.scratch(dtype, slot.shape)
             taken.add(self.homes[slot])
         self.step = now

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from tegula.backends.cpu.costs import vector_axis
 from tegula.backends.cpu.loops import (
     If,
     Let,
@@ -19,7 +20,6 @@ from tegula.backends.cpu.loops import (
     reads,
     written_by,
 )
-from tegula.backends.cpu.lowering.costs import vector_axis
 from tegula.backends.cpu.lowering.tiles import MAX_DEPTH
 from tegula.backends.cpu.target import Target
 from tegula.ir.index import Expr, substitute
@@ -32,7 +32,9 @@ def fuse_nests(program: Program, target: Target) -> None:
     for body in all_bodies(program.body):
         done: list[Statement] = []
         for statement in body:
-            if not (isinstance(statement, Nest) and statement.axes and _join_earlier(done, statement, target)):
+            if not (
+                isinstance(statement, Nest) and statement.axes and _join_earlier(done, statement, target)
+            ):
                 done.append(statement)
         body[:] = done
 
@@ -78,7 +80,12 @@ def _overlap(some: Iterable[Memory], others: set[Memory]) -> bool:
 
 
 def _fused(first: Nest, second: Nest, target: Target) -> Nest | None:
-    if first.axes != second.axes or first.ordered or second.ordered or len(first.effects) + len(second.effects) > _MAX_EFFECTS:
+    if (
+        first.axes != second.axes
+        or first.ordered
+        or second.ordered
+        or len(first.effects) + len(second.effects) > _MAX_EFFECTS
+    ):
         return None
     if _overlap(written_by(first), written_by(second)):
         return None

@@ -39,7 +39,9 @@ def lower_matmul(tiles: Tiles, op: Op, a: Expr, b: Expr, acc: Expr, *bounds: Exp
     ):
         batch = unravel(item, shape[:-2])
         c = Address(memory) + item * (extents[0] * extents[2] * dtype.itemsize)
-        blocked_product(tiles, Matrix(a, shapes[0], batch), Matrix(b, shapes[1], batch), c, dtype, ranges, fresh)
+        blocked_product(
+            tiles, Matrix(a, shapes[0], batch), Matrix(b, shapes[1], batch), c, dtype, ranges, fresh
+        )
     return stored_tile(memory, shape)
 
 

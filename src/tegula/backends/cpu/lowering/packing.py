@@ -1,4 +1,4 @@
-"""Blocks of a matmul's operands: read in place where they are plain memory, and else computed into scratch."""
+"""Blocks of a matmul's operands: read in place if they are plain memory, and else computed into scratch."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from tegula.backends.cpu.loops import Address, Memory, Read, reads
+from tegula.backends.cpu.loops import Address, Memory, Nest, Read, reads
 from tegula.backends.cpu.lowering.indices import element, index_of, inside, row_major
 from tegula.backends.cpu.lowering.writer import Writer
 from tegula.ir.index import FALSE, Const, Expr, Var, apply, conjuncts, every, slope, throughout, where
@@ -40,7 +40,7 @@ class Fetch(NamedTuple):
     """The memory that a block will be made from."""
 
     rows: Rows
-    count: int
+    height: int
     row_bytes: int
 
 
@@ -49,7 +49,13 @@ def _rows_of(read: Read, shape: Shape, along: int) -> Rows | None:
     index, memory = index_of(shape), read.memory
     steps = [slope(read.offset, axis) if isinstance(axis, Var) else Const(0) for axis in index]
     step, across = steps[along], steps[1 - along]
-    if step is None or across is None or read.offset.memories or across.variables & set(index) or memory.count == 1:
+    if (
+        step is None
+        or across is None
+        or read.offset.memories
+        or across.variables & set(index)
+        or memory.count == 1
+    ):
         return None
     if step * memory.step is not Const(memory.dtype.itemsize) and shape[along] > 1:
         return None
@@ -59,7 +65,8 @@ def _rows_of(read: Read, shape: Shape, along: int) -> Rows | None:
 class Block:
     """`size` elements of a matrix from `corner` on, which are at most `shape`."""
 
-    def __init__(self, matrix: Matrix, corner: Range, shape: Shape) -> None:
+    def __init__(self, matrix: Matrix, corner: Range, shape: Shape, is_prefetched: bool = False) -> None:
+        self.is_prefetched = is_prefetched
         self.index = index_of(shape)
         self.shape = shape
         self.tile = matrix.at(corner[0] + self.index[0], corner[1] + self.index[1])
@@ -67,7 +74,11 @@ class Block:
     def source(self) -> Fetch | None:
         for read in reads([self.tile]):
             for along in (1, 0):
-                if read.memory.origins and (rows := _rows_of(read, self.shape, along)) and rows.stride.constant != 0:
+                if (
+                    read.memory.origins
+                    and (rows := _rows_of(read, self.shape, along))
+                    and rows.stride.constant != 0
+                ):
                     return Fetch(rows, self.shape[1 - along], self.shape[along] * read.dtype.itemsize)
         return None
 
@@ -92,6 +103,8 @@ class Block:
         with writer.when(has_gaps):
             writer.write(packed, self.shape, Const(0, packed.dtype))
         writer.write(packed, self.shape, self.tile, self._within(self.index, size))
+        if self.is_prefetched and writer.body and isinstance(nest := writer.body[-1], Nest):
+            nest.is_prefetched = True
         return packed
 
     @staticmethod
@@ -105,8 +118,12 @@ class Block:
         row, column = index = index_of(shape)
         word: Expr = Const(0, uint32)
         for part in range(group):
-            narrow = apply("bitcast", Read(plain, row_major([row * group + part, column], self.shape)), dtype=bits)
+            narrow = apply(
+                "bitcast", Read(plain, row_major([row * group + part, column], self.shape)), dtype=bits
+            )
             word |= apply("left_shift", apply("convert", narrow, dtype=uint32), part * bits.bits)
         words = writer.addressable(uint32, math.prod(shape))
-        writer.write(words, shape, word, self._within(index, ((size[0] + group - 1) // group, Const(shape[1]))))
+        writer.write(
+            words, shape, word, self._within(index, ((size[0] + group - 1) // group, Const(shape[1])))
+        )
         return Rows(Address(words), Const(shape[1] * words.step))

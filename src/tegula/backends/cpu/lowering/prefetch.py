@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from tegula.backends.cpu.costs import LONG_ROW_BYTES, Pattern, arithmetic, pattern
 from tegula.backends.cpu.loops import (
     Effect,
     For,
@@ -20,12 +21,10 @@ from tegula.backends.cpu.loops import (
     extent,
     reads,
 )
-from tegula.backends.cpu.lowering.costs import Pattern, arithmetic, pattern
 from tegula.backends.cpu.lowering.writer import Writer
 from tegula.ir.index import Const, Expr, Var, substitute
 from tegula.ir.types import int64
 
-_LONG_ROW_BYTES = 2048
 # How many nests after a read its prefetch may be.
 _REACH = 8
 
@@ -37,13 +36,20 @@ def prefetch_next_tiles(program: Program, writer: Writer) -> None:
         statements, body[:] = list(body), []
         seen: set[Expr] = set()
         for statement in statements:
-            if isinstance(statement, Let) and (statement.value.memories or moving & statement.value.variables):
+            if isinstance(statement, Let) and (
+                statement.value.memories or moving & statement.value.variables
+            ):
                 moving.add(statement.variable)
             for inner in bodies_of(statement):
                 visit(inner, {statement.variable} if isinstance(statement, For) else moving)
             if nests and statement is nests[0]:
                 for read in reads(nests[0].inputs):
-                    wanted = read.memory.origins and moving & read.offset.variables and not read.offset.memories
+                    wanted = (
+                        not nests[0].is_prefetched
+                        and read.memory.origins
+                        and moving & read.offset.variables
+                        and not read.offset.memories
+                    )
                     if wanted and read.offset not in seen and (host := _host(read, nests[:_REACH])):
                         seen.add(read.offset)
                         with writer.into(body):
@@ -56,16 +62,24 @@ def prefetch_next_tiles(program: Program, writer: Writer) -> None:
 
 
 def _host(read: Read, nests: Sequence[Nest]) -> Nest | None:
-    """The nest with the most work for each prefetch, of those that walk the first one's tile along its lines."""
+    """The nest with the most work for each prefetch, of those that walk the first one's tile line by line."""
     axes = nests[0].axes
     # The processor follows a long row by itself, but stops while other passes run.
-    follows = len(axes) == 1 or extent(axes[-1]) * read.dtype.itemsize >= _LONG_ROW_BYTES
+    follows = len(axes) == 1 or extent(axes[-1]) * read.dtype.itemsize >= LONG_ROW_BYTES
     able = [
         nest
-        for nest in reversed(nests[follows:])
-        if set(nest.axes) == set(axes) and not nest.transposing and pattern(read.memory, read.offset, nest.axes[-1]) is Pattern.DENSE
+        for nest in reversed(nests)
+        if set(nest.axes) == set(axes)
+        and not nest.transposing
+        and pattern(read.memory, read.offset, nest.axes[-1]) is Pattern.DENSE
     ]
-    return max(able, key=lambda nest: arithmetic(e.value for e in nest.effects) / (1 + len(nest.prefetches)), default=None)
+    if follows and all(nest is nests[0] for nest in able):
+        return None
+    return max(
+        able,
+        key=lambda nest: arithmetic(e.value for e in nest.effects) / (1 + len(nest.prefetches)),
+        default=None,
+    )
 
 
 def _hop(read: Read, nest: Nest, program: Program, writer: Writer) -> Expr:

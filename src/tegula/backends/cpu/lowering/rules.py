@@ -164,6 +164,7 @@ RULES: dict[str, Callable[..., Expr | None]] = {
     "constant": lambda tiles, op: Const(op.attributes["value"], op.result.dtype),
     "iota": lambda tiles, op: index_of(op.result.shape)[0],
     "interval": lambda tiles, op, start, stop: inside(index_of(op.result.shape)[0], start, stop),
+    "speculate": lambda tiles, op, condition: condition,
     "broadcast": lambda tiles, op, tile: tile,
     "reshape": _reshape,
     "transpose": _transpose,

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from tegula.backends.cpu.costs import Pattern, arithmetic, pattern, transposed_from, vector_axis
 from tegula.backends.cpu.loops import Effect, Nest, Program, Read, Statement, all_bodies, extent, reads
-from tegula.backends.cpu.lowering.costs import Pattern, arithmetic, pattern, transposed_from, vector_axis
 from tegula.backends.cpu.lowering.indices import row_major
 from tegula.backends.cpu.lowering.streaming import can_stream
 from tegula.backends.cpu.lowering.writer import Writer

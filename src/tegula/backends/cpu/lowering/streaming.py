@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from tegula.backends.cpu.costs import LONG_ROW_BYTES, Pattern, pattern
 from tegula.backends.cpu.loops import (
     Effect,
     For,
@@ -20,7 +21,6 @@ from tegula.backends.cpu.loops import (
     extent,
     read_by,
 )
-from tegula.backends.cpu.lowering.costs import Pattern, pattern
 from tegula.backends.cpu.ranges import own_range
 from tegula.backends.cpu.target import Target
 from tegula.ir.index import Expr, Var, apply, as_expr
@@ -30,7 +30,9 @@ _LEAST_ROW_BYTES = 256
 
 
 def stream_large_outputs(program: Program, target: Target) -> None:
-    read = {memory for body in all_bodies(program.body) for statement in body for memory in read_by(statement)}
+    read = {
+        memory for body in all_bodies(program.body) for statement in body for memory in read_by(statement)
+    }
 
     def visit(statements: Sequence[Statement], repeats: Expr) -> None:
         for statement in statements:
@@ -38,7 +40,11 @@ def stream_large_outputs(program: Program, target: Target) -> None:
                 # The inputs need room too.
                 _mark(statement, repeats, read, target.cache_bytes * 3 // 4)
             counted = isinstance(statement, For) and statement.proceed.constant
-            turns = (statement.stop - statement.start) // statement.step if isinstance(statement, For) and counted else 1
+            turns = (
+                (statement.stop - statement.start) // statement.step
+                if isinstance(statement, For) and counted
+                else 1
+            )
             for body in bodies_of(statement):
                 visit(body, repeats * turns)
 
@@ -58,5 +64,9 @@ def _mark(nest: Nest, repeats: Expr, read: set[Memory], room: int) -> None:
     for place, effect in enumerate(nest.effects):
         if can_stream(effect, nest.axes[-1]) and not any(map(effect.memory.overlaps, read)):
             spans = (own_range(nest, axis, set(nest.axes) - {axis})[0] for axis in nest.axes)
-            elements = math.prod((apply("maximum", stop - start, 0) for start, stop in spans), start=repeats)
-            nest.effects[place] = effect._replace(streaming=elements >= room // effect.memory.dtype.itemsize)
+            *rows, row = (apply("maximum", stop - start, 0) for start, stop in spans)
+            size = effect.memory.dtype.itemsize
+            is_large = math.prod(rows, start=repeats * row) >= room // size
+            # The masked steps at the ends of a row are not streamed, and a line that gets both kinds is slow.
+            has_few_ends = (row * size >= LONG_ROW_BYTES) | (row * size % _LEAST_ROW_BYTES <= 0)
+            nest.effects[place] = effect._replace(streaming=is_large & has_few_ends)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator
 
+from tegula.backends.cpu.costs import SMALL_TILE, evaluation_cost
 from tegula.backends.cpu.loops import Memory, Read, reads
-from tegula.backends.cpu.lowering.costs import evaluation_cost
 from tegula.backends.cpu.lowering.indices import index_of, inside, row_major, variables
 from tegula.backends.cpu.lowering.usage import EVERYWHERE, Usage, Within
 from tegula.backends.cpu.lowering.writer import Writer
@@ -62,7 +62,10 @@ class Tiles(Writer):
         """Puts the elements of a value that are ever used into scratch."""
         tile, index = self.tiles[value], index_of(value.shape)
         conditions = []
-        for condition in sorted(self.usage.demands.get(value, EVERYWHERE), key=self._order):
+        small = math.prod(value.shape) <= SMALL_TILE and all(read.memory.count for read in reads([tile]))
+        for condition in sorted(
+            EVERYWHERE if small else self.usage.demands.get(value, EVERYWHERE), key=self._order
+        ):
             if isinstance(condition, Within):
                 if condition.start in self.tiles and condition.stop in self.tiles:
                     start, stop = self.tiles[condition.start], self.tiles[condition.stop]
@@ -79,13 +82,19 @@ class Tiles(Writer):
         return 0, self.usage.defined[condition]
 
     def spare_memories(self, value: Value, tile: Expr, besides: Value | None = None) -> Iterator[Memory]:
-        """Scratch that `tile` can overwrite now: where the value will end up, or what only the tile still reads."""
+        """Scratch that `tile` can overwrite now: the value's destination, or what only the tile reads."""
         slot = self.usage.slots.get(value)
         home = self.homes.get(slot) if slot else None
         offset = row_major(index_of(value.shape), value.shape)
         for memory in filter(None, [home, *(read.memory for read in reads([tile]))]):
-            fitting = memory.count == math.prod(value.shape) and memory.dtype is value.dtype and not memory.origins
-            if fitting and reads_only_at(tile, memory, offset) and set(self.live_readers([memory])) <= {besides}:
+            fitting = (
+                memory.count == math.prod(value.shape) and memory.dtype is value.dtype and not memory.origins
+            )
+            if (
+                fitting
+                and reads_only_at(tile, memory, offset)
+                and set(self.live_readers([memory])) <= {besides}
+            ):
                 yield memory
 
     def is_live(self, value: Value) -> bool:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 from typing import NamedTuple
 
 from tegula.ir.nodes import Function, Op, Region, Value, region_flows
 
-LAZY = frozenset({"load", "broadcast", "reshape", "transpose", "slice", "take"})
+LAZY = frozenset({"load", "broadcast", "reshape", "transpose", "slice", "take", "speculate"})
 """With the elementwise operations, those that only make a function of the index."""
 
 
@@ -61,16 +62,20 @@ class Usage:
         self.spans[region] = range(first, step + 2)
         return step + 1
 
-    def _analyse(self, region: Region, loop_start: int) -> None:
-        for value in region.yields:
-            self._use(value, EVERYWHERE, frozenset([(region, value)]), loop_start)
+    def _analyse(self, region: Region, loop_start: int, results: Sequence[Value] = ()) -> None:
+        """`results` are those of the `if` that the region is a branch of."""
+        for value, result in zip_longest(region.yields, results):
+            self._use(value, self.demands.get(result, EVERYWHERE), frozenset([(region, value)]), loop_start)
         for op in reversed(region.ops):
             for result in op.results:
                 if len(self._sinks[result]) > self._widest[result]:
                     self.shared.add(result)
             self._note_slots(op)
             for inner in op.regions:
-                self._analyse(inner, self.spans[inner].start if op.name == "loop" else loop_start)
+                if op.name == "loop":
+                    self._analyse(inner, self.spans[inner].start)
+                else:
+                    self._analyse(inner, loop_start, op.results)
             lazy = op.definition.elementwise or op.name in LAZY
             sinks = self._sinks[op.result] if lazy else frozenset([op])
             for operand, demand in zip(op.operands, self._operand_demands(op)):

@@ -12,6 +12,10 @@ from tegula.ir.index import Apply, Expr, Var, slope, substitute, walk
 from tegula.ir.index.runs import run_quotients
 from tegula.ir.ops import OPS
 
+SMALL_TILE = 256
+"""Scratch of this many elements is computed whole: its edges would cost more code than they save time."""
+LONG_ROW_BYTES = 2048
+"""In a row this long, what happens at its ends hardly matters."""
 MIN_TRANSPOSED_EXTENT = 8
 MAX_SHUFFLED_STRIDE = 4
 
