@@ -13,7 +13,7 @@ from tegula.backends.cpu.elementwise.floats import (
     split_in_halves,
 )
 from tegula.backends.cpu.elementwise.lanes import with_libm_fallback
-from tegula.backends.cpu.llvm.builder import BOOL, F32, F64, Val
+from tegula.backends.cpu.llvm.builder import F32, F64, Val
 
 
 def div(a: Val, b: Val) -> Val:
@@ -22,17 +22,14 @@ def div(a: Val, b: Val) -> Val:
     select = a.builder.select
     # Dividing by 0 or -1 can trap, and multiplying by them gives the answer.
     special = b.eq(0) | b.eq(-1) if a.type.kind == "i" else b.eq(0)
-    return select(special, select(b.eq(0), 0, -a), _integer_quotient(a, select(special, 1, b)))
-
-
-def _integer_quotient(a: Val, b: Val) -> Val:
-    builder = a.builder
-    if a.type.lanes == 1 or a.type.bits == 64:
-        return a // b
-    # Vector units divide only floats, which is exact enough here. LLVM does better still for a constant.
-    real = F64 if a.type.bits == 32 else F32
-    is_constant = builder.call(f"llvm.is.constant.{b.type.suffix}", BOOL, b)
-    return builder.select(is_constant, a // b, (a.cast(real) / b.cast(real)).cast(a.type))
+    divisor = select(special, 1, b)
+    if a.type.lanes == 1 or a.type.bits == 64 or b.is_literal:
+        quotient = a // divisor
+    else:
+        # Vector units divide only floats, which is exact enough here. LLVM does better still for a constant.
+        real = F64 if a.type.bits == 32 else F32
+        quotient = (a.cast(real) / divisor.cast(real)).cast(a.type)
+    return select(special, select(b.eq(0), 0, -a), quotient)
 
 
 def fmod(a: Val, b: Val) -> Val:

@@ -73,6 +73,10 @@ class Val:
     def __bool__(self) -> bool:
         raise TypeError("an LLVM value has no truth value while code is generated")
 
+    @property
+    def is_literal(self) -> bool:
+        return not self.text.startswith("%")
+
     def like(self, other: Operand) -> Val:
         """`other` as a value of this type, if it is a Python number."""
         return other if isinstance(other, Val) else self.builder.const(self.type, other)
@@ -307,7 +311,7 @@ class Builder:
         if lanes == value.type.lanes:
             return value
         type = value.type.times(lanes)
-        if not value.text.startswith("%"):
+        if value.is_literal:
             return Val(self, type, f"splat ({value})")
         first = self.emit(type, f"insertelement {type} poison, {value}, i32 0")
         return self.emit(type, f"shufflevector {first}, {type} poison, <{lanes} x i32> zeroinitializer")

@@ -27,6 +27,10 @@ from tegula.ir.types import int64
 
 # How many nests after a read its prefetch may be.
 _REACH = 8
+# One pass over a tile that is larger than this prefetches its own later rows instead.
+_NEAR_BYTES = 64 << 10
+_ROWS_AHEAD = 8
+_MAX_AHEAD_BYTES = 48 << 10
 
 
 def prefetch_next_tiles(program: Program, writer: Writer) -> None:
@@ -43,43 +47,42 @@ def prefetch_next_tiles(program: Program, writer: Writer) -> None:
             for inner in bodies_of(statement):
                 visit(inner, {statement.variable} if isinstance(statement, For) else moving)
             if nests and statement is nests[0]:
-                for read in reads(nests[0].inputs):
-                    wanted = (
-                        not nests[0].is_prefetched
-                        and read.memory.origins
-                        and moving & read.offset.variables
-                        and not read.offset.memories
-                    )
-                    if wanted and read.offset not in seen and (host := _host(read, nests[:_REACH])):
+                for read in () if nests[0].is_prefetched else reads(nests[0].inputs):
+                    moves = moving & read.offset.variables and not read.offset.memories
+                    if read.memory.origins and moves and read.offset not in seen:
                         seen.add(read.offset)
                         with writer.into(body):
-                            ahead = read.offset + _hop(read, nests[0], program, writer)
-                        host.prefetches = [*host.prefetches, (read.memory, ahead)]
+                            _prefetch(read, nests[:_REACH], program, writer)
                 del nests[0]
             body.append(statement)
 
     visit(program.body, set(program.block_index))
 
 
-def _host(read: Read, nests: Sequence[Nest]) -> Nest | None:
-    """The nest with the most work for each prefetch, of those that walk the first one's tile line by line."""
-    axes = nests[0].axes
-    # The processor follows a long row by itself, but stops while other passes run.
-    follows = len(axes) == 1 or extent(axes[-1]) * read.dtype.itemsize >= LONG_ROW_BYTES
+def _prefetch(read: Read, nests: Sequence[Nest], program: Program, writer: Writer) -> None:
+    """Finds a nest to prefetch for a read of the first one."""
+    reader = nests[0]
     able = [
         nest
         for nest in reversed(nests)
-        if set(nest.axes) == set(axes)
+        if set(nest.axes) == set(reader.axes)
         and not nest.transposing
         and pattern(read.memory, read.offset, nest.axes[-1]) is Pattern.DENSE
     ]
-    if follows and all(nest is nests[0] for nest in able):
-        return None
-    return max(
-        able,
-        key=lambda nest: arithmetic(e.value for e in nest.effects) / (1 + len(nest.prefetches)),
-        default=None,
-    )
+    if not able:
+        return
+    host = max(able, key=lambda nest: arithmetic(e.value for e in nest.effects) / (1 + len(nest.prefetches)))
+    *rows, column = (axis for axis in reader.axes if axis in read.variables)
+    row_bytes = extent(column) * read.dtype.itemsize
+    is_only_pass = len(able) == 1 and host is reader
+    is_tall = rows and extent(rows[-1]) >= 4 * _ROWS_AHEAD and extent(rows[-1]) * row_bytes > _NEAR_BYTES
+    if is_only_pass and is_tall and _ROWS_AHEAD * row_bytes <= _MAX_AHEAD_BYTES:
+        ahead = substitute(read.offset, {rows[-1]: rows[-1] + _ROWS_AHEAD})
+    elif is_only_pass and (not rows or row_bytes >= LONG_ROW_BYTES):
+        return  # The processor follows a long row by itself, as long as no other pass interrupts it.
+    else:
+        ahead = read.offset + _hop(read, reader, program, writer)
+    host.prefetches = [*host.prefetches, (read.memory, ahead)]
 
 
 def _hop(read: Read, nest: Nest, program: Program, writer: Writer) -> Expr:
