@@ -12,6 +12,8 @@ from tegula.ops.arrays import Array, require, require_array, result
 from tegula.ops.launch import grid_for, launch, tile_of_block
 from tegula.ops.matmul import product_dtype, product_tile
 
+_FEW_CHANNELS = 32
+
 Pair = tuple[int, int]
 
 
@@ -26,15 +28,21 @@ def _conv2d(
     padding_w: int,
     dilation_h: int,
     dilation_w: int,
+    WHOLE_ROWS: tg.ConstExpr[bool],
     TILE: tg.ConstExpr[Any],
 ) -> None:
     assert out is not x and out is not weight
     M, N, K = TILE
-    padded = x.pad([0, padding_h, padding_w, 0])
-    windows = padded.windows(2, weight.shape[1], stride_w, dilation_w)
-    windows = windows.windows(1, weight.shape[0], stride_h, dilation_h)
-    # From (image, row, tap row, column, tap column, channel) to a row for each pixel of the result.
-    patches = windows.merge(0, 1, 3).merge(1, 2, 3)
+    if WHOLE_ROWS:
+        # A row of a filter then covers adjacent elements, which are copied in one run.
+        channels = x.shape[3]
+        rows = x.merge(2, 3).pad([0, padding_h, padding_w * channels])
+        windows = rows.windows(2, weight.shape[1] * channels, stride_w * channels)
+    else:
+        padded = x.pad([0, padding_h, padding_w, 0])
+        windows = padded.windows(2, weight.shape[1], stride_w, dilation_w).merge(3, 4)
+    # From (image, row, tap row, column, rest of the filter) to a row for each pixel of the result.
+    patches = windows.windows(1, weight.shape[0], stride_h, dilation_h).merge(0, 1, 3).merge(1, 2)
     filters, pixels = weight.merge(0, 1, 2), out.merge(0, 1, 2)
 
     i, j = tile_of_block(pixels, [M, N])
@@ -84,5 +92,6 @@ def conv2d(
     matrix = shape[0] * shape[1] * shape[2], shape[3]
     tile = product_tile(1, *matrix)
     out = result(out, x, shape, None if out is not None else product_dtype(x, weight))
+    whole_rows = steps[2][1] == 1 and 0 < x.shape[3] < _FEW_CHANNELS
     numbers = (number for pair in steps for number in pair)
-    return launch(_conv2d, grid_for(matrix, tile), out, x, weight, *numbers, (*tile, 1024))
+    return launch(_conv2d, grid_for(matrix, tile), out, x, weight, *numbers, whole_rows, (*tile, 1024))

@@ -47,6 +47,9 @@ class Emitter:
         assert variable not in self._known
         self._known[variable] = value
 
+    def remember(self, expr: Expr, value: Val) -> None:
+        self._known.setdefault(expr, value)
+
     def hoist(self, roots: Iterable[Expr], variable: Var) -> None:
         """Emits now the largest parts that do not depend on a loop's variable."""
         for node in walk(roots, lambda node: variable in node.variables):

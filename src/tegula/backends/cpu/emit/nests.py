@@ -9,9 +9,10 @@ from functools import partial, reduce
 from tegula.backends.cpu.costs import arithmetic
 from tegula.backends.cpu.emit.effects import is_product
 from tegula.backends.cpu.emit.expressions import Emitter
+from tegula.backends.cpu.emit.hoisting import hoisted
 from tegula.backends.cpu.emit.reductions import Partials, RowGroup
 from tegula.backends.cpu.emit.rows import Rows
-from tegula.backends.cpu.emit.runs import divide_once, in_boxes
+from tegula.backends.cpu.emit.runs import in_boxes
 from tegula.backends.cpu.emit.transposes import emit_transposing
 from tegula.backends.cpu.llvm.builder import Val
 from tegula.backends.cpu.loops import Effect, Nest, extent
@@ -41,7 +42,6 @@ class _Loops:
         settled = [condition for condition in shared_conditions(nest) if condition.variables.isdisjoint(axes)]
         with emit.when(every(settled)):
             nest = assuming(nest, settled)
-            divide_once(emit, nest, axes)
             if not axes:
                 effects.perform(nest, 1)
                 return
@@ -52,7 +52,8 @@ class _Loops:
             if nest.effects[0].kind == "scan":
                 effects.carry = self.builder.variable(emit(Const(0, nest.effects[0].memory.dtype)))
             span, facts = own_range(nest, axes[0], axes[1:])
-            self._loop(assuming(nest, facts), axes, span)
+            nest = assuming(nest, facts)
+            self._loop(hoisted(emit, nest, axes) if len(axes) > 1 else nest, axes, span)
             for place in opened:
                 partials = effects.partials.pop(place)
                 if place in self._groups:

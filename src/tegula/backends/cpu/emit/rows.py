@@ -6,8 +6,9 @@ from tegula.backends.cpu.costs import LONG_ROW_BYTES, arithmetic, native_lanes
 from tegula.backends.cpu.emit import access
 from tegula.backends.cpu.emit.effects import Effects
 from tegula.backends.cpu.emit.expressions import Emitter
+from tegula.backends.cpu.emit.hoisting import hoisted
 from tegula.backends.cpu.emit.reductions import first_lanes
-from tegula.backends.cpu.emit.runs import divide_once, each_run
+from tegula.backends.cpu.emit.runs import each_run
 from tegula.backends.cpu.llvm.builder import I64, Val, Variable
 from tegula.backends.cpu.loops import Nest, extent
 from tegula.backends.cpu.ranges import Range, assuming, likely_conditions, narrowed, rewritten
@@ -50,8 +51,7 @@ class Rows:
     def _runs(self, nest: Nest, axis: Var, span: Range) -> None:
         quotients = [] if nest.effects[0].kind == "scan" else run_quotients(nest.inputs, axis)
         if not quotients:
-            divide_once(self.emit, nest, [axis])
-            self._vectors(nest, axis, span)
+            self._vectors(hoisted(self.emit, nest, [axis]), axis, span)
             return
         with each_run(self.emit, nest, axis, quotients, span) as (steady, run):
             self._runs(steady, axis, run)

@@ -10,7 +10,7 @@ from tegula.backends.cpu.emit.expressions import Emitter
 from tegula.backends.cpu.loops import Nest, extent
 from tegula.backends.cpu.lowering.indices import inside
 from tegula.backends.cpu.ranges import Range, own_range, rewritten
-from tegula.ir.index import Apply, Var, walk, where
+from tegula.ir.index import Apply, Var, where
 from tegula.ir.index.runs import carries_matter, run_from, run_quotients
 
 
@@ -29,14 +29,6 @@ def each_run(
         yield rewritten(nest, steady), Range(start, end)
         cursor.set(emit(end))
         builder.leave_unless(emit(end < span.stop), done)
-
-
-def divide_once(emit: Emitter, nest: Nest, axes: Sequence[Var]) -> None:
-    """Emits the quotients that loops over `axes` leave alone, since LLVM moves none out of a branch."""
-    for node in walk([*nest.inputs, *(offset for _, offset in nest.prefetches)]):
-        is_quotient = isinstance(node, Apply) and node.name == "floor_divide"
-        if is_quotient and not node.memories and node.variables.isdisjoint(axes):
-            emit(node)
 
 
 def in_boxes(emit: Emitter, nest: Nest, cover: Callable[[Nest], None]) -> None:
