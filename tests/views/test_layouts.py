@@ -97,6 +97,26 @@ def test_layouts_are_immutable_values():
     assert repr(view).startswith("TensorView(shape=(4, 4), dtype=float64, op='add', transforms=[Unmerge, Pad")
 
 
+def test_tables_compare_by_their_entries():
+    taken = [TensorView(np.zeros(3)).take(0, table).descriptor for table in ([1, 2], [1, 2], [2, 1], [1])]
+    assert [each == taken[0] for each in taken] == [True, True, False, False]
+    assert len(set(taken)) == 3
+
+
+def test_numpy_integers_and_arrays_serve_as_axes_lengths_and_indices():
+    x, order, widths = np.arange(24), np.argsort([1, 2, 0]), np.array([[1, 0], [0, 2], [0, 0]])
+    view = TensorView(x).split(np.int8(0), np.array([2, -1, 4])).permute(order).pad(widths)
+    assert np.array_equal(view, np.pad(x.reshape(2, 3, 4).transpose(order), widths))
+    flat = TensorDescriptor.packed(np.array([2, 3])).transform([Merge([3, 2])], np.array([[1, 0]]), [0])
+    assert make_tensor_adaptor_coordinate(flat, np.array([1])).offset == 3
+    assert make_tensor_adaptor_coordinate(IM2COL, np.indices([4, 4])).offset.tolist() == offsets(IM2COL)
+
+
+def test_a_view_on_the_host_iterates_over_its_first_axis():
+    view = TensorView(np.arange(6).reshape(2, 3)).permute(1, 0)
+    assert (len(view), [np.asarray(row).tolist() for row in view]) == (3, [[0, 3], [1, 4], [2, 5]])
+
+
 def test_a_transform_of_unknown_reach_is_refused():
     class Doubling(PassThrough):
         def lower(self, upper):
@@ -132,6 +152,9 @@ MISTAKES = {
     "x.windows(0, n * 2**30, 1, 2**32)": "windows: the product",
     "x.permute(1)": "permute needs distinct constant axes below 1",
     "x[None][n]": r"Freeze\(4\) reaches outside a dimension of length 1",
+    "x[None][-n]": "Freeze: the index -4 is outside a dimension of length 1",
+    "x.split(0, [-1, -1])": "only one length, but 2 are -1",
+    "x.take(0, [[1], [1, 2]])": "Indexing needs a table of integers",
     "x[::0]": "Slice: the step",
     "x.transform([Embed([n + 1], [2**62])], [0], [0])": r"Embed\(\[5\], \[4611686018427387904\], 0\) reaches",
     "x.transform([Embed([n], [-1])], [0], [0])": "Embed.* reaches outside a dimension of length 24",

@@ -74,6 +74,36 @@ view.set_vectorized_elements(at(view.descriptor, [2, 1]), tg.arange(3), 2, oob_c
     assert x.tolist() == [expected, [0, 4, 2], [4, 8, 0]]
 
 
+MISTAKES = {
+    "x.get_vectorized_elements(start, 4, other=1.5)": "other is 1.5, which uint8 cannot hold",
+    "x.get_vectorized_elements(start, 4, other=-1)": "other is -1, which uint8 cannot hold",
+    "y.get_vectorized_elements(start, 4, other=1e9)": "which float16 cannot hold",
+    "x.get_vectorized_elements(start, 4, other=tg.arange(3))": r"does not fit \[4\]",
+    "y.get_vectorized_elements(start, 4, other=None)": "but got None",
+    "y.get_vectorized_elements(start, 4, 0, [[True], []])": r"\[\[True\], \[\]\]",
+    "y.set_vectorized_elements(start, 'one')": "but got 'one'",
+    "y.set_vectorized_elements(start, [[1], []])": r"but got \[\[1\], \[\]\]",
+    "at(TensorDescriptor.packed([4, 4]), [tg.arange(4), tg.arange(3)])": "do not broadcast",
+}
+
+
+@pytest.mark.parametrize("code", MISTAKES)
+def test_mistakes(run, code):
+    x, y = (TensorView(np.zeros(2, dtype)) for dtype in (np.uint8, np.float16))
+    with pytest.raises(tg.TegulaError, match=MISTAKES[code]):
+        run(f"start = at(x.descriptor, [0])\n{code}", x=x, y=y)
+
+
+def test_the_host_takes_the_torch_tensors_that_a_kernel_does():
+    torch = pytest.importorskip("torch")
+    view = TensorView(torch.ones(3, dtype=torch.bfloat16, requires_grad=True)).pad([1])
+    start = make_tensor_adaptor_coordinate(view.descriptor, [0])
+    view.set_vectorized_elements(start, torch.arange(3, dtype=torch.bfloat16))
+    assert view.get_vectorized_elements(start, 5, other=9).tolist() == [9, 1, 2, 1, 9]
+    with pytest.raises(tg.LaunchError, match="on device meta"):
+        np.asarray(TensorView(torch.ones(3, device="meta")))
+
+
 def test_lanes_that_meet_all_add(run):
     body = """
 view = TensorView(x, TensorDescriptor.strided([40], [0], 1), "add")

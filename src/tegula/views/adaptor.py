@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self, TypeVar
 
 from tegula.errors import TegulaError
-from tegula.views.arithmetic import Index, as_length, as_tuple, clamp, maximum
+from tegula.views.arithmetic import Index, as_length, as_tuple, clamp, is_listed, maximum
 from tegula.views.transforms import Indexing, Indices, Transform, require_same_lengths
 
 Ids = tuple[int, ...]
@@ -184,7 +184,7 @@ def _as_transforms(transforms: Any) -> tuple[Transform, ...]:
 
 def _dims(what: str, given: Any, transforms: Sequence[Transform], ranks: Sequence[int]) -> list[Ids]:
     """One tuple of dimensions for each transform. A lone dimension needs no brackets."""
-    dims = [tuple(d) if isinstance(d, list | tuple | range) else (d,) for d in as_tuple(given, what)]
+    dims = [as_tuple(d, what) if is_listed(d) else (d,) for d in as_tuple(given, what)]
     if len(dims) != len(transforms):
         raise TegulaError(f"{what} has {len(dims)} entries for the transforms {_names(transforms)}")
     for transform, own, rank in zip(transforms, dims, ranks):

@@ -39,7 +39,7 @@ class Arithmetic:
         raise TegulaError(f"{what} must be an integer, but is {value!r}")
 
     def scalar(self, value: Any, what: str) -> Index:
-        if np.ndim(value) or not -(2**63) <= (number := int(self.index(value, what))) < 2**63:
+        if np.ndim(number := self.index(value, what)) or not -(2**63) <= (number := int(number)) < 2**63:
             raise TegulaError(f"{what} must be one integer that fits int64, but is {value!r}")
         return number
 
@@ -51,7 +51,7 @@ class Arithmetic:
 
     def table(self, source: Any) -> Any:
         """`source` in the form that `look_up` takes, if it holds integers."""
-        table = np.asarray(source)
+        table = as_array(source)
         return table if table.dtype.kind in "iu" else None
 
     def look_up(self, table: Any, position: Index) -> Index:
@@ -102,10 +102,23 @@ def as_scalar(value: Any, what: str) -> Index:
     return arithmetic_of(value).scalar(value, what)
 
 
+def as_array(items: Any) -> np.ndarray[Any, Any]:
+    """Ragged lists give an array of objects, which callers refuse along with all else that is not numbers."""
+    try:
+        return np.asarray(items)
+    except ValueError:
+        return np.empty((), object)
+
+
+def is_listed(items: Any) -> bool:
+    return isinstance(items, list | tuple | range) or (isinstance(items, np.ndarray) and items.ndim > 0)
+
+
 def as_tuple(items: Any, what: str) -> tuple[Any, ...]:
-    if not isinstance(items, list | tuple | range):
+    """NumPy's integers become Python's, so that what `np.argsort` gives can name axes."""
+    if not is_listed(items):
         raise TegulaError(f"{what} must be a list or a tuple, but is {items!r}")
-    return tuple(items)
+    return tuple(int(item) if isinstance(item, np.integer) else item for item in items)
 
 
 def minimum(a: Index, b: Index) -> Index:

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from tegula.errors import TegulaError
 from tegula.views.adaptor import Link, TensorAdaptor
 from tegula.views.arithmetic import Condition, Index, all_of, arithmetic_of, as_index, as_tuple, within
@@ -36,6 +38,15 @@ def per_top_dimension(adaptor: TensorAdaptor, entries: Any, what: str) -> Indice
     return tuple(as_index(entry, f"each entry of {what}") for entry in entries)
 
 
+def _require_broadcast(entries: Sequence[Index], what: str) -> None:
+    """On the host. Tiles that do not broadcast say so themselves."""
+    shapes = [entry.shape for entry in entries if isinstance(entry, np.ndarray)]
+    try:
+        np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise TegulaError(f"the arrays of {what} have the shapes {shapes}, which do not broadcast") from None
+
+
 def _coordinate(adaptor: TensorAdaptor, hidden: Sequence[Index]) -> Coordinate:
     top = tuple(hidden[id] for id in adaptor.top_ids)
     return Coordinate(top, tuple(hidden[: len(adaptor.bottom_lengths)]), tuple(hidden))
@@ -51,6 +62,7 @@ def _hidden_of(adaptor: TensorAdaptor, coord: Coordinate) -> Indices:
 def make_tensor_adaptor_coordinate(adaptor: TensorAdaptor, top: Sequence[Index]) -> Coordinate:
     """The coordinate at a top index."""
     top = per_top_dimension(adaptor, top, "the top index")
+    _require_broadcast(top, "the top index")
     hidden: list[Index] = [None] * len(adaptor.hidden_lengths)
     for id, index in zip(adaptor.top_ids, top):
         hidden[id] = index
@@ -69,6 +81,7 @@ def move_tensor_adaptor_coordinate(
     """
     step = per_top_dimension(adaptor, step, "the step")
     hidden = list(_hidden_of(adaptor, coord))
+    _require_broadcast([*coord.top, *step], "the coordinate and the step")
     changes: list[Index] = [0] * len(hidden)
 
     def advance(ids: Sequence[int], amounts: Sequence[Index]) -> None:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
 from tegula.errors import LaunchError, TegulaError
+from tegula.ir.types import as_dtype
+from tegula.runtime.arrays import HostArray, as_host_array
 from tegula.views.adaptor import TensorAdaptor
-from tegula.views.arithmetic import Condition, as_length
+from tegula.views.arithmetic import Condition, as_array, as_length
 from tegula.views.view import BROKEN_PROMISE, Elements, View
 
 _COMBINE: dict[str, np.ufunc] = {"add": np.add, "atomic_add": np.add, "atomic_max": np.maximum}
@@ -44,6 +47,14 @@ class TensorView(View):
         names = ", ".join(transform.name for transform in self.adaptor.transforms)
         return f"TensorView(shape={self.shape}, dtype={self.dtype}, op={self.op!r}, transforms=[{names}])"
 
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise TypeError("a view without axes has no length")
+        return int(self.shape[0])
+
+    def __iter__(self) -> Iterator[Self]:
+        return (self[position] for position in range(len(self)))
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
         """`np.asarray(view)` copies the elements, with 0 for padding."""
         if copy is False:
@@ -55,6 +66,13 @@ class TensorView(View):
     def dtype(self) -> Any:
         """The element type of the buffer."""
         return self.buffer.dtype
+
+    @property
+    def _memory(self) -> HostArray:
+        """The buffer as a launch would see it, which NumPy alone cannot do for every torch tensor."""
+        array = as_host_array("buffer", self.buffer)
+        assert array
+        return array
 
     def _with_adaptor(self, adaptor: TensorAdaptor) -> Self:
         return _assembled(self.buffer, adaptor, self.op)
@@ -76,15 +94,16 @@ class TensorView(View):
         return np.arange(as_length(lanes, "the number of lanes", 1))
 
     def _flag(self, flag: Any, shape: tuple[int, ...]) -> Condition:
-        if np.asarray(flag).dtype != bool or np.shape(flag) not in ((), (1,), shape):
+        if as_array(flag).dtype != bool or np.shape(flag) not in ((), (1,), shape):
             raise TegulaError(f"is_valid_element must be one bool or {shape[0]}, but is {flag!r}")
         return np.broadcast_to(flag, shape)
 
     def _storable(self, values: Any) -> Any:
-        values, dtype = np.asarray(values), np.asarray(self.buffer).dtype
+        values, dtype = _numbers(values, "values"), self._memory.view.dtype
         if values.dtype.kind not in "biu" and dtype.kind in "iu":
             raise TegulaError(f"cannot write {values.dtype} to a view of {dtype}; round the values first")
-        return values.astype(dtype)
+        with np.errstate(over="ignore"):
+            return values.astype(dtype)
 
     def _assume(self, holds: Condition) -> None:
         if not np.all(holds):
@@ -98,22 +117,42 @@ class TensorView(View):
         mask = np.broadcast_to(elements.mask, shape)
         # The extra axis lets an array without axes be indexed like any other.
         indices = tuple(np.broadcast_to(index, shape)[mask] for index in (0, *elements.indices))
-        return np.asarray(self.buffer)[None], indices, mask
+        return self._memory.view[None], indices, mask
 
     def _read(self, elements: Elements, shape: tuple[int, ...], other: Any) -> Any:
         memory, indices, mask = self._selected(elements, shape)
-        result = np.full(shape, other, memory.dtype)
+        result = _filled(shape, other, memory.dtype)
         result[mask] = memory[indices]
         return result
 
     def _write(self, elements: Elements, values: Any, *, distinct: bool) -> None:
         memory, indices, mask = self._selected(elements, (values.size,))
-        if not memory.flags.writeable:
-            raise LaunchError("the view's buffer is read-only; pass a writable array, such as a copy")
+        if reason := self._memory.why_unwritable:
+            raise LaunchError(f"cannot write to the view's buffer: {reason}")
         if self.op == "set":
             memory[indices] = values.reshape(-1)[mask]
         else:
             _COMBINE[self.op].at(memory, indices, values.reshape(-1)[mask])
+
+
+def _numbers(given: Any, what: str) -> np.ndarray[Any, Any]:
+    array = as_host_array(what, given)
+    numbers = array.view if array else as_array(given)
+    if not as_dtype(numbers.dtype):
+        raise TegulaError(f"{what} must be a real number of at most 64 bits, or a vector, but got {given!r}")
+    return numbers
+
+
+def _filled(shape: tuple[int, ...], other: Any, dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
+    """As in a kernel, the filler may be rounded to a float, but is otherwise held exactly or refused."""
+    given = _numbers(other, "other")
+    if given.shape not in ((), (1,), shape):
+        raise TegulaError(f"other has shape {list(given.shape)}, which does not fit {list(shape)}")
+    with np.errstate(all="ignore"):
+        held = given.astype(dtype)
+    if np.any(held != given if dtype.kind in "biu" else np.isinf(held) != np.isinf(given)):
+        raise TegulaError(f"other is {other}, which {dtype} cannot hold")
+    return np.full(shape, held)
 
 
 def _assembled(buffer: Any, adaptor: TensorAdaptor, op: str) -> Any:

@@ -7,7 +7,18 @@ from typing import Any, Self
 
 from tegula.errors import TegulaError
 from tegula.views.adaptor import Dims, TensorAdaptor
-from tegula.views.arithmetic import Index, as_length, as_scalar, as_tuple, clamp, maximum, minimum, product
+from tegula.views.arithmetic import (
+    Index,
+    as_length,
+    as_scalar,
+    as_tuple,
+    clamp,
+    is_listed,
+    maximum,
+    minimum,
+    product,
+    require,
+)
 from tegula.views.transforms import (
     Embed,
     Freeze,
@@ -60,7 +71,7 @@ class Shorthands:
             raise TegulaError(f"pad got {len(widths)} widths, but needs one for each of {self.ndim} axes")
         view = self
         for axis, width in enumerate(widths):
-            sides = width if isinstance(width, list | tuple) else (width, width)
+            sides = as_tuple(width, "pad: a width") if is_listed(width) else (width, width)
             if len(sides) != 2:
                 raise TegulaError(f"pad needs a width or (before, after) for axis {axis}, but got {width!r}")
             if not all(isinstance(side, int) and side == 0 for side in sides):
@@ -75,7 +86,10 @@ class Shorthands:
     def split(self, axis: int, lengths: Sequence[Index]) -> Self:
         """Splits an axis in row-major order. One length may be -1, for whatever is left."""
         [axis], lengths = self._axes("split", [axis]), list(as_tuple(lengths, "split: lengths"))
-        for place in [place for place, n in enumerate(lengths) if isinstance(n, int) and n == -1][:1]:
+        open_places = [place for place, n in enumerate(lengths) if isinstance(n, int) and n == -1]
+        if len(open_places) > 1:
+            raise TegulaError(f"split can work out only one length, but {len(open_places)} are -1")
+        for place in open_places:
             others = [as_length(n, "Unmerge: a length") for n in (*lengths[:place], *lengths[place + 1 :])]
             lengths[place] = self.shape[axis] // maximum(product(others, "Unmerge"), 1)
         return self._replacing([axis], Unmerge(lengths), axis)
@@ -102,7 +116,9 @@ class Shorthands:
             if item is None:
                 view = view._replacing([], Insert(1), axis)
             elif not isinstance(item, slice):
-                position = _from_either_end(item, view.shape[axis])
+                position = _from_either_end(item, length := view.shape[axis])
+                problem = " is outside a dimension of length ", length
+                require(position >= 0, "Freeze: the index ", position - length, *problem)
                 view = view._replacing([axis], Freeze(position), axis)
                 continue
             elif any(part is not None for part in (item.start, item.stop, item.step)):
@@ -111,7 +127,7 @@ class Shorthands:
         return view
 
     def _axes(self, user: str, given: Sequence[Any]) -> list[int]:
-        axes = given[0] if len(given) == 1 and isinstance(given[0], list | tuple | range) else given
+        axes = as_tuple(given[0] if len(given) == 1 and is_listed(given[0]) else given, user)
         if all(isinstance(axis, int) and -self.ndim <= axis < self.ndim for axis in axes):
             found = [axis % self.ndim for axis in axes]
             if len(set(found)) == len(found):

@@ -10,6 +10,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
+import numpy as np
+
 from tegula.errors import TegulaError
 from tegula.views.arithmetic import (
     Condition,
@@ -358,6 +360,17 @@ class Indexing(Transform):
         entries = table.shape[0]
         require(length <= entries, "Indexing has length ", length, ", but a table of ", entries, " entries")
         super().__init__((length, table), (length,))
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Indexing) or self.upper_lengths != other.upper_lengths:
+            return False
+        ours, theirs = self.arguments[1], other.arguments[1]
+        on_host = isinstance(ours, np.ndarray) and isinstance(theirs, np.ndarray)
+        return ours is theirs or (on_host and np.array_equal(ours, theirs))
+
+    def __hash__(self) -> int:
+        """Not of the table, whose entries may change."""
+        return hash(self.upper_lengths)
 
     def lower(self, upper: Sequence[Index]) -> Indices:
         table = self.arguments[1]
