@@ -63,6 +63,7 @@ def test_inputs_are_overwritten_only_when_asked():
         ("x.npy 11x5 11 5 --grid many", 2, "must look like 8 or 4x2"),
         ("x.npy 11x5 11 5 -o y.npy", 2, "NAME is one of x, out"),
         ("x.npy 11x5 11 5 --entry other", 1, "no function 'other'"),
+        ("x.npy 11x5 11 5 -o out=no/y.npy", 1, "y.npy: No such file or directory"),
         ("x.npy 11x5 12 5", 1, "reaches past the 55 elements of x"),
     ],
 )

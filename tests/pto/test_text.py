@@ -49,6 +49,11 @@ def test_an_error_shows_the_position_the_cause_and_the_line():
         ("texp ins(%t : !tile)", "texp ins(%t : !line)", "11:23: %t has type"),
         ("texp ins(%t : !tile)", "texp ins(%t : !other)", "11:23: no type is called `!other`"),
         ("texp ins(%t :", "texp ins(%t, %t :", "11:5: pto.texp takes 1 operand, but got 2"),
+        (
+            "texp ins(%t :",
+            "tcvt ins(%t {rmod = #pto<round_mode FLOOR>} :",
+            "11:5: pto.tcvt has no attribute `rmod`; write rmode",
+        ),
         ("pto.texp", "pto.tnot", "11:5: pto.tnot has no meaning for f32"),
         ("8x1xf32", "8x1xf16", "9:5: pto.trowmax needs one element type"),
         ("8x1xf32, valid=?x1", "8x1xf32, valid=9x1", "4:9: the valid shape 9x1 does not fit in 8x1"),
@@ -70,6 +75,12 @@ def test_an_error_shows_the_position_the_cause_and_the_line():
 def test_mistakes(old, new, message):
     with pytest.raises(tg.pto.PtoError, match=re.escape(f"<pto>:{message}")):
         tg.pto.parse(CLEAN.replace(old, new, 1))
+
+
+@pytest.mark.parametrize("given", [None, 0, "a\0b", CLEAN], ids=["None", "number", "null", "text"])
+def test_read_takes_only_paths(given):
+    with pytest.raises(tg.TegulaError, match="read takes the path of a file"):
+        tg.pto.read(given)
 
 
 def test_limits():

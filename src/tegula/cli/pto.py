@@ -24,7 +24,10 @@ def _reported() -> Iterator[None]:
     try:
         yield
     except (TegulaError, OSError, MemoryError) as error:
-        click.echo(error, err=True)
+        if isinstance(error, OSError) and error.filename:
+            click.echo(f"{error.filename}: {error.strerror}", err=True)
+        else:
+            click.echo(error, err=True)
         raise SystemExit(1) from None
 
 

@@ -36,6 +36,8 @@ def instruction_problem(op: Op) -> str | None:
         if wanted := _wanted(role, value, Buffer if is_buffered else Tile):
             return f"needs {wanted}, but %{brief(value.name)} is {value.type}"
     for option in OPTIONS.get(instruction.form, ()):
+        if key := option.stray_key(op):
+            return f"has no attribute `{brief(key)}`; write {option.keys[0]}"
         if not option.word(op):
             words = ", ".join(option.meanings)
             return f"needs {option.keys[0]} to be #pto<{option.family} M>, with M one of {words}"

@@ -149,6 +149,12 @@ class Option(NamedTuple):
         words = given.removesuffix(">").replace("<", " ").split() if isinstance(given, str) else []
         return words[-1] if words and words[-1] in self.meanings else None
 
+    def stray_key(self, op: Op) -> str | None:
+        """Unknown attributes are passed over, so a misspelt key would silently choose the default."""
+        prefixes = f"#pto<{self.family} ", f"#pto.{self.family}<"
+        keys = (key for key, value in op.attributes.items() if str(value).startswith(prefixes))
+        return next((key for key in keys if key not in self.keys), None)
+
     def of(self, op: Op) -> Any:
         return self.meanings[self.word(op) or self.default]
 

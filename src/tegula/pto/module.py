@@ -20,6 +20,7 @@ from tegula.pto.limits import MAX_FILE_BYTES
 from tegula.pto.syntax import Function, error_at
 from tegula.pto.text.parser import Parser
 from tegula.pto.text.printer import print_module
+from tegula.pto.text.tokens import brief
 from tegula.pto.types import Buffer, Tile, Type
 from tegula.runtime.jit import Launchable, from_ir
 
@@ -112,6 +113,10 @@ def parse(text: str | bytes, file: str = "<pto>") -> Module:
 
 def read(path: str | os.PathLike[str]) -> Module:
     """Reads and checks a PTO file."""
+    if not isinstance(path, str | os.PathLike) or "\0" in str(path):
+        raise TegulaError(f"read takes the path of a file, but got {brief(repr(path))}")
+    if "\n" in str(path) and not os.path.exists(path):
+        raise TegulaError("read takes the path of a file; for PTO text, use tegula.pto.parse")
     try:
         with open(path, "rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)

@@ -71,13 +71,13 @@ def make_view(
 ) -> Strided:
     sound = [between(ir, 0, extent, MAX_ARRAY_EXTENT) for extent in shape]
     sound += [between(ir, -MAX_STRIDE, stride, MAX_STRIDE) for stride in strides]
+    view = "a view of shape ", *_listed(shape), " and strides ", *_listed(strides)
+    limits = f"an extent from 0 to {MAX_ARRAY_EXTENT} and a stride within {MAX_STRIDE} of 0"
+    ir.check(ir.all(sound), *view, f" is out of range; each axis needs {limits}")
     # Floats cannot wrap, and are exact wherever the answer is close.
     real = ([ir.convert(value, float64) for value in values] for values in (shape, strides))
-    ir.check(
-        ir.all([*sound, _is_inside(ir, array, ir.constant(0, float64), *real)]),
-        *("a view of shape ", *_listed(shape), " and strides ", *_listed(strides)),
-        *(" reaches past the ", array.size, f" elements of {name}"),
-    )
+    inside = _is_inside(ir, array, ir.constant(0, float64), *real)
+    ir.check(inside, *view, " reaches past the ", array.size, f" elements of {name}")
     return Strided(array, ir.constant(0), shape, strides)
 
 

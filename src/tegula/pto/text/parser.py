@@ -62,8 +62,9 @@ class Parser(Reader):
     def _function(self) -> Function:
         self.expect("func.func")
         private = self.accept("private")
-        place, name = self.place(), self._symbol()
-        self.function = name
+        at = self.at
+        self.function = name = self._symbol()
+        place = self.place(at)
         parameters = self.enclosed("(", self._argument, ")")
         results = self.result_types() if self.accept("->") else []
         attributes = self._keyword_attributes()

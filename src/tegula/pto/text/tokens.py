@@ -67,8 +67,8 @@ class Tokens:
     def error(self, message: str, at: int | None = None) -> PtoError:
         return PtoError(message, self._span(self.at if at is None else at, self.function))
 
-    def place(self) -> Place:
-        return partial(self._span, self.at, self.function)
+    def place(self, at: int | None = None) -> Place:
+        return partial(self._span, self.at if at is None else at, self.function)
 
     @cached_property
     def _line_starts(self) -> list[int]:
