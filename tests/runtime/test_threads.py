@@ -129,7 +129,13 @@ assert launch()
 @pytest.mark.skipif(os.name != "posix", reason="a process cannot send itself SIGINT")
 def test_ctrl_c_stops_a_long_grid_and_the_next_launch_works(scripts):
     source = """
-        import signal, threading
+        import signal, threading, time
+
+        def press_ctrl_c():
+            # Any earlier, it might land in the start of this thread instead of in the launch.
+            while not out[1]:
+                time.sleep(0.01)
+            os.kill(os.getpid(), signal.SIGINT)
 
         def interrupt(*_):
             assert visits_each_block_once(1000)
@@ -142,8 +148,9 @@ def test_ctrl_c_stops_a_long_grid_and_the_next_launch_works(scripts):
         for count, handler in [(1, default), (2, default), (2, interrupt)]:
             tg.set_num_threads(count)
             signal.signal(signal.SIGINT, handler)
+            out[1] = 0
+            threading.Thread(target=press_ctrl_c).start()
             try:
-                threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT]).start()
                 churn[2**31 - 1, 1000](out, 100_000)
             except KeyboardInterrupt:
                 print("stopped", run_at_once(count))
