@@ -106,3 +106,31 @@ def test_older_processors(level):
         [sys.executable, "-m", "pytest", "-qx", *files], env=environment, capture_output=True, text=True
     )
     assert run.returncode == 0, run.stdout
+
+
+def test_a_branch_keeps_a_stored_tile_until_its_last_use():
+    body = """
+        t, r = [tg.load(x, [64], offsets=[start]).cumsum(0) for start in (0, 1)]
+        if n > 0:
+            u = t % 5
+            r = u * u.sum() + t
+        tg.store(r, out, offsets=[0])
+    """
+    x, out = np.ones(65, np.float32), np.zeros(64, np.float32)
+    kernel_of(["x", "out", "n"], body)[1](x, out, 1)
+    t = x[:64].cumsum()
+    assert np.array_equal(out, t % 5 * (t % 5).sum() + t)
+
+
+@pytest.mark.parametrize(
+    ("turns", "step"), [(125, "t = t * t + n + i"), (1100, "m &= t != n + i"), (60, "m &= m & (t != i)")]
+)
+def test_long_chains_compile(turns, step):
+    body = f"""
+        t = tg.arange(4) + n
+        m = t < 9
+        for i in tg.static_range({turns}):
+            {step}
+        tg.store(tg.where(m, t, 0), out, offsets=[0])
+    """
+    assert kernel_of(["out", "n"], body).compile(np.zeros(4, np.int64), 1).text("llvm")

@@ -67,10 +67,11 @@ def arithmetic(roots: Iterable[Expr]) -> int:
 
 
 def evaluation_cost(tile: Expr, axes: tuple[Var, ...]) -> int:
-    accesses = (
-        min(pattern(r.memory, r.offset, axis).value or 99 for axis in axes) % 99 for r in reads([tile])
-    )
-    return arithmetic([tile]) + sum(accesses)
+    def cheapest(read: Read) -> int:
+        costs = (pattern(read.memory, read.offset, axis).value for axis in axes)
+        return min(filter(None, costs), default=0)
+
+    return arithmetic([tile]) + sum(map(cheapest, reads([tile])))
 
 
 def native_lanes(nest: Nest, target: Target) -> int:

@@ -81,7 +81,7 @@ def load(place: Place, mask: Val | None, other: Val) -> Val:
             return builder.load(type, place.address)
         return builder.call(f"llvm.masked.load.{type.suffix}.p0", type, place.address, mask, other)
     start, positions = _span(place)
-    size = _power_of_two(max(positions) + 1)
+    size = power_of_two(max(positions) + 1)
     wide_mask = (
         None
         if mask is None and size == place.lanes
@@ -105,7 +105,7 @@ def store(value: Val, place: Place, mask: Val | None) -> None:
         builder.call(name, VOID, value, place.address, chosen)
     elif place.stride != 1 and place.lanes > 1:
         start, positions = _span(place)
-        size = _power_of_two(max(positions) + 1)
+        size = power_of_two(max(positions) + 1)
         wide_mask = None if mask is None and size == place.lanes else _spread(chosen, positions, size)
         store(_spread(value, positions, size), Place(start, 1, place.dtype, size), wide_mask)
     elif mask is None:
@@ -136,5 +136,5 @@ def prefetch(address: Val) -> None:
     builder.call("llvm.prefetch.p0", VOID, address, for_reading, all_levels, data)
 
 
-def _power_of_two(least: int) -> int:
+def power_of_two(least: int) -> int:
     return 1 << (least - 1).bit_length()

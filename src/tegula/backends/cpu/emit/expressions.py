@@ -18,6 +18,7 @@ from tegula.ir.index import Apply, Broadcast, Const, Expr, Ramp, Sum, Var, apply
 from tegula.ir.types import int32, int64
 
 _LIKELY_STRIDES = 1, 2
+_RECURSION_DEPTH = 64
 
 
 class Emitter:
@@ -59,8 +60,19 @@ class Emitter:
     def __call__(self, expr: Expr) -> Val:
         value = self._known.get(expr)
         if value is None:
+            if expr.depth > _RECURSION_DEPTH:
+                self._emit_deep_parts(expr)
             value = self._known[expr] = self._emit(expr)
         return value
+
+    def _emit_deep_parts(self, expr: Expr) -> None:
+        """Bottom up, since a polynomial of vectors is a chain as long as it has terms."""
+
+        def is_due(node: Expr) -> bool:
+            return node.depth > _RECURSION_DEPTH and node not in self._known
+
+        for node in sorted(filter(is_due, walk(expr.args, is_due)), key=lambda node: node.depth):
+            self(node)
 
     def _emit(self, expr: Expr) -> Val:
         builder = self.builder

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from tegula.backends.cpu.emit.expressions import Emitter
 from tegula.backends.cpu.loops import Nest
-from tegula.ir.index import Apply, Expr, Sum, Var, substitute, walk
+from tegula.ir.index import Apply, Expr, Sum, Var, as_expr, substitute, walk
 from tegula.ir.index.polynomials import from_terms
 
 
@@ -37,11 +37,12 @@ def hoisted(emit: Emitter, nest: Nest, axes: Sequence[Var]) -> Nest:
             for product, number in node.terms.items():
                 moving = tuple(factor for factor in product if not is_steady(factor))
                 coefficients[moving].append((tuple(filter(is_steady, product)), number))
-            replacements[node] = sum(
+            parts = (
                 math.prod(
                     (substitute(factor, replacements, memo) for factor in moving),
                     start=named(from_terms(terms)),
                 )
                 for moving, terms in coefficients.items()
             )
+            replacements[node] = sum(parts, start=as_expr(0))
     return nest.mapped(lambda expr: substitute(expr, replacements, memo))

@@ -25,7 +25,7 @@ def _widths(nest: Nest, native: int) -> list[int]:
     if not nest.axes or nest.effects[0].kind == "atomic":
         return [1]
     axis = nest.axes[-1]
-    narrow = min(native, 1 << (extent(axis) - 1).bit_length())
+    narrow = min(native, access.power_of_two(extent(axis)))
     work = arithmetic(effect.value for effect in nest.effects)
     sums = sum(effect.kind == "accumulate" and axis not in effect.offset.variables for effect in nest.effects)
     unroll = 4 if sums == 1 and work <= _SHORT_BODY else 2

@@ -126,17 +126,14 @@ class Lowering(Tiles):
         self, slots: Sequence[Value], sources: Sequence[Sequence[Value]], last_reader: int
     ) -> None:
         """Gives each slot memory: its destination's or a source's, if unread after `last_reader`."""
-        now, self.step = self.step, last_reader
         taken: set[Memory] = set()
         for slot, *arriving in zip(slots, *sources):
             dtype = _held_as(slot)[0]
             known = [self.tiles[source] for source in arriving if source in self.tiles] or [Const(0, dtype)]
-            spare = (
-                memory for tile in known for memory in self.spare_memories(slot, tile) if memory not in taken
-            )
-            self.homes[slot] = next(spare, None) or self.scratch(dtype, slot.shape)
+            spare = (memory for tile in known for memory in self.spare_memories(slot, tile, last_reader))
+            home = next((memory for memory in spare if memory not in taken), None)
+            self.homes[slot] = home or self.scratch(dtype, slot.shape)
             taken.add(self.homes[slot])
-        self.step = now
 
     def _move(self, sources: Sequence[Value], slots: Sequence[Value], extra: Sequence[Move] = ()) -> None:
         """Writes values to their slots as if all at once."""

@@ -47,7 +47,7 @@ def lower_matmul(tiles: Tiles, op: Op, a: Expr, b: Expr, acc: Expr, *bounds: Exp
 
 def _result_memory(tiles: Tiles, op: Op, a: Expr, b: Expr, acc: Expr) -> Memory:
     """The accumulator's own memory where possible, so that a loop accumulates in place."""
-    for memory in tiles.spare_memories(op.result, acc):
+    for memory in tiles.spare_memories(op.result, acc, tiles.step):
         if not touches(a, [memory]) and not touches(b, [memory]):
             return memory
     return tiles.scratch(op.result.dtype, op.result.shape)

@@ -11,12 +11,11 @@ from tegula.backends.cpu.lowering.matmul import lower_matmul
 from tegula.backends.cpu.lowering.tiles import Tiles, reads_only_at
 from tegula.backends.cpu.lowering.writer import stored_tile
 from tegula.backends.cpu.routines import Argsort, Prefetch
+from tegula.backends.cpu.target import LINE_BYTES
 from tegula.ir.folding import identity
 from tegula.ir.index import Const, Expr, Var, apply, nonnegative, where
 from tegula.ir.nodes import Op
 from tegula.ir.types import Shape, bool_, broadcast_shapes, float64, int64, uint64
-
-_PREFETCHED_BYTES = 64
 
 
 def _rearranged(op: Op, tile: Expr, index: list[Expr]) -> Expr:
@@ -119,7 +118,7 @@ def _prefetch(tiles: Tiles, op: Op, offsets: Expr, mask: Expr) -> None:
     """One element of each cache line, if the elements are adjacent."""
     memory, shape = tiles.buffers[op.operands[0]], broadcast_shapes(*(each.shape for each in op.operands))
     assert shape is not None
-    with tiles.steps(0, math.prod(shape), _PREFETCHED_BYTES // memory.dtype.itemsize) as position:
+    with tiles.steps(0, math.prod(shape), LINE_BYTES // memory.dtype.itemsize) as position:
         offset, wanted = (element(tile, shape, unravel(position, shape)) for tile in (offsets, mask))
         with tiles.when(wanted):
             tiles.body.append(Call(Prefetch(), [Address(memory) + offset * memory.step]))

@@ -9,8 +9,9 @@ from tegula.backends.cpu.loops import Effect, Nest, Program, Read, Statement, al
 from tegula.backends.cpu.lowering.indices import row_major
 from tegula.backends.cpu.lowering.streaming import can_stream
 from tegula.backends.cpu.lowering.writer import Writer
+from tegula.backends.cpu.ranges import shared_conditions
 from tegula.backends.cpu.target import LINE_BYTES
-from tegula.ir.index import Expr, Var, conjuncts, every, substitute
+from tegula.ir.index import Expr, Var, every, substitute
 
 # A transposing nest repeats its value once for each row of a block.
 _MAX_TRANSPOSED_WORK = 4
@@ -45,7 +46,7 @@ def _schedule(nest: Nest, writer: Writer) -> list[Nest]:
 
     nests: list[Nest] = []
     staged: dict[Expr, Expr] = {}
-    domain = [c for c in conjuncts(nest.effects[0].mask) if all(c in conjuncts(e.mask) for e in nest.effects)]
+    domain = shared_conditions(nest)
     for read, across in crossing.items():
         axes = _innermost(tuple(each for each in nest.axes if each in read.variables), across, axis)
         # A spare line in each row keeps the rows of a block out of one another's cache sets.

@@ -39,12 +39,9 @@ def stream_large_outputs(program: Program, target: Target) -> None:
             if isinstance(statement, Nest) and statement.axes and not statement.transposing:
                 # The inputs need room too.
                 _mark(statement, repeats, read, target.cache_bytes * 3 // 4)
-            counted = isinstance(statement, For) and statement.proceed.constant
-            turns = (
-                (statement.stop - statement.start) // statement.step
-                if isinstance(statement, For) and counted
-                else 1
-            )
+            turns = as_expr(1)
+            if isinstance(statement, For) and statement.proceed.constant:
+                turns = (statement.stop - statement.start) // statement.step
             for body in bodies_of(statement):
                 visit(body, repeats * turns)
 

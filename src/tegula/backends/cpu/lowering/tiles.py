@@ -15,7 +15,7 @@ from tegula.ir.index import Apply, Expr, Sum, every
 from tegula.ir.nodes import Function, Value
 from tegula.ir.types import int64
 
-# Deeper expressions are cut, which bounds recursion and keeps compile time linear.
+# Deeper or wider expressions are cut, which bounds recursion and keeps compile time linear.
 MAX_DEPTH = 48
 _MAX_SCALAR_TERMS = 8
 # Work up to these costs is done again sooner than stored.
@@ -45,8 +45,8 @@ class Tiles(Writer):
         self.tiles[value] = tile
         if tile.memories:
             self._readers[value] = None
-        if tile.depth > MAX_DEPTH or self._worth_storing(value, tile):
-            self.store(value, next(self.spare_memories(value, tile, besides=value), None))
+        if max(tile.depth, len(tile.args)) > MAX_DEPTH or self._worth_storing(value, tile):
+            self.store(value, next(self.spare_memories(value, tile, self.step), None))
 
     def _worth_storing(self, value: Value, tile: Expr) -> bool:
         repeated = value in self.usage.repeated
@@ -81,8 +81,8 @@ class Tiles(Writer):
             return condition.axis, self.usage.defined[condition.stop]
         return 0, self.usage.defined[condition]
 
-    def spare_memories(self, value: Value, tile: Expr, besides: Value | None = None) -> Iterator[Memory]:
-        """Scratch that `tile` can overwrite now: the value's destination, or what only the tile reads."""
+    def spare_memories(self, value: Value, tile: Expr, step: int) -> Iterator[Memory]:
+        """Scratch that `tile` can overwrite in a step: the value's destination, or what only it reads."""
         slot = self.usage.slots.get(value)
         home = self.homes.get(slot) if slot else None
         offset = row_major(index_of(value.shape), value.shape)
@@ -93,31 +93,31 @@ class Tiles(Writer):
             if (
                 fitting
                 and reads_only_at(tile, memory, offset)
-                and set(self.live_readers([memory])) <= {besides}
+                and set(self._live_readers([memory], step)) <= {value}
             ):
                 yield memory
 
-    def is_live(self, value: Value) -> bool:
-        """Whether a step after this one can use the value."""
+    def _is_live(self, value: Value, step: int) -> bool:
+        """Whether a step after the given one can use the value."""
         again = [loop for loop in self.open_loops if self.usage.defined[value] < loop.start]
         return any(
-            (use > self.step and not any(use in branch for branch in self.other_branches))
+            (use > step and not any(use in branch for branch in self.other_branches))
             or any(use in loop for loop in again)
             for use in reversed(self.usage.uses[value])
         )
 
-    def live_readers(self, memories: Iterable[Memory]) -> list[Value]:
+    def _live_readers(self, memories: Iterable[Memory], step: int) -> list[Value]:
         """The values that are still needed, and would change if these memories did."""
         written = list(memories)
         horizon = self.open_loops[0].start if self.open_loops else self.step
         self._readers = {
             v: None for v in self._readers if v in self.tiles and self.usage.uses[v][-1:] >= [horizon]
         }
-        return [v for v in self._readers if touches(self.tiles[v], written) and self.is_live(v)]
+        return [v for v in self._readers if touches(self.tiles[v], written) and self._is_live(v, step)]
 
     def protect(self, memories: Iterable[Memory]) -> None:
         """Stores every live value that reads these memories, which are about to be written."""
-        for value in self.live_readers(memories):
+        for value in self._live_readers(memories, self.step):
             self.store(value)
 
 

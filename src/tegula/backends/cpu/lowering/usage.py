@@ -12,6 +12,7 @@ from tegula.ir.nodes import Function, Op, Region, Value, region_flows
 
 LAZY = frozenset({"load", "broadcast", "reshape", "transpose", "slice", "take", "speculate"})
 """With the elementwise operations, those that only make a function of the index."""
+_MASK_DEPTH = 12
 
 
 class Within(NamedTuple):
@@ -136,10 +137,11 @@ def _size(value: Value) -> int:
     return math.prod(value.shape)
 
 
-def _conditions(mask: Value) -> Iterator[Within | Value]:
-    if op := mask.made_by("bitwise_and", "broadcast"):
-        for operand in op.operands:
-            yield from _conditions(operand)
+def _conditions(mask: Value, depth: int = _MASK_DEPTH) -> Iterator[Within | Value]:
+    """Some of what holds wherever the mask does."""
+    if depth and (op := mask.made_by("bitwise_and", "broadcast")):
+        for operand in set(op.operands):
+            yield from _conditions(operand, depth - 1)
     elif op := mask.made_by("interval"):
         yield Within(-len(mask.shape), *op.operands)
     elif not mask.shape:

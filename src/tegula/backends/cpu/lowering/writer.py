@@ -48,7 +48,7 @@ class Writer:
     def write(self, memory: Memory, shape: Shape, tile: Expr, mask: Expr = TRUE) -> Expr:
         """Stores a tile in row-major order, and gives the stored tile."""
         index = index_of(shape)
-        stored = Read(memory, row_major(index, shape))
+        stored = stored_tile(memory, shape)
         if tile is not stored:
             self.nest(index, Effect("write", memory, row_major(index, shape), tile, mask))
         return stored
