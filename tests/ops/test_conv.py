@@ -76,8 +76,8 @@ def test_a_new_geometry_compiles_nothing():
         ((3, 3, 2), {}, "weight"),
         ((3, 3, 2, 2), {"dilation": 2}, "does not fit"),
         ((3, 3, 2, 2), {"stride": 0}, "stride is 0"),
-        ((3, 3, 2, 2), {"padding": (1, -1)}, r"padding is \(1, -1\)"),
-        ((3, 3, 2, 2), {"padding": "same"}, "padding is same"),
+        ((3, 3, 2, 2), {"padding": (1, -1)}, "padding is -1"),
+        ((3, 3, 2, 2), {"padding": "same"}, "padding is 'same'"),
         ((3, 3, 2, 2), {"out": np.zeros(3)}, "out must be"),
     ],
 )

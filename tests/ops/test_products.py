@@ -124,3 +124,10 @@ def test_ops_run_on_the_interpreter():
     with tg.backend("interpreter"):
         assert_close(ops.attention(q, k, v, causal=True), reference.attention(q, k, v, causal=True))
         assert_close(ops.matmul(k.swapaxes(2, 3), v), np.matmul(*exact(k.swapaxes(2, 3), v)))
+
+
+@pytest.mark.parametrize("left", [(5,), (3, 5), (2, 0, 5)])
+@pytest.mark.parametrize("right", [(5,), (2, 5, 0)])
+def test_vectors_and_empty_matrices_multiply_as_in_numpy(left, right):
+    a, b = np.full(left, 2**30, np.int32), np.full(right, 3, np.int8)
+    np.testing.assert_array_equal(ops.matmul(a, b), a @ b, strict=True)

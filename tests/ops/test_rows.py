@@ -114,7 +114,19 @@ X = normal(4, 6)
     [
         (lambda: ops.softmax([1.0]), "x must be a NumPy or torch array of floats, but got list"),
         (lambda: ops.softmax(X.astype(int)), "array of floats, but got int64"),
-        (lambda: ops.softmax(X, 2), r"axis 2 is out of range for x of shape \(4, 6\)"),
+        (lambda: ops.softmax(X, 2), "axis is 2; use an integer from -2 to 1"),
+        (lambda: ops.softmax(X, None), "axis is None"),
+        (lambda: ops.softmax(X, out=X.astype(bool)), "out must be .* of floats, but got bool"),
+        (lambda: ops.softmax(np.broadcast_to(X[0, 0], (0, 2**26 + 1))), "a row can have"),
+        (lambda: ops.gelu(X.reshape([1] * 16 + [-1])), "can have 15 axes"),
+        (lambda: ops.gelu(X[0, 0]), "x must be .* but got a scalar"),
+        (lambda: ops.matmul(X.astype(np.int32), X.T.astype(np.float16)), "cannot multiply int32 by float16"),
+        (lambda: ops.rms_norm(X, None, None), "eps is None"),
+        (lambda: ops.transpose(X, 1), "axes 1 do not name"),
+        (lambda: ops.matmul(X, X[0], out=[0] * 4), "out must be .* but got list"),
+        (lambda: ops.matmul(X, X.T, out=np.zeros((4, 4), int)), "out must be .* of floats"),
+        (lambda: ops.attention(*[X[None, None]] * 3, score_mod="alibi"), "score_mod is 'alibi'"),
+        (lambda: ops.attention(*[X[None, None]] * 3, causal=X), "causal is"),
         (
             lambda: ops.softmax(X, out=X[:3].copy()),
             r"out must be an array of shape \(4, 6\), but got \(3, 6\)",
@@ -132,3 +144,7 @@ X = normal(4, 6)
 def test_bad_arguments_are_named(call, message):
     with pytest.raises(tg.LaunchError, match=message):
         call()
+
+
+def test_a_long_row_across_memory_fits_a_tile():
+    assert ops.softmax(np.zeros((2**20 + 1, 0, 17), np.float32), 0).size == 0

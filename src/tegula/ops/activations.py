@@ -6,8 +6,9 @@ import math
 from typing import Any
 
 import tegula as tg
-from tegula.ops.arrays import Array, require, require_array, require_shape, result, strides_of
+from tegula.ops.arrays import Array, require_array, require_shape, result, strides_of
 from tegula.ops.launch import launch, tile_of_block, tiling, widened
+from tegula.ops.options import choice
 
 _TANH_SCALE = math.sqrt(2 / math.pi)
 
@@ -24,20 +25,8 @@ def gelu_tanh(x: Any) -> Any:
     return half * tg.tanh(x * (x * x * (0.044715 * _TANH_SCALE) + _TANH_SCALE)) + half
 
 
-_NAMED = {None: None, "relu": tg.relu, "gelu": gelu_erf, "gelu_tanh": gelu_tanh}
+ACTIVATIONS = {"relu": tg.relu, "gelu": gelu_erf, "gelu_tanh": gelu_tanh}
 _APPROXIMATIONS = {"none": gelu_erf, "tanh": gelu_tanh}
-
-
-def activation_function(activation: Any) -> Any:
-    """A function of tiles, from its name or itself."""
-    if callable(activation):
-        return activation
-    require(
-        activation in _NAMED,
-        'activation is {!r}; use "relu", "gelu", "gelu_tanh" or a jit function',
-        activation,
-    )
-    return _NAMED[activation]
 
 
 @tg.jit
@@ -59,10 +48,10 @@ def _activate(out: Any, x: Any, bias: Any, ACTIVATION: tg.ConstExpr[Any], TILE: 
 def gelu(x: Array, bias: Array = None, approximate: str = "none", *, out: Array = None) -> Array:
     """The GELU of `x + bias`, with `bias` along the last axis. `approximate` is "none" or "tanh"."""
     require_array("x", x, bias is not None)
-    require(approximate in _APPROXIMATIONS, 'approximate is {!r}; use "none" or "tanh"', approximate)
+    activation = choice("approximate", approximate, _APPROXIMATIONS)
     require_shape("bias", bias, x.shape[-1:])
     tile, grid = tiling(x.shape, strides_of(x))
-    return launch(_activate, grid, result(out, x), x, bias, _APPROXIMATIONS[approximate], tile)
+    return launch(_activate, grid, result(out, x), x, bias, activation, tile)
 
 
 @tg.jit

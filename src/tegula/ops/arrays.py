@@ -18,6 +18,9 @@ Shape = tuple[int, ...]
 
 dtype_of = lru_cache(maxsize=None)(as_dtype)
 
+# The kinds of array that can take a result of each kind.
+_HOLDERS = {"f": "f", "i": "iuf", "u": "iuf", "b": "biuf"}
+
 
 def require(holds: bool, problem: str, *values: object) -> None:
     if not holds:
@@ -25,14 +28,16 @@ def require(holds: bool, problem: str, *values: object) -> None:
         raise tg.LaunchError(problem.format(*shown))
 
 
-def require_array(name: str, array: Array, least_rank: int = 0, kinds: str = "f") -> None:
+def require_array(name: str, array: Array, least_rank: int = 0, kinds: str = "f") -> tg.DType:
     dtype = dtype_of(getattr(array, "dtype", None))
     if dtype is None or dtype.kind not in kinds:
         wanted = {"f": "floats", "iu": "integers"}.get(kinds, "numbers")
         found = getattr(array, "dtype", type(array).__name__)
         raise tg.LaunchError(f"{name} must be a NumPy or torch array of {wanted}, but got {found}")
-    if array.ndim < least_rank:
-        raise tg.LaunchError(f"{name} needs at least {least_rank} axes, but has shape {tuple(array.shape)}")
+    if array.ndim < (least_rank or 1):
+        require(not least_rank, "{} needs at least {} axes, but has shape {}", name, least_rank, array.shape)
+        require(not isinstance(array, np.generic), "{} must be an array, but got a scalar", name)
+    return dtype
 
 
 def require_shape(name: str, array: Array, shape: Sequence[int]) -> None:
@@ -60,8 +65,12 @@ def new_array(like: Array, shape: Sequence[int], dtype: tg.DType | None = None) 
 def result(
     out: Array, like: Array, shape: Sequence[int] | None = None, dtype: tg.DType | None = None
 ) -> Array:
-    """The array to write: `out`, or a new one. With no shape it is laid out as `like` is."""
+    """The array to write: `out`, or a new one. With no shape it is laid out as `like` is.
+
+    With no dtype, `like` holds floats.
+    """
     if out is not None:
+        require_array("out", out, 0, _HOLDERS[dtype.kind] if dtype else "f")
         require_shape("out", out, like.shape if shape is None else shape)
         return out
     if shape is None:

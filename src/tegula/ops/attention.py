@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+import sys
 from functools import lru_cache
 from typing import Any
 
 import tegula as tg
 from tegula.ops.arrays import Array, Shape, require, require_array, result
 from tegula.ops.launch import launch, widened
+from tegula.ops.options import flag, function, integer, number
 
 
 @tg.jit
@@ -85,10 +87,10 @@ def attention(
     require_array("k", k)
     require_array("v", v)
     if window is not None:
-        require(window > 0, "window is {}; use at least 1", window)
+        window = integer("window", window, 1, sys.maxsize)
     shape, tile, grid = _plan(q.shape, k.shape, v.shape, window is not None)
-    scale = tile[2] ** -0.5 if scale is None else float(scale)
-    causal = causal or window is not None
+    scale = tile[2] ** -0.5 if scale is None else number("scale", scale)
+    causal, score_mod = flag("causal", causal) or window is not None, function("score_mod", score_mod)
     return launch(_attention, grid, result(out, q, shape), q, k, v, scale, window, causal, score_mod, tile)
 
 

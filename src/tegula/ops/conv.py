@@ -5,14 +5,14 @@ from __future__ import annotations
 from functools import lru_cache
 from typing import Any
 
-import numpy as np
-
 import tegula as tg
 from tegula.ops.arrays import Array, require, require_array, result
 from tegula.ops.launch import grid_for, launch, tile_of_block
 from tegula.ops.matmul import product_dtype, product_tile
+from tegula.ops.options import integer
 
 _FEW_CHANNELS = 32
+_LARGEST_STEP = 2**24
 
 Pair = tuple[int, int]
 
@@ -53,10 +53,11 @@ def _conv2d(
 
 
 def _pair(name: str, value: Any, least: int) -> Pair:
-    pair = tuple(value) if isinstance(value, list | tuple) else (value, value)
-    sound = len(pair) == 2 and all(isinstance(n, int | np.integer) and n >= least for n in pair)
-    require(sound, "{} is {}; use an integer of at least {}, or a pair of them", name, value, least)
-    return int(pair[0]), int(pair[1])
+    if not isinstance(value, list | tuple):
+        both = integer(name, value, least, _LARGEST_STEP)
+        return both, both
+    require(len(value) == 2, "{} is {}; use one integer or a pair", name, value)
+    return integer(name, value[0], least, _LARGEST_STEP), integer(name, value[1], least, _LARGEST_STEP)
 
 
 @lru_cache(maxsize=1024)
@@ -85,13 +86,12 @@ def conv2d(
     `stride`, `padding` and `dilation` are each one integer or a (height, width) pair. Padding holds zeros.
     The result is NHWC, with the dtype that `matmul` would give.
     """
-    require_array("x", x, 0, "iuf")
-    require_array("weight", weight, 0, "iuf")
+    dtype = product_dtype(require_array("x", x, 0, "iuf"), require_array("weight", weight, 0, "iuf"))
     steps = _pair("stride", stride, 1), _pair("padding", padding, 0), _pair("dilation", dilation, 1)
     shape = _result_shape(x.shape, weight.shape, *steps)
     matrix = shape[0] * shape[1] * shape[2], shape[3]
     tile = product_tile(1, *matrix)
-    out = result(out, x, shape, None if out is not None else product_dtype(x, weight))
+    out = result(out, x, shape, dtype)
     whole_rows = steps[2][1] == 1 and 0 < x.shape[3] < _FEW_CHANNELS
     numbers = (number for pair in steps for number in pair)
     return launch(_conv2d, grid_for(matrix, tile), out, x, weight, *numbers, whole_rows, (*tile, 1024))

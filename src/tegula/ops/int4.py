@@ -6,12 +6,15 @@ import math
 from typing import Any, NamedTuple
 
 import tegula as tg
-from tegula.ops.activations import activation_function, finish
+from tegula.ops.activations import ACTIVATIONS, finish
 from tegula.ops.arrays import Array, new_array, require, require_array, require_shape, result
 from tegula.ops.launch import grid_for, launch, tile_of_block
 from tegula.ops.matmul import product_tile
+from tegula.ops.options import function, integer
 
 _COLUMNS = 256
+# The widest tile of a product still holds a group this tall.
+_LARGEST_GROUP = 2**15
 
 
 class Int4Weight(NamedTuple):
@@ -51,9 +54,8 @@ def quantize_int4(weight: Array, group_size: int = 128) -> Int4Weight:
     """Rounds a (K, N) matrix to 16 levels between the extremes of each `group_size` rows of a column."""
     require_array("weight", weight)
     require(weight.ndim == 2, "weight must have the shape (K, N), but has {}", weight.shape)
-    require(
-        group_size > 0 and group_size % 8 == 0, "group_size is {}; use a positive multiple of 8", group_size
-    )
+    group_size = integer("group_size", group_size, 8, _LARGEST_GROUP)
+    require(group_size % 8 == 0, "group_size is {}; use a multiple of 8", group_size)
     k, n = weight.shape
     groups = tg.ceildiv(k, group_size)
     words = new_array(weight, (groups * group_size // 8, n), tg.int32)
@@ -122,10 +124,11 @@ def matmul_int4(
     (k, n), shape = weight.shape, x.shape
     require(shape[-1] == k, "cannot multiply the shapes {} and {}", shape, weight.shape)
     require_shape("bias", bias, (n,))
+    activation = function("activation", activation, ACTIVATIONS)
     out = result(out, x, (*shape[:-1], n))
     if len(shape) == 1:
         matmul_int4(x[None], weight, bias, activation, out=out[None])
         return out
     rows, columns = product_tile(math.prod(shape[:-2]), shape[-2], n)
     grid, tile = grid_for(out.shape, (rows, columns)), (rows, columns, weight.group_size)
-    return launch(_matmul_int4, grid, out, x, *weight[:3], bias, activation_function(activation), tile)
+    return launch(_matmul_int4, grid, out, x, *weight[:3], bias, activation, tile)

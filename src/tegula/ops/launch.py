@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 import tegula as tg
-from tegula.ops.arrays import Array, new_array, strides_of
+from tegula.ops.arrays import Array, new_array, require, strides_of
 
 Tiling = tuple[tuple[int, ...], tuple[int, ...]]
 """The shape of a tile, and the grid whose blocks cover the array."""
@@ -20,6 +20,8 @@ _LONG_ROW = 1024
 _CROSSING_EXTENT = 64
 # A transposed tile is long in the direction that it is read.
 _TRANSPOSED_ELEMENTS = 32768
+# The language's limits on a tile, less an axis for kernels to add.
+_MAX_ELEMENTS, _MAX_RANK = 2**26, 15
 
 
 def covering(extent: int) -> int:
@@ -30,6 +32,7 @@ def covering(extent: int) -> int:
 @lru_cache(maxsize=1024)
 def tiling(shape: tuple[int, ...], *layouts: tuple[int, ...], whole: int | None = None) -> Tiling:
     """Tiles that follow the memory of arrays with the given strides, and span all of the axis `whole`."""
+    require(len(shape) <= _MAX_RANK, "an array can have {} axes, but one has shape {}", _MAX_RANK, shape)
     orders = [
         sorted(
             (a for a in range(len(shape)) if shape[a] > 1), key=lambda a: (abs(strides[a]) or math.inf, -a)
@@ -39,11 +42,14 @@ def tiling(shape: tuple[int, ...], *layouts: tuple[int, ...], whole: int | None 
     tile = [1] * len(shape)
     fastest = {order[0] for order in orders if order}
     if whole is not None:
+        problem = "a row can have {} elements, but axis {} of the shape {} is longer"
+        require(shape[whole] <= _MAX_ELEMENTS, problem, _MAX_ELEMENTS, whole, shape)
         tile[whole] = covering(shape[whole])
         fastest.add(whole % len(shape))
     if len(fastest) > 1:
         for axis in fastest:
-            tile[axis] = max(tile[axis], min(covering(shape[axis]), _CROSSING_EXTENT))
+            most = min(_CROSSING_EXTENT, _MAX_ELEMENTS // math.prod(tile))
+            tile[axis] = max(tile[axis], min(covering(shape[axis]), most))
     transposed = len({order[0] for order in orders if order}) > 1
     room = _TRANSPOSED_ELEMENTS if transposed else _TILE_ELEMENTS * (math.prod(tile) < _LONG_ROW)
     for axis in orders[0]:

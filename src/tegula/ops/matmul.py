@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 import tegula as tg
-from tegula.ops.activations import activation_function, finish
+from tegula.ops.activations import ACTIVATIONS, finish
 from tegula.ops.arrays import Array, dtype_of, require, require_array, require_shape, result
 from tegula.ops.launch import covering, grid_for, launch, tile_of_block
+from tegula.ops.options import function
 
 
 @tg.jit
@@ -40,7 +41,7 @@ def _matmul(
 def product_tile(batch: int, m: int, n: int) -> tuple[int, int]:
     """The rows and columns of a result tile: large tiles that threads can share evenly."""
     rows = next((size for size in (1, 4, 16, 64) if m <= size), 512)
-    threads = tg.get_num_threads()
+    n, threads = max(n, 1), tg.get_num_threads()
 
     def blocks(tile: tuple[int, int]) -> int:
         return batch * tg.ceildiv(m, tile[0]) * tg.ceildiv(n, tile[1])
@@ -62,11 +63,12 @@ def _plan(
     a: tuple[int, ...], b: tuple[int, ...]
 ) -> tuple[tuple[int, ...], tuple[int, int, int], tuple[int, ...]]:
     """The result's shape, the tile and the grid."""
+    m, (k, n) = (1, *a)[-2], b[-2:] if len(b) > 1 else (*b, 1)
     agree = all(x == y or 1 in (x, y) for x, y in zip(reversed(a[:-2]), reversed(b[:-2])))
-    require(agree and a[-1] == b[-2], "cannot multiply the shapes {} and {}", a, b)
+    require(agree and a[-1] == k, "cannot multiply the shapes {} and {}", a, b)
     batch = np.broadcast_shapes(a[:-2], b[:-2])
-    shape, tile = (*batch, a[-2], b[-1]), product_tile(math.prod(batch), a[-2], b[-1])
-    return shape, (*tile, 1024), grid_for(shape, tile)
+    tile = product_tile(math.prod(batch), m, n)
+    return (*batch, *a[-2:-1], *b[1:][-1:]), (*tile, 1024), grid_for((*batch, m, n), tile)
 
 
 def matmul(a: Array, b: Array, bias: Array = None, activation: Any = None, *, out: Array = None) -> Array:
@@ -76,32 +78,34 @@ def matmul(a: Array, b: Array, bias: Array = None, activation: Any = None, *, ou
     float32 and keep their dtype. 8-bit integers give int32, or float32 with a float bias or an activation
     other than "relu".
     """
-    require_array("a", a, 1, "iuf")
-    require_array("b", b, 1, "iuf")
-    if a.ndim == 1 or b.ndim == 1:
-        return _with_vector(a, b, bias, activation, out)
+    left, right = require_array("a", a, 1, "iuf"), require_array("b", b, 1, "iuf")
+    activation = function("activation", activation, ACTIVATIONS)
     shape, tile, grid = _plan(a.shape, b.shape)
-    require_shape("bias", bias, shape[-1:])
-    function = activation_function(activation)
-    out = result(out, a, shape, None if out is not None else product_dtype(a, b, bias, activation))
-    return launch(_matmul, grid, out, a, b, bias, function, tile)
+    dtype = product_dtype(left, right)
+    if bias is not None:
+        require_shape("bias", bias, b.shape[-1:] if b.ndim > 1 else (1,))
+    if not dtype.is_float and (
+        activation not in (None, tg.relu)
+        or (bias is not None and require_array("bias", bias, kinds="biuf").is_float)
+    ):
+        dtype = tg.float32
+    out = matrices = result(out, a, shape, dtype)
+    # A vector is a matrix of one column on the right, and of one row on the left.
+    if b.ndim == 1:
+        b, matrices = b[:, None], matrices[..., None]
+    if a.ndim == 1:
+        a, matrices = a[None], matrices[..., None, :]
+    launch(_matmul, grid, matrices, a, b, bias, activation, tile)
+    return out
 
 
-def _with_vector(a: Array, b: Array, bias: Array, activation: Any, out: Array) -> Array:
-    """A vector is a matrix of one row on the left, and of one column on the right."""
-    after = (slice(None),) * (b.ndim > 1)
-    a, b = (a[None], b) if after else (a, b[:, None])
-    product = matmul(a, b, bias, activation, out=None if out is None else out[..., None, *after])
-    return product[..., 0, *after] if out is None else out
-
-
-def product_dtype(a: Array, b: Array, bias: Array = None, activation: Any = None) -> tg.DType:
-    left, right = dtype_of(a.dtype), dtype_of(b.dtype)
-    assert left and right
+@lru_cache(maxsize=256)
+def product_dtype(left: tg.DType, right: tg.DType) -> tg.DType:
+    if left.is_float != right.is_float:
+        real, whole = (left, right) if left.is_float else (right, left)
+        # The integers are converted to the floats' dtype.
+        require(real.bits > 16 or whole.bits == 8, "cannot multiply {} by {}; convert one", left, right)
     if left.is_float or right.is_float:
         return left if left is right else tg.float64 if tg.float64 in (left, right) else tg.float32
-    if activation not in (None, "relu") or (
-        bias is not None and getattr(dtype_of(bias.dtype), "is_float", False)
-    ):
-        return tg.float32
-    return tg.int32 if max(left.bits, right.bits) < 32 or left is right is tg.int32 else tg.int64
+    promoted = dtype_of(np.result_type(left.numpy, right.numpy))
+    return promoted if promoted and max(left.bits, right.bits) >= 32 else tg.int32

@@ -7,6 +7,7 @@ from typing import Any
 import tegula as tg
 from tegula.ops.arrays import Array, require, require_array, require_shape, result, strides_of
 from tegula.ops.launch import launch, tile_of_block, tiling, widened
+from tegula.ops.options import flag
 
 
 @tg.jit
@@ -35,4 +36,6 @@ def rope(x: Array, cos: Array, sin: Array, interleaved: bool = False, *, out: Ar
         require_array(name, table)
         require_shape(name, table, (length, dim // 2))
     tile, grid = tiling(x.shape, strides_of(x), whole=-1)
-    return launch(_rope, grid, result(out, x), x, cos, sin, (*tile[:-1], dim or 2), interleaved)
+    return launch(
+        _rope, grid, result(out, x), x, cos, sin, (*tile[:-1], dim or 2), flag("interleaved", interleaved)
+    )

@@ -8,6 +8,7 @@ from typing import Any
 import tegula as tg
 from tegula.ops.arrays import Array, require, require_array, require_shape, result, strides_of
 from tegula.ops.launch import launch, tile_of_block, tiling, widened
+from tegula.ops.options import integer, number
 
 
 @tg.jit
@@ -19,7 +20,7 @@ def _softmax(out: Any, x: Any, TILE: tg.ConstExpr[Any], AXIS: tg.ConstExpr[int])
 def softmax(x: Array, axis: int = -1, *, out: Array = None) -> Array:
     """`exp(x)`, scaled to sum to 1 along `axis`. A row of nothing but -inf gives zeros."""
     require_array("x", x, 1)
-    require(-x.ndim <= axis < x.ndim, "axis {} is out of range for x of shape {}", axis, x.shape)
+    axis = integer("axis", axis, -x.ndim, x.ndim - 1)
     tile, grid = tiling(x.shape, strides_of(x), whole=axis)
     return launch(_softmax, grid, result(out, x), x, tile, axis)
 
@@ -53,7 +54,7 @@ def _norm(
     x: Array, residual: Array, weight: Array, bias: Array, eps: float, centre: bool, out: Array
 ) -> Array:
     require_array("x", x, 1)
-    shape = x.shape
+    shape, eps = x.shape, number("eps", eps)
     require_shape("weight", weight, shape[-1:])
     require_shape("bias", bias, shape[-1:])
     require_shape("residual", residual, shape)

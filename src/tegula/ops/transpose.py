@@ -6,18 +6,19 @@ from collections.abc import Sequence
 
 from tegula.ops.arrays import Array, permuted, require, require_array, result
 from tegula.ops.launch import copy
+from tegula.ops.options import integer
 
 
 def transpose(x: Array, axes: Sequence[int] | None = None, *, out: Array = None) -> Array:
     """A row-major copy of `x` with its axes reversed, or in the order `axes`."""
-    require_array("x", x, kinds="biuf")
-    rank = x.ndim
-    order = tuple(range(rank - 1, -1, -1)) if axes is None else tuple(a + rank * (a < 0) for a in axes)
-    require(
-        axes is None or sorted(order) == list(range(rank)),
-        "axes {} do not name each of {} axes once",
-        axes,
-        rank,
-    )
-    source = permuted(x, order)
-    return copy(result(out, x, source.shape), source)
+    dtype = require_array("x", x, kinds="biuf")
+    source = permuted(x, tuple(range(x.ndim - 1, -1, -1)) if axes is None else _order(axes, x.ndim))
+    return copy(result(out, x, source.shape, dtype), source)
+
+
+def _order(axes: Sequence[int], rank: int) -> list[int]:
+    problem = "axes {!r} do not name each of {} axes once"
+    require(isinstance(axes, Sequence) or getattr(axes, "ndim", 0) == 1, problem, axes, rank)
+    order = [integer("an entry of axes", axis, -rank, rank - 1) % rank for axis in axes]
+    require(sorted(order) == list(range(rank)), problem, axes, rank)
+    return order
