@@ -209,3 +209,9 @@ def test_carries_matter_unless_every_quotient_has_a_factor_of_zero():
     assert [value(matter, {POSITIVE: 3, Y: stride}) for stride in (3, 4, 0)] == [False, True, True]
     for root in row, row * axis + 1, apply("minimum", row, 5), (row + 1) < Y:
         assert carries_matter([root], axis).constant is True
+
+
+@pytest.mark.parametrize("make", [lambda: Ramp(0, 1, 4) + 1.5, lambda: Ramp("a", 1, 4)])
+def test_only_integers_make_indices(make):
+    with pytest.raises(tg.TegulaError, match="made from integers"):
+        make()

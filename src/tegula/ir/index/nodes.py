@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from numbers import Integral, Real
 from typing import Any, Self, cast
 from weakref import WeakValueDictionary
 
@@ -99,7 +100,11 @@ TRUE, FALSE = Const(True, bool_), Const(False, bool_)
 
 
 def as_expr(value: Expr | Number, dtype: DType = int64) -> Expr:
-    return value if isinstance(value, Expr) else Const(value, dtype)
+    if isinstance(value, Expr):
+        return value
+    if not isinstance(value, Real if dtype.is_float else Integral):
+        raise TegulaError(f"an index expression of {dtype} is made from integers, but got {value!r}")
+    return Const(value, dtype)
 
 
 class Var(Expr):

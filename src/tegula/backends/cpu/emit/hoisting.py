@@ -11,6 +11,9 @@ from tegula.backends.cpu.loops import Nest
 from tegula.ir.index import Apply, Expr, Sum, Var, as_expr, substitute, walk
 from tegula.ir.index.polynomials import from_terms
 
+# LLVM's strength reduction does better with a short polynomial left whole.
+_FEW_TERMS = 5
+
 
 def hoisted(emit: Emitter, nest: Nest, axes: Sequence[Var]) -> Nest:
     """The nest with each polynomial's coefficients, as a polynomial in the axes, named and computed."""
@@ -32,7 +35,7 @@ def hoisted(emit: Emitter, nest: Nest, axes: Sequence[Var]) -> Nest:
         if is_steady(node):
             if isinstance(node, Sum) or (isinstance(node, Apply) and node.name == "floor_divide"):
                 emit(node)
-        elif isinstance(node, Sum):
+        elif isinstance(node, Sum) and len(node.terms) > _FEW_TERMS:
             coefficients = defaultdict(list)
             for product, number in node.terms.items():
                 moving = tuple(factor for factor in product if not is_steady(factor))

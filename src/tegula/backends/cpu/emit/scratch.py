@@ -10,7 +10,7 @@ from tegula.backends.cpu.abi import SCRATCH_ALIGNMENT
 from tegula.backends.cpu.loops import For, If, Memory, Statement, read_by, written_by
 from tegula.passes.buffer_plan import Lifetime, plan_buffers
 
-# The micro-kernel loads whole registers past a row's last column.
+# Routines load whole registers past a row's last element.
 _OVERRUN_BYTES = 512
 
 

@@ -2,20 +2,33 @@
 
 from __future__ import annotations
 
-from tegula.backends.cpu.llvm.builder import I64, PTR, U8, Builder, Val
+from tegula.backends.cpu.elementwise.lanes import any_lane
+from tegula.backends.cpu.llvm.builder import BOOL, I64, PTR, U8, Builder, Val
 from tegula.backends.cpu.routines import Argsort
 
 _PAIR, _PAIR_BYTES = I64.times(2), 16
 # Up to this many, keeping the best so far in order beats sorting everything.
 _FEW = 64
+_STRETCH = 16
 
 
 def emit_argsort(builder: Builder, sort: Argsort) -> None:
     keys, present, order, work = (address.cast(PTR) for address in builder.parameters)
     selecting = sort.count <= _FEW and sort.count * 4 <= sort.length
     count = builder.variable(builder.const(I64, 0))
+
+    def may_matter(start: Val) -> Val:
+        """Once the list is full, a stretch with no key before its last is passed over."""
+        if not selecting:
+            return builder.const(BOOL, True)
+        last = builder.load(I64, builder.offset(work, sort.count - 1, _PAIR_BYTES))
+        stretch = builder.load(I64.times(_STRETCH), builder.offset(keys, start, 8))
+        return (count.get() < sort.count) | any_lane(stretch < builder.splat(last, _STRETCH))
+
     with (
-        builder.range(0, sort.length) as position,
+        builder.range(0, sort.length, _STRETCH) as start,
+        builder.if_(may_matter(start)),
+        builder.range(start, builder.minimum(start + _STRETCH, sort.length)) as position,
         builder.if_(builder.load(U8, builder.offset(present, position)).ne(0)),
     ):
         key, size = builder.load(I64, builder.offset(keys, position, 8)), count.get()
