@@ -15,6 +15,9 @@ from tegula.ops.arrays import Array, dtype_of, require, require_array, require_s
 from tegula.ops.launch import covering, grid_for, launch, tile_of_block
 from tegula.ops.options import function
 
+# The accumulator stays in the second-level cache.
+_MAX_TILE_ELEMENTS = 512 * 256
+
 
 @tg.jit
 def _batch_of(operand: Any, batch: Any) -> Any:
@@ -47,15 +50,17 @@ def product_tile(batch: int, m: int, n: int) -> tuple[int, int]:
         return batch * tg.ceildiv(m, tile[0]) * tg.ceildiv(n, tile[1])
 
     def time(tile: tuple[int, int]) -> float:
-        last = tg.ceildiv(blocks(tile), threads) * min(m, tile[0]) * min(n, tile[1])
-        # Packing B is shared by a tile's rows, and reading A by its columns.
-        return last * (1 + 6 / tile[0] + 4 / tile[1] + 32 * (rows <= 16) / min(n, tile[1]))
+        height, width = min(max(m, 1), tile[0]), min(max(n, 1), tile[1])
+        # Packing B is shared by a tile's rows, and reading A by its columns. Tiles side by side share lines.
+        overhead = 5 / height + (32 if rows <= 16 else 6) / width
+        return tg.ceildiv(blocks(tile), threads) * height * width * (1 + overhead)
 
     heights = [rows] if rows <= 16 or max(m, n) <= 64 else [rows, rows // 2, rows // 4]
     # Few rows stream B from memory, which wants long runs and an even split.
-    widths: Sequence[int] = range(128, 2049, 128) if rows <= 16 else (256, 128, 64)
+    widths: Sequence[int] = range(128, 2049, 128) if rows <= 16 else (512, 256, 128, 64)
     widths = [covering(n)] if n <= 64 else widths
-    return min(((height, width) for height in heights for width in widths), key=time)
+    # Of tiles that do equally well, the smallest wastes the least scratch.
+    return min(sorted((h, w) for h in heights for w in widths if h * w <= _MAX_TILE_ELEMENTS), key=time)
 
 
 @lru_cache(maxsize=1024)

@@ -9,7 +9,6 @@ from tegula.backends.cpu.elementwise.lanes import any_lane
 from tegula.backends.cpu.llvm.builder import BOOL, I32, PTR, U8, VOID, Builder, Type, Val, register_type
 from tegula.ir.types import DType, uint8
 
-STREAM_BYTES = 16
 _STREAMED = "!1"
 
 
@@ -117,11 +116,11 @@ def store(value: Val, place: Place, mask: Val | None) -> None:
         builder.call(f"llvm.masked.store.{value.type.suffix}.p0", VOID, value, place.address, mask)
 
 
-def stream(value: Val, address: Val) -> None:
-    """Stores past the caches, to an address aligned to STREAM_BYTES. The pieces of a line merge in flight."""
+def stream(value: Val, address: Val, piece_bytes: int) -> None:
+    """Stores past the caches, in aligned pieces. The pieces of a line merge in flight."""
     builder = value.builder
     builder.module.declarations[_STREAMED] = f"{_STREAMED} = !{{i32 1}}"
-    builder.do(f"store {value}, {address}, align {STREAM_BYTES}, !nontemporal {_STREAMED}")
+    builder.do(f"store {value}, {address}, align {piece_bytes}, !nontemporal {_STREAMED}")
 
 
 def finish_streaming(builder: Builder) -> None:

@@ -20,8 +20,8 @@ class Effects:
         self.partials: dict[int, Partials] = {}
         self.carry: Variable | None = None
         """The sum of a scan so far."""
-        self.streams: dict[int, Val] = {}
-        """Whether an effect's whole vectors bypass the caches."""
+        self.streams: dict[int, tuple[Val, int]] = {}
+        """Whether an effect's whole vectors bypass the caches, and in pieces of how many bytes."""
 
     def perform(self, nest: Nest, lanes: int) -> None:
         emit = self.emit
@@ -46,9 +46,10 @@ class Effects:
         if mask is not None or place not in self.streams:
             access.store(value, where, mask)
             return
-        for streams in self.emit.builder.if_else(self.streams[place]):
+        condition, piece_bytes = self.streams[place]
+        for streams in self.emit.builder.if_else(condition):
             if streams:
-                access.stream(value, where.address)
+                access.stream(value, where.address, piece_bytes)
             else:
                 access.store(value, where, None)
 

@@ -10,7 +10,7 @@ from tegula.backends.cpu.emit.hoisting import hoisted
 from tegula.backends.cpu.emit.reductions import first_lanes
 from tegula.backends.cpu.emit.runs import each_run
 from tegula.backends.cpu.llvm.builder import I64, Val, Variable
-from tegula.backends.cpu.loops import Nest, extent
+from tegula.backends.cpu.loops import Effect, Nest, extent
 from tegula.backends.cpu.ranges import Range, assuming, likely_conditions, narrowed, rewritten
 from tegula.backends.cpu.target import LINE_BYTES
 from tegula.ir.index import Const, Ramp, Var, every, substitute, where
@@ -19,6 +19,9 @@ from tegula.ir.index.runs import run_quotients
 # Past this many instructions, a body hides its own latency and unrolling only costs registers.
 _LONG_BODY = 48
 _SHORT_BODY = 8
+_VERY_LONG_ROW_BYTES = 4 * LONG_ROW_BYTES
+# What allocators give.
+_ARRAY_ALIGNMENT = 16
 
 
 def _widths(nest: Nest, native: int) -> list[int]:
@@ -98,6 +101,12 @@ class Rows:
             found = self.emit.place(effect.memory, offset, 2)
             return found.address.cast(I64) if found.stride == 1 else None
 
+    def _piece_bytes(self, nest: Nest, effect: Effect) -> int:
+        """Whole registers stream in the fewest instructions, but a row must first be stepped into line."""
+        very_long = extent(nest.axes[-1]) * effect.memory.dtype.itemsize >= _VERY_LONG_ROW_BYTES
+        can_align = len(nest.effects) == 1 and effect.memory.dtype.itemsize >= 4
+        return self.builder.target.vector_bytes if very_long and can_align else _ARRAY_ALIGNMENT
+
     def _aligned_start(self, nest: Nest, interior: Range) -> Val:
         """Where the interior starts. A sum must not be cut by where its arrays happen to lie."""
         emit, effect = self.emit, nest.effects[0]
@@ -110,19 +119,20 @@ class Rows:
             return start
         is_long = emit(interior.stop - interior.start >= LONG_ROW_BYTES // size)
         # A masked step in a line that is otherwise streamed is slow, so streams align no more than they must.
-        low_bits = emit(where(effect.streaming, access.STREAM_BYTES - 1, LINE_BYTES - 1))
+        low_bits = emit(where(effect.streaming, self._piece_bytes(nest, effect) - 1, LINE_BYTES - 1))
         return start + self.builder.select(is_long, (-address & low_bits) // size, 0)
 
     def _interior(self, nest: Nest, cursor: Variable, last: Val) -> None:
         """Runs whole vectors from the cursor: at least one, and each that starts no later than `last`."""
         emit, builder, axis, wide = self.emit, self.builder, nest.axes[-1], self.widths[-1]
         for place, effect in enumerate(nest.effects):
-            whole_pieces = wide * effect.memory.dtype.itemsize % access.STREAM_BYTES == 0
+            piece = self._piece_bytes(nest, effect)
+            whole_pieces = wide * effect.memory.dtype.itemsize % piece == 0
             if effect.streaming.constant is not False and whole_pieces and not effect.memory.dtype.is_bool:
                 address = self._address(nest, place, cursor.get())
                 if address is not None:
-                    aligned = (address & access.STREAM_BYTES - 1).eq(0)
-                    self.effects.streams[place] = emit(effect.streaming) & aligned
+                    aligned = (address & piece - 1).eq(0)
+                    self.effects.streams[place] = emit(effect.streaming) & aligned, piece
         vectors = _vectorised(nest, wide)
         emit.hoist(vectors.inputs, axis)
         with builder.loop() as done:

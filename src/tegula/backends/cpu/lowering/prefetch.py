@@ -62,16 +62,17 @@ def prefetch_next_tiles(program: Program, writer: Writer) -> None:
 def _prefetch(read: Read, nests: Sequence[Nest], program: Program, writer: Writer) -> None:
     """Finds a nest to prefetch for a read of the first one."""
     reader = nests[0]
+    offset = _in_writing_order(read.offset, reader) if reader.transposing else read.offset
     able = [
         nest
         for nest in reversed(nests)
         if set(nest.axes) == set(reader.axes)
         and not nest.transposing
-        and pattern(read.memory, read.offset, nest.axes[-1]) is Pattern.DENSE
+        and pattern(read.memory, offset, nest.axes[-1]) is Pattern.DENSE
     ]
     if not able:
         return
-    host = max(able, key=lambda nest: arithmetic(e.value for e in nest.effects) / (1 + len(nest.prefetches)))
+    host = max(able, key=_idleness)
     *rows, column = (axis for axis in reader.axes if axis in read.variables)
     row_bytes = extent(column) * read.dtype.itemsize
     is_only_pass = len(able) == 1 and host is reader
@@ -81,8 +82,25 @@ def _prefetch(read: Read, nests: Sequence[Nest], program: Program, writer: Write
     elif is_only_pass and (not rows or row_bytes >= LONG_ROW_BYTES):
         return  # The processor follows a long row by itself, as long as no other pass interrupts it.
     else:
-        ahead = read.offset + _hop(read, reader, program, writer)
+        ahead = offset + _hop(read, reader, program, writer)
     host.prefetches = [*host.prefetches, (read.memory, ahead)]
+
+
+def _idleness(nest: Nest) -> float:
+    """Arithmetic for each access to memory that the nest already has under way."""
+    stores = sum(bool(effect.memory.origins) for effect in nest.effects)
+    return arithmetic(effect.value for effect in nest.effects) / (1 + len(nest.prefetches) + 2 * stores)
+
+
+def _in_writing_order(offset: Expr, reader: Nest) -> Expr:
+    """The offsets of a tile in their own order, as a pass over the tile's transpose counts them."""
+    row, column = reader.axes[-2:]
+    pieces, spare = divmod(extent(row), extent(column))
+    return (
+        offset
+        if spare
+        else substitute(offset, {column: row // pieces, row: row % pieces * extent(column) + column})
+    )
 
 
 def _hop(read: Read, nest: Nest, program: Program, writer: Writer) -> Expr:
