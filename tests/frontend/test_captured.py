@@ -118,3 +118,13 @@ def test_kernels_can_be_defined_and_redefined_in_ipython(backend, tmp_path, monk
     script = f"import IPython\nshell = IPython.InteractiveShell()\nfor cell in {cells}: shell.run_cell(cell)"
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert result.stdout.split() == ["[2.]", "[3.]"]
+
+
+def test_a_new_global_that_hides_a_builtin_gives_a_new_kernel(backend):
+    space = define("@tg.jit\ndef kernel(out):\n    tg.store(abs(-2), out, offsets=[0])")
+    out, seen = np.zeros(1, np.int64), []
+    for hidden in ({}, {}, {"abs": tg.relu}):
+        space.update(hidden)
+        space["kernel"][1](out)
+        seen.append(out[0])
+    assert seen == [2, 2, 0]

@@ -131,3 +131,9 @@ def test_ops_run_on_the_interpreter():
 def test_vectors_and_empty_matrices_multiply_as_in_numpy(left, right):
     a, b = np.full(left, 2**30, np.int32), np.full(right, 3, np.int8)
     np.testing.assert_array_equal(ops.matmul(a, b), a @ b, strict=True)
+
+
+def test_a_long_product_is_summed_in_chunks():
+    a, b = np.ones((20, 8192), np.float32), np.full((8192, 70), 0.1, np.float32)
+    # One running sum would be off by 6e-5.
+    np.testing.assert_allclose(ops.matmul(a, b), 8192 * np.float64(b[0, 0]), rtol=1e-5)

@@ -133,4 +133,5 @@ class Frame:
             raise CompileError(
                 f"the name {name} is not defined; assign it, import it or add it as a parameter"
             )
+        self.guards.absence(function.__globals__, name)
         return getattr(builtins, name)

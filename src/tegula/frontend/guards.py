@@ -81,6 +81,7 @@ def _is_mutable(value: object) -> bool:
 class Guards:
     def __init__(self) -> None:
         self.items: list[tuple[dict[str, Any], str, object]] = []
+        self.absent: list[tuple[dict[str, Any], str]] = []
         self.cells: list[tuple[types.CellType, object]] = []
         self.checks: list[Callable[[], bool]] = []
         self._seen: dict[Hashable, object] = {}
@@ -88,6 +89,7 @@ class Guards:
     def hold(self) -> bool:
         return (
             all(space.get(name, self) is value for space, name, value in self.items)
+            and not any(name in space for space, name in self.absent)
             and all(cell != _EMPTY_CELL and cell.cell_contents is value for cell, value in self.cells)
             and all(check() for check in self.checks)
         )
@@ -103,6 +105,11 @@ class Guards:
         if self._is_new(space, name):
             self.items.append((space, name, value))
         return self.contents(value)
+
+    def absence(self, space: dict[str, Any], name: str) -> None:
+        """Notes that no global hides a builtin."""
+        if self._is_new(space, name):
+            self.absent.append((space, name))
 
     def cell(self, cell: types.CellType, name: str) -> Any:
         if cell == _EMPTY_CELL:

@@ -38,9 +38,6 @@ def emit_micro_kernel(builder: Builder, kernel: MicroKernel) -> None:
         lefts = [builder.offset(a, line * a_stride) for line in lines]
         places = [place for line in lines for place in vectors_at(builder.offset(c, line, kernel.c_stride))]
         sums = [builder.variable(zero) for _ in places]
-        with builder.if_(fresh.eq(0)):
-            for total, place in zip(sums, places):
-                total.set(builder.load(vector, place))
         for total, surplus in zip(sums, excess * kernel.rows):
             total.set(total.get() - surplus.get())
         for size, share, address, stride, count in zip(
@@ -60,6 +57,10 @@ def emit_micro_kernel(builder: Builder, kernel: MicroKernel) -> None:
                 for total, right in zip(sums[row * kernel.vectors :], rights):
                     total.set(_multiply_add(kernel, factor, right, total.get()))
 
+        # Each chunk is summed from zero, which rounds far less than one long running sum would.
+        with builder.if_(fresh.eq(0)):
+            for total, place in zip(sums, places):
+                total.set(total.get() + builder.load(vector, place))
         for is_whole in builder.if_else(columns.eq(kernel.width)):
             starts = range(0, kernel.width, kernel.lanes)
             masks = [None if is_whole else first_lanes(columns - start, kernel.lanes) for start in starts]

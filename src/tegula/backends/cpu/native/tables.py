@@ -26,6 +26,7 @@ class Conditions(Protocol):
     """What must still hold of captured state: these very objects in dictionaries and cells, and tests."""
 
     items: list[tuple[dict[str, Any], str, object]]
+    absent: list[tuple[dict[str, Any], str]]
     cells: list[tuple[CellType, object]]
     checks: list[Callable[[], bool]]
 
@@ -80,12 +81,15 @@ class Variant:
                 constants.append(0)
             is_written.append(isinstance(argument, ArrayArgument) and (argument.same_as or name) in written)
 
+        present = map(memory.pointer, chain.from_iterable(conditions.items))
+        # Looking up a name that must stay absent gives null.
+        absent = ([*map(memory.pointer, pair), 0] for pair in conditions.absent)
         size_weights, scalar_weights = _hash_weights(function, signature)
         self._table = VariantTable(
             codes=memory.words(codes),
             constants=memory.words(constants),
             written=memory.words(is_written),
-            guarded_items=memory.objects(chain.from_iterable(conditions.items)),
+            guarded_items=memory.words(chain(present, *absent)),
             guarded_cells=memory.objects(chain.from_iterable(conditions.cells)),
             guard_checks=memory.objects(conditions.checks),
             run=self._code.addresses[abi.ENTRY],
