@@ -17,7 +17,7 @@ SMALL_TILE = 256
 LONG_ROW_BYTES = 2048
 """In a row this long, what happens at its ends hardly matters."""
 MIN_TRANSPOSED_EXTENT = 8
-MAX_SHUFFLED_STRIDE = 4
+_MAX_SHUFFLED_STRIDE = 4
 
 
 class Pattern(Enum):
@@ -30,6 +30,12 @@ class Pattern(Enum):
     GATHERED = 16
 
 
+def short_stride(memory: Memory, step: int) -> int | None:
+    """A step of the offset in whole elements, if it is short enough to need no gather."""
+    items, spare = divmod(step * memory.step, memory.dtype.itemsize)
+    return items if not spare and -1 <= items <= _MAX_SHUFFLED_STRIDE else None
+
+
 def pattern(memory: Memory, offset: Expr, axis: Var) -> Pattern:
     if axis not in offset.variables:
         return Pattern.UNIFORM
@@ -39,8 +45,8 @@ def pattern(memory: Memory, offset: Expr, axis: Var) -> Pattern:
     step = slope(offset, axis)
     if step is None or step.constant is None:
         return Pattern.GATHERED
-    items, spare = divmod(int(step.constant) * memory.step, memory.dtype.itemsize)
-    if spare or not -1 <= items <= MAX_SHUFFLED_STRIDE:
+    items = short_stride(memory, int(step.constant))
+    if items is None:
         return Pattern.GATHERED
     return {0: Pattern.UNIFORM, 1: Pattern.DENSE}.get(items, Pattern.SHUFFLED)
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import reduce
 
-from tegula.backends.cpu.costs import MAX_SHUFFLED_STRIDE
+from tegula.backends.cpu.costs import short_stride
 from tegula.backends.cpu.elementwise import emit_elementwise
 from tegula.backends.cpu.emit import access
 from tegula.backends.cpu.emit.access import Place, stored_type
@@ -182,7 +182,5 @@ class Emitter:
                 (self(apply("equal", offset.stride, n * itemsize // memory.step)), n) for n in _LIKELY_STRIDES
             ]
             return at(offset, None)._replace(shortcuts=[(test, at(offset.base, n)) for test, n in tests])
-        items, spare = divmod(int(offset.stride.constant) * memory.step, itemsize)
-        return (
-            at(offset.base, items) if not spare and -1 <= items <= MAX_SHUFFLED_STRIDE else at(offset, None)
-        )
+        items = short_stride(memory, int(offset.stride.constant))
+        return at(offset, None) if items is None else at(offset.base, items)
