@@ -1,7 +1,9 @@
 """Tegula: a Python language and JIT compiler for tile kernels."""
 
+from importlib import import_module
+
 from tegula import views
-from tegula.errors import CompileError, LaunchError, OverlapError, TegulaError
+from tegula.errors import CompileError, LaunchError, OverlapError, RaceError, TegulaError
 from tegula.ir.types import (
     DType,
     bfloat16,
@@ -102,6 +104,7 @@ from tegula.language.unary import (
     tan,
     tanh,
 )
+from tegula.runtime.autotune import autotune
 from tegula.runtime.compiled import CompiledKernel
 from tegula.runtime.jit import Kernel, jit
 from tegula.runtime.settings import backend, get_num_threads, set_num_threads
@@ -114,6 +117,7 @@ __all__ = [
     "Kernel",
     "LaunchError",
     "OverlapError",
+    "RaceError",
     "TegulaError",
     "Tensor",
     "Tile",
@@ -126,6 +130,7 @@ __all__ = [
     "atomic_add",
     "atomic_max",
     "atomic_min",
+    "autotune",
     "backend",
     "bfloat16",
     "bitwise_and",
@@ -232,9 +237,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> object:
-    """`tegula.pto` is imported when it is first used."""
-    if name != "pto":
+    """These packages are imported when they are first used."""
+    if name not in ("ops", "pto", "testing", "torch"):
         raise AttributeError(f"module 'tegula' has no attribute {name!r}")
-    import tegula.pto
-
-    return tegula.pto
+    return import_module(f"tegula.{name}")

@@ -55,3 +55,7 @@ class LaunchError(TegulaError):
 
 class OverlapError(LaunchError):
     """An array that the kernel writes shares memory with another argument. Nothing has run."""
+
+
+class RaceError(LaunchError):
+    """Two blocks used one element, and one of them wrote it. Only the interpreter looks for this."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import struct
 from typing import TYPE_CHECKING
 
@@ -12,6 +13,7 @@ from tegula.ir.nodes import Function
 from tegula.ir.printer import print_function
 
 if TYPE_CHECKING:
+    from tegula.backends.cpu.explanation import Explanation
     from tegula.backends.cpu.target import Target
     from tegula.runtime.arguments import Arguments
 
@@ -49,6 +51,20 @@ class CompiledKernel:
             from tegula.backends.cpu.compiler import stage_text
 
             return stage_text(self.function, self.target, stage)
+
+    def explain(self) -> Explanation:
+        """What the CPU compiler made of each source line. It renders in a terminal and in Jupyter."""
+        with compile_lock:
+            from tegula.backends.cpu.explanation import explain
+
+            return explain(self.function, self.target)
+
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """Writes `path.o` and `path.h`, with which a C program runs the kernel without Python."""
+        with compile_lock:
+            from tegula.backends.cpu.export import export
+
+            export(self.function, self._signature, self.target, path)
 
     @property
     def scratch_bytes(self) -> int:

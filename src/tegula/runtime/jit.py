@@ -62,6 +62,11 @@ class Launchable:
             "an integer or up to three. Only another kernel can call it directly"
         )
 
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        from tegula.runtime.pickling import reduce_kernel
+
+        return reduce_kernel(self, protocol)
+
     def compile(self, /, *args: Any, target: str | None = None, **kwargs: Any) -> CompiledKernel:
         """Compiles the kernel for arguments like these, without running it.
 
@@ -84,8 +89,8 @@ class Launchable:
         arguments = self._bind(args, kwargs)
         specialisation = self._specialisations.get(arguments.signature)
         check_writes(arguments.arrays, self._written_names(specialisation, arguments))
-        if current_backend() == "interpreter":
-            _interpret(specialisation, extents, arguments)
+        if (backend := current_backend()) != "cpu":
+            _interpret(backend, specialisation, extents, arguments)
         else:
             (self._cpu or self._start_cpu()).launch(specialisation, extents, arguments)
 
@@ -130,10 +135,6 @@ class Kernel(Launchable, KernelFunction):
         tracer = functools.partial(trace, self)
         super().__init__(function.__name__, inspect.signature(function), tracer, self.constant_names)
 
-    def __reduce__(self) -> str:
-        """Kernels are pickled and copied by name, as functions are."""
-        return self.function.__qualname__
-
 
 def from_ir(name: str, parameters: Iterable[str], build: Callable[[Signature], Function]) -> Launchable:
     """A kernel whose tile IR comes from no Python function, and so captures nothing."""
@@ -141,15 +142,18 @@ def from_ir(name: str, parameters: Iterable[str], build: Callable[[Signature], F
     return Launchable(name, inspect.Signature(listed), lambda signature: (build(signature), Guards()))
 
 
-def _interpret(specialisation: Specialisation, grid: Grid, arguments: Arguments) -> None:
-    from tegula.backends import interpreter
+def _interpret(backend: str, specialisation: Specialisation, grid: Grid, arguments: Arguments) -> None:
+    if backend == "triton":
+        from tegula.backends.triton.interpreting import run
+    else:
+        from tegula.backends.interpreter import run
 
     values = [
         each.view if isinstance(each, HostArray) else np.asarray(each).item()
         for each in arguments.ir_values()
     ]
     if all(grid):
-        interpreter.run(specialisation.function, grid, values)
+        run(specialisation.function, grid, values)
 
 
 def jit(function: Callable[..., Any]) -> Kernel:

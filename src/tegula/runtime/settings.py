@@ -12,7 +12,7 @@ from contextvars import ContextVar
 from tegula.backends.cpu.native.host import MAX_THREADS, available_cpus
 from tegula.errors import TegulaError
 
-BACKENDS = ("cpu", "interpreter")
+BACKENDS = ("cpu", "interpreter", "triton")
 
 # Names are interned, because the native launcher compares this one by identity.
 _DEFAULT_BACKEND = sys.intern(os.environ.get("TEGULA_BACKEND") or "cpu")
