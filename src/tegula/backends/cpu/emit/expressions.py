@@ -10,7 +10,8 @@ from tegula.backends.cpu.costs import short_stride
 from tegula.backends.cpu.elementwise import emit_elementwise
 from tegula.backends.cpu.emit import access
 from tegula.backends.cpu.emit.access import Place, stored_type
-from tegula.backends.cpu.llvm.builder import I32, I64, PTR, U16, U32, U64, Builder, Val, register_type
+from tegula.backends.cpu.emit.scratch import Scratch
+from tegula.backends.cpu.llvm.builder import I32, I64, PTR, U16, U32, U64, Val, register_type
 from tegula.backends.cpu.loops import Address, Memory, Read
 from tegula.ir import semantics
 from tegula.ir.bounds import fits
@@ -22,11 +23,13 @@ _RECURSION_DEPTH = 64
 
 
 class Emitter:
-    def __init__(self, builder: Builder, scratch: dict[Memory, Val]) -> None:
-        self.builder = builder
+    def __init__(self, scratch: Scratch, start: Val) -> None:
+        self.builder = start.builder
         self.active: Val | None = None
         """The lanes that vector accesses may touch, if not all."""
-        self._pointers = scratch
+        self.scratch = scratch
+        self._start = start
+        self._registers: dict[Memory, Val] = {}
         self._known: dict[Expr, Val] = {}
 
     @contextmanager
@@ -47,6 +50,13 @@ class Emitter:
     def bind(self, variable: Var, value: Val) -> None:
         assert variable not in self._known
         self._known[variable] = value
+
+    def let(self, variable: Var, value: Val) -> None:
+        """Binds a variable that later statements use, which may be in another function."""
+        if self.scratch.holds_scalars:
+            self.builder.store(value, self._cell(variable))
+        else:
+            self.bind(variable, value)
 
     def remember(self, expr: Expr, value: Val) -> None:
         self._known.setdefault(expr, value)
@@ -84,6 +94,8 @@ class Emitter:
             )
             return builder.const(type, number)
         match expr:
+            case Var():
+                return builder.load(register_type(expr.dtype), self._cell(expr))
             case Sum():
                 return self._sum(expr)
             case Broadcast():
@@ -160,9 +172,16 @@ class Emitter:
     def pointer(self, memory: Memory) -> Val:
         if memory.address is not None:
             return self(memory.address).cast(PTR)
-        if memory not in self._pointers:
-            self._pointers[memory] = self.builder.allocate(stored_type(memory.dtype))
-        return self._pointers[memory]
+        if memory.count > 1:
+            return self.builder.offset(self._start, self.scratch.tiles[memory])
+        if self.scratch.holds_scalars:
+            return self._cell(memory)
+        if memory not in self._registers:
+            self._registers[memory] = self.builder.allocate(stored_type(memory.dtype))
+        return self._registers[memory]
+
+    def _cell(self, scalar: Var | Memory) -> Val:
+        return self.builder.offset(self._start, self.scratch.cell(scalar))
 
     def place(self, memory: Memory, offset: Expr, lanes: int, *, writing: bool = False) -> Place:
         pointer, itemsize = self.pointer(memory), memory.dtype.itemsize

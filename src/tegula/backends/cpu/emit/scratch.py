@@ -8,13 +8,29 @@ from operator import attrgetter
 
 from tegula.backends.cpu.abi import SCRATCH_ALIGNMENT
 from tegula.backends.cpu.loops import For, If, Memory, Statement, read_by, written_by
+from tegula.ir.index import Var
 from tegula.passes.buffer_plan import Lifetime, plan_buffers
 
 # Routines load whole registers past a row's last element.
 _OVERRUN_BYTES = 512
 
 
-def plan_scratch(body: Sequence[Statement]) -> tuple[dict[Memory, int], int]:
+class Scratch:
+    """The offset of each tile; and of each scalar, if a program's functions must share them."""
+
+    def __init__(self, body: Sequence[Statement], holds_scalars: bool) -> None:
+        self.tiles, self.size = _plan(body)
+        self.holds_scalars = holds_scalars
+        self._cells: dict[Var | Memory, int] = {}
+
+    def cell(self, scalar: Var | Memory) -> int:
+        if scalar not in self._cells:
+            self._cells[scalar] = self.size
+            self.size += 8
+        return self._cells[scalar]
+
+
+def _plan(body: Sequence[Statement]) -> tuple[dict[Memory, int], int]:
     """The offset of each memory of more than one element, and the size of all."""
     spans: dict[Memory, tuple[int, int]] = {}
     loops: list[tuple[int, int, set[Memory]]] = []

@@ -26,6 +26,7 @@ from tegula.ir.index import Expr, substitute
 
 _MAX_EFFECTS = 4
 _MAX_DISTANCE = 64
+_MAX_TRIES = 3
 
 
 def fuse_nests(program: Program, target: Target) -> None:
@@ -42,8 +43,9 @@ def fuse_nests(program: Program, target: Target) -> None:
 def _join_earlier(done: list[Statement], nest: Nest, target: Target) -> bool:
     """Moves an earlier nest down into this one. What needs the earlier nest moves down after it."""
     between: list[Statement] = []
+    tries = 0
     for earlier in reversed(done[-_MAX_DISTANCE:]):
-        if not isinstance(earlier, Let | Nest) and not _is_check(earlier):
+        if tries == _MAX_TRIES or not (isinstance(earlier, Let | Nest) or _is_check(earlier)):
             break
         if isinstance(earlier, Nest) and (fused := _fused(earlier, nest, target)):
             before: list[Statement] = []
@@ -54,6 +56,7 @@ def _join_earlier(done: list[Statement], nest: Nest, target: Target) -> bool:
             if not any(_must_follow(nest, other) for other in after):
                 done[-len(between) - 1 :] = [*before, fused, *after]
                 return True
+            tries += 1
         between.append(earlier)
     return False
 

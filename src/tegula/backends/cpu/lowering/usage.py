@@ -13,6 +13,7 @@ from tegula.ir.nodes import Function, Op, Region, Value, region_flows
 LAZY = frozenset({"load", "broadcast", "reshape", "transpose", "slice", "take", "speculate"})
 """With the elementwise operations, those that only make a function of the index."""
 _MASK_DEPTH = 12
+_MANY_SINKS = 8
 
 
 class Within(NamedTuple):
@@ -69,7 +70,7 @@ class Usage:
             self._use(value, self.demands.get(result, EVERYWHERE), frozenset([(region, value)]), loop_start)
         for op in reversed(region.ops):
             for result in op.results:
-                if len(self._sinks[result]) > self._widest[result]:
+                if len(self._sinks[result]) > min(self._widest[result], _MANY_SINKS - 1):
                     self.shared.add(result)
             self._note_slots(op)
             for inner in op.regions:
@@ -93,7 +94,7 @@ class Usage:
         self.demands[value] = self.demands.get(value, demand).intersection(fitting)
         self._widest[value] = max(self._widest[value], len(sinks))
         # A few sinks are enough to tell that there are several.
-        if len(self._sinks[value]) < 8:
+        if len(self._sinks[value]) < _MANY_SINKS:
             self._sinks[value] |= sinks
         if self.defined[value] < loop_start:
             self.repeated.add(value)
