@@ -128,3 +128,18 @@ def test_eight_cold_processes_share_one_cache(scripts, tmp_path):
     processes = [scripts.start(source, TEGULA_CACHE_DIR=str(folder)) for _ in range(8)]
     assert [scripts.finish(process) for process in processes] == ["True"] * 8
     assert len(entries(folder)) == 2
+
+
+def test_clearing_removes_our_entries_and_nothing_else(folder):
+    assert cache.usage() == cache.clear() == (0, 0)
+    for number in range(5):
+        cache.fetch_code(str(number), host_target(), lambda: bytes(1000))
+    ours = entries(folder)
+    ours[0].with_name(f"{ours[0].name}.1a2b.partial").write_bytes(bytes(40))
+    foreign = [folder / "notes.txt", ours[0].with_name("0" * 64), ours[0].with_name("notes.tegula")]
+    for path in foreign:
+        path.write_text("not ours")
+    assert cache.usage() == cache.clear() == (6, 5 * 1032 + 40)
+    assert sorted(entries(folder)) == sorted(foreign)
+    assert cache.usage() == (0, 0)
+    launch_anew()

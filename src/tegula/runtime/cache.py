@@ -6,29 +6,81 @@ import hashlib
 import os
 import re
 import stat
-import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from typing import TYPE_CHECKING, NamedTuple
 
 import llvmlite
 
-from tegula.backends.cpu.target import Target
 from tegula.runtime.settings import cache_folder
+
+if TYPE_CHECKING:
+    from tegula.backends.cpu.target import Target
 
 MAX_BYTES = 256 * 2**20
 
 # Each shard keeps to its part of the bound, so that a write lists only a few entries.
 _SHARDS = 64
-_OUR_FILES = re.compile(r"[0-9a-f]{64}(\.\w+\.partial)?")
+# The user may keep other things in the folder, so only files with such a name are ever removed.
+_OUR_FILES = r"[0-9a-f]{64}\.tegula(\.\w+\.partial)?"
 _COMPILER_FOLDERS = ("ir", "passes", "backends/cpu")
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 
 
+class Usage(NamedTuple):
+    entries: int
+    size: int
+    """In bytes."""
+
+
 def fetch_code(description: str, target: Target, build: Callable[[], bytes]) -> bytes:
-    """What `build` gives, which must follow from the description, the target and the compiler alone."""
+    """What `build` gives, which must follow from the description, the target and the compiler alone.
+
+    It is built and stored if its entry is missing or damaged.
+    """
+    if (content := stored_code(description, target)) is not None:
+        return content
+    content, key = build(), _key(description, target)
+    entry = _checksum(key, content) + content
+    if len(entry) <= MAX_BYTES // _SHARDS:
+        with suppress(OSError):
+            _write(_path(key), entry)
+            _trim(os.path.dirname(_path(key)))
+    return content
+
+
+def stored_code(description: str, target: Target) -> bytes | None:
+    """What `fetch_code` would give without building anything."""
+    with suppress(OSError):
+        return _read(_key(description, target))
+    return None
+
+
+def usage() -> Usage:
+    """What the cache holds."""
+    sizes = [status.st_size for shard in _shards() for _, status in _files(shard)]
+    return Usage(len(sizes), sum(sizes))
+
+
+def clear() -> Usage:
+    """Removes every entry and nothing else, and tells what went. Raises `OSError` if one cannot go."""
+    sizes = []
+    for shard in _shards():
+        files = _files(shard)
+        for path, status in files:
+            with suppress(FileNotFoundError):
+                os.unlink(path)
+                sizes.append(status.st_size)
+        if files:
+            with suppress(OSError):
+                os.rmdir(shard)
+    return Usage(len(sizes), sum(sizes))
+
+
+def _key(description: str, target: Target) -> str:
     parts = (description, str(target), llvmlite.__version__, _compiler_digest())
-    return _fetch(hashlib.sha256("\0".join(parts).encode(errors="backslashreplace")).hexdigest(), build)
+    return hashlib.sha256("\0".join(parts).encode(errors="backslashreplace")).hexdigest()
 
 
 @cache
@@ -44,24 +96,35 @@ def _compiler_digest() -> str:
     return digest.hexdigest()
 
 
-def _fetch(key: str, build: Callable[[], bytes]) -> bytes:
-    """The entry under `key`, which is built and stored if it is missing or damaged."""
-    path = os.path.join(cache_folder(), f"{int(key, 16) % _SHARDS:02x}", key)
-    with suppress(OSError):
-        if (content := _read(path, key)) is not None:
-            return content
-    content = build()
-    with suppress(OSError):
-        _write(path, _checksum(key, content) + content)
-        _trim(os.path.dirname(path))
-    return content
+def _shard(number: int) -> str:
+    return os.path.join(cache_folder(), f"{number % _SHARDS:02x}")
+
+
+def _shards() -> list[str]:
+    return [_shard(number) for number in range(_SHARDS)]
+
+
+def _path(key: str) -> str:
+    return os.path.join(_shard(int(key, 16)), f"{key}.tegula")
+
+
+def _files(shard: str) -> list[tuple[str, os.stat_result]]:
+    """A shard's entries, and what killed writers left. Other processes may be removing them."""
+    files = []
+    with suppress(OSError), os.scandir(shard) as entries:
+        for entry in entries:
+            with suppress(FileNotFoundError):
+                if re.fullmatch(_OUR_FILES, entry.name) and entry.is_file(follow_symlinks=False):
+                    files.append((entry.path, entry.stat()))
+    return files
 
 
 def _checksum(key: str, content: bytes) -> bytes:
     return hashlib.sha256(key.encode() + content).digest()
 
 
-def _read(path: str, key: str) -> bytes | None:
+def _read(key: str) -> bytes | None:
+    path = _path(key)
     with open(path, "rb") as file:
         if not _is_private(os.fstat(file.fileno())):
             return None
@@ -81,25 +144,26 @@ def _is_private(status: os.stat_result) -> bool:
 
 
 def _write(path: str, content: bytes) -> None:
-    shard, name = os.path.split(path)
+    shard = os.path.dirname(path)
     for folder in (os.path.dirname(shard), shard):
         os.makedirs(folder, mode=0o700, exist_ok=True)
-    descriptor, partial = tempfile.mkstemp(".partial", f"{name}.", shard)
+    # Importing `tempfile` for this would add milliseconds to a first call.
+    partial = f"{path}.{os.urandom(8).hex()}.partial"
     try:
-        with open(descriptor, "wb") as file:
+        with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
             file.write(content)
         os.replace(partial, path)
     except BaseException:
-        os.unlink(partial)
+        with suppress(OSError):
+            os.unlink(partial)
         raise
 
 
 def _trim(shard: str) -> None:
-    """Removes the entries that were used longest ago, and what killed writers left, to fit the bound."""
-    with os.scandir(shard) as entries:
-        files = [(entry.stat(), entry.path) for entry in entries if _OUR_FILES.fullmatch(entry.name)]
-    kept_bytes = 0
-    for status, path in sorted(files, key=lambda file: file[0].st_mtime_ns, reverse=True):
-        if kept_bytes and kept_bytes + status.st_size > MAX_BYTES // _SHARDS:
-            os.unlink(path)
-        kept_bytes += status.st_size
+    """Removes the files that were used longest ago, to fit the bound."""
+    total = 0
+    for path, status in sorted(_files(shard), key=lambda file: file[1].st_mtime_ns, reverse=True):
+        total += status.st_size
+        if total > MAX_BYTES // _SHARDS:
+            with suppress(FileNotFoundError):
+                os.unlink(path)
