@@ -11,6 +11,7 @@ import numpy as np
 
 import tegula as tg
 from tegula.ir.types import as_dtype
+from tegula.runtime.settings import chosen_backend
 
 Array = Any
 """A NumPy array or a torch tensor."""
@@ -47,19 +48,20 @@ def require_shape(name: str, array: Array, shape: Sequence[int]) -> None:
         raise tg.LaunchError(f"{name} must be an array of shape {tuple(shape)}, but got {found}")
 
 
-def is_torch(array: Array) -> bool:
-    return not isinstance(array, np.ndarray) and hasattr(array, "new_empty")
+def on_gpu(array: Array) -> bool:
+    """Whether kernels on this array take a GPU's tiles, as they also do on Triton's interpreter."""
+    return (not isinstance(array, np.ndarray) and array.is_cuda) or chosen_backend.get() == "triton"
 
 
 def strides_of(array: Array) -> tuple[int, ...]:
     """Only their order means anything: NumPy's count bytes, and torch's elements."""
-    return array.stride() if is_torch(array) else getattr(array, "strides", ())
+    return array.strides if isinstance(array, np.ndarray) else array.stride()
 
 
 def new_array(like: Array, shape: Sequence[int], dtype: tg.DType | None = None) -> Array:
-    if is_torch(like):
-        return like.new_empty(shape, dtype=dtype and getattr(sys.modules["torch"], dtype.name))
-    return np.empty(shape, dtype.numpy if dtype else like.dtype)
+    if isinstance(like, np.ndarray):
+        return np.empty(shape, dtype.numpy if dtype else like.dtype)
+    return like.new_empty(shape, dtype=dtype and getattr(sys.modules["torch"], dtype.name))
 
 
 def result(
@@ -73,10 +75,12 @@ def result(
         require_array("out", out, 0, _HOLDERS[dtype.kind] if dtype else "f")
         require_shape("out", out, like.shape if shape is None else shape)
         return out
-    if shape is None:
-        return sys.modules["torch"].empty_like(like) if is_torch(like) else np.empty_like(like, subok=False)
-    return new_array(like, shape, dtype)
+    if shape is not None:
+        return new_array(like, shape, dtype)
+    if isinstance(like, np.ndarray):
+        return np.empty_like(like, subok=False)
+    return sys.modules["torch"].empty_like(like)
 
 
 def permuted(array: Array, axes: Sequence[int]) -> Array:
-    return array.permute(axes) if is_torch(array) else np.asarray(array).transpose(axes)
+    return np.asarray(array).transpose(axes) if isinstance(array, np.ndarray) else array.permute(axes)
