@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 from functools import cache
-from pathlib import Path
 from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
+from tegula.backends.cpu.native.host import read_system_file
 from tegula.errors import TegulaError
 
 LINE_BYTES = 64
@@ -16,11 +16,15 @@ LINE_BYTES = 64
 _X86_V2 = frozenset({"sse2", "sse3", "ssse3", "sse4.1", "sse4.2", "popcnt"})
 _X86_V3 = _X86_V2 | {"avx", "avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt"}
 _X86_V4 = _X86_V3 | {"avx512f", "avx512vl", "avx512bw", "avx512dq", "avx512cd"}
-_LEVELS = {
+_X86_LEVELS = {
     "x86-64": ("x86-64", frozenset({"sse2"})),
     "avx2": ("x86-64-v3", _X86_V3),
     "avx512": ("x86-64-v4", _X86_V4),
 }
+_NEON = frozenset({"neon"})
+_ARM_EXTRAS = frozenset({"lse"})
+"""What an Arm host adds to NEON. Given SVE, LLVM would choose instructions that no test has run."""
+_USUAL_CACHE_SIZES = (32 << 10, 1 << 20, 32 << 20)
 
 
 class Target(NamedTuple):
@@ -29,8 +33,10 @@ class Target(NamedTuple):
     features: frozenset[str]
     missing: frozenset[str] = frozenset()
     """What LLVM may assume from the CPU's name, but a virtual machine or the system has turned off."""
-    cache_bytes: int = 32 << 20
+    cache_bytes: int = _USUAL_CACHE_SIZES[-1]
     """The size of the last-level cache."""
+    tuned_for: str = ""
+    """A processor to schedule for in place of `cpu`. It adds no instructions."""
 
     @property
     def is_x86(self) -> bool:
@@ -57,34 +63,51 @@ class Target(NamedTuple):
         return ",".join(sorted([*(f"+{name}" for name in self.features), *(f"-{n}" for n in self.missing)]))
 
     def __str__(self) -> str:
-        return f"{self.triple} {self.cpu} {self.feature_string} {self.cache_bytes}"
+        return f"{self.triple} {self.cpu} {self.tuned_for} {self.feature_string} {self.cache_bytes}"
+
+
+@cache
+def cache_sizes() -> tuple[int, ...]:
+    """The bytes in each of this machine's data caches, first level first. Only Linux tells; else a guess."""
+    sizes = []
+    folder = "/sys/devices/system/cpu/cpu0/cache/index"
+    for index in range(8):
+        size = read_system_file(f"{folder}{index}/size").strip()
+        if size.endswith("K") and read_system_file(f"{folder}{index}/type").strip() != "Instruction":
+            sizes.append(int(size[:-1]) << 10)
+    return tuple(sorted(filter(None, sizes))) or _USUAL_CACHE_SIZES
 
 
 @cache
 def host_target() -> Target:
     """This machine's processor."""
-    features = llvm.get_host_cpu_features()
-    present = frozenset(name for name, enabled in features.items() if enabled)
-    target = Target(
-        llvm.get_process_triple(), llvm.get_host_cpu_name(), present, frozenset(features) - present
+    triple, cpu, features = llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features()
+    present, cache_bytes = frozenset(name for name, enabled in features.items() if enabled), cache_sizes()[-1]
+    if triple.startswith("x86_64"):
+        return Target(triple, cpu, present, frozenset(features) - present, cache_bytes)
+    if triple.startswith(("aarch64-", "arm64-")):
+        return Target(
+            triple, "generic", _NEON | present & _ARM_EXTRAS, cache_bytes=cache_bytes, tuned_for=cpu
+        )
+    raise TegulaError(
+        f"the CPU back end runs on x86-64 and AArch64, but this machine is {triple}; "
+        "set TEGULA_BACKEND=interpreter to run kernels with NumPy"
     )
-    # Linux gives sizes such as "32768K". Elsewhere the default stands.
-    sizes = [
-        path.read_text().strip() for path in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size")
-    ]
-    largest = max((int(size[:-1]) << 10 for size in sizes if size.endswith("K")), default=0)
-    return target._replace(cache_bytes=largest or target.cache_bytes)
 
 
 def named_target(name: str) -> Target:
-    """The target called "cpu" (this machine), "x86-64", "avx2" or "avx512"."""
+    """The target called "cpu" (this machine), "x86-64", "avx2", "avx512" or "aarch64"."""
     host = host_target()
     if name == "cpu":
         return host
-    if name not in _LEVELS or not host.is_x86:
-        choices = ", ".join(["cpu", *(_LEVELS if host.is_x86 else ())])
+    if name == "aarch64":
+        if host.is_x86:
+            return Target("aarch64-unknown-linux-gnu", "generic", _NEON)
+        return Target(host.triple, "generic", _NEON, cache_bytes=host.cache_bytes)
+    if name not in _X86_LEVELS or not host.is_x86:
+        choices = ", ".join(["cpu", *(_X86_LEVELS if host.is_x86 else ()), "aarch64"])
         raise TegulaError(f"unknown target {name!r}; choose one of {choices}")
-    return Target(host.triple, *_LEVELS[name], cache_bytes=host.cache_bytes)
+    return Target(host.triple, *_X86_LEVELS[name], cache_bytes=host.cache_bytes)
 
 
 def launch_target() -> Target:

@@ -243,6 +243,8 @@ class Builder:
         self.target = module.target
         self.parameters = [Val(self, type, f"%p{index}") for index, type in enumerate(parameters)]
         width, linkage = self.target.vector_bytes * 8, "" if exported else "internal "
+        if self.target.tuned_for:
+            attributes += f' "tune-cpu"="{self.target.tuned_for}"'
         self._header = (
             f"define {linkage}{result} @{name}({', '.join(map(str, self.parameters))}) "
             f'nounwind {attributes} "prefer-vector-width"="{width}" "min-legal-vector-width"="{width}" {{'
