@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from tegula.ir.index import FALSE, TRUE, Broadcast, Const, Expr, Var, walk
+from tegula.ir.nodes import Op, Value
 from tegula.ir.types import DType, int64
 
 
@@ -80,6 +81,15 @@ def reads(roots: Iterable[Expr]) -> Iterator[Read]:
     return (node for node in walk(roots, lambda node: node.memories) if isinstance(node, Read))
 
 
+class Source(NamedTuple):
+    """The work of the tile IR that a statement does, for explanations."""
+
+    op: Op
+    values: Sequence[Value]
+    """What it evaluates, as far back as values that were stored before."""
+    stores_before: int
+
+
 class Effect(NamedTuple):
     """What a nest does to `memory[offset]` at each index where `mask` holds.
 
@@ -96,6 +106,7 @@ class Effect(NamedTuple):
     result: Read | None = None
     streaming: Expr = FALSE
     """A scalar: whether so much is written that it had better bypass the caches."""
+    source: Source | None = None
 
     @property
     def inputs(self) -> tuple[Expr, ...]:
@@ -169,6 +180,7 @@ class Call:
 
     routine: Hashable
     arguments: list[Expr]
+    source: Source | None = None
 
 
 @dataclass

@@ -47,6 +47,8 @@ class MicroKernel:
     fetch_bytes: tuple[int, ...] = ()
     lines_ahead: int = 0
     """For a `b` that streams from memory: the lines of a later panel to prefetch with each of its rows."""
+    is_edge: bool = False
+    """It serves only the last few columns."""
 
     @property
     def width(self) -> int:

@@ -11,8 +11,11 @@ from tegula.ir.nodes import Function
 
 
 def lower(function: Function, target: Target) -> Program:
-    lowering = Lowering(function, target)
-    program = lowering.program()
+    return finish(Lowering(function, target))
+
+
+def finish(lowering: Lowering) -> Program:
+    program, target = lowering.program(), lowering.target
     # Fusion needs each nest's axes in their natural order, which scheduling then changes.
     fuse_nests(program, target)
     schedule_nests(program, lowering)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from tegula.backends.cpu.loops import Call, Read
+from tegula.backends.cpu.loops import Read
 from tegula.backends.cpu.lowering.packing import Block, Matrix, Range
 from tegula.backends.cpu.lowering.writer import Writer
 from tegula.backends.cpu.routines import MicroKernel
@@ -73,7 +73,7 @@ def blocked_product(
                     (depth + group - 1) // group,
                 )
                 block = corner + skip * dtype.itemsize, rows, words, count, first
-                writer.body.append(Call(routine, [*left, *panel, *block, *more]))
+                writer.call(routine, [*left, *panel, *block, *more])
 
             # A last panel with whole vectors to spare goes a vector at a time.
             is_narrow = columns <= width - kernel.lanes if panels > 1 and kernel.vectors > 1 else FALSE
@@ -86,7 +86,7 @@ def blocked_product(
                     *(e for fetch in fetches for e in (*fetch.rows, Const(fetch.height))),
                 )
             with writer.when(is_narrow), writer.steps(0, columns, kernel.lanes) as skip:
-                narrow = replace(kernel, rows=min(height, _MAX_ROWS), vectors=1, lines_ahead=0)
+                narrow = replace(kernel, rows=min(height, _MAX_ROWS), vectors=1, lines_ahead=0, is_edge=True)
                 call(narrow, skip, apply("minimum", columns - skip, kernel.lanes))
 
 

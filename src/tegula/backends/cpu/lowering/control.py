@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from tegula.backends.cpu.loops import Address, Effect, For, If, Let, Memory, Program, Read, Report
 from tegula.backends.cpu.lowering.indices import element, index_of, row_major, unravel
 from tegula.backends.cpu.lowering.rules import RULES
-from tegula.backends.cpu.lowering.tiles import Tiles, reads_only_at, touches
+from tegula.backends.cpu.lowering.tiles import OVERWRITTEN, Tiles, reads_only_at, touches
 from tegula.backends.cpu.lowering.writer import stored_tile
 from tegula.backends.cpu.target import Target
 from tegula.ir.bounds import Bounds
@@ -56,6 +57,7 @@ class Lowering(Tiles):
     def _region(self, region: Region) -> None:
         for op in region.ops:
             self.step = self.usage.spans[op].start
+            self.work_on(op, *op.operands)
             operands = [self.tiles[operand] for operand in op.operands]
             if op.definition.elementwise:
                 tile = solvable_comparison(op.name, operands, [operand.bounds for operand in op.operands])
@@ -86,7 +88,7 @@ class Lowering(Tiles):
         return Const(0)
 
     def lower_local_buffer(self, op: Op) -> None:
-        address = Address(self.scratch(int64, (op.attributes["size"] // 8 + 2,)))
+        address = Address(self.scratch(int64, (op.attributes["size"] // 8 + 2,), "a PTO buffer"))
         # Accesses name only the views, so a mention here and one at the end keep the bytes reserved.
         self._reservations.append(Let(self.variable("end"), address))
         self.body.append(start := Let(self.variable("local"), address))
@@ -96,7 +98,7 @@ class Lowering(Tiles):
     def lower_print(self, op: Op) -> None:
         addresses: list[Expr] = []
         for operand in op.operands:
-            memory = self.addressable(operand.dtype, math.prod(operand.shape))
+            memory = self.addressable(operand.dtype, math.prod(operand.shape), "a printed tile")
             self.write(memory, operand.shape, self.tiles[operand])
             addresses.append(Address(memory))
         self.body.append(Report(self._sites[op], addresses, fatal=False))
@@ -107,7 +109,7 @@ class Lowering(Tiles):
         holds, *shown = (self.tiles[operand] for operand in op.operands)
         failed, index = apply("bitwise_not", holds), index_of(shape)
         if math.prod(shape) > 1:
-            size, memory = math.prod(shape), self.scratch(int32, ())
+            size, memory = math.prod(shape), self.register(int32)
             first = self.write(memory, (), Const(size, int32))
             position = where(holds, size, apply("convert", row_major(index, shape), dtype=int32))
             self.nest(index, Effect("accumulate", memory, Const(0), position, combine="minimum"))
@@ -123,7 +125,7 @@ class Lowering(Tiles):
         self.protect([Memory("written", bool_, 1, origins=origins)] if writes else [])
 
     def _make_homes(
-        self, slots: Sequence[Value], sources: Sequence[Sequence[Value]], last_reader: int
+        self, slots: Sequence[Value], sources: Sequence[Sequence[Value]], last_reader: int, reason: str
     ) -> None:
         """Gives each slot memory: its destination's or a source's, if unread after `last_reader`."""
         taken: set[Memory] = set()
@@ -132,16 +134,17 @@ class Lowering(Tiles):
             known = [self.tiles[source] for source in arriving if source in self.tiles] or [Const(0, dtype)]
             spare = (memory for tile in known for memory in self.spare_memories(slot, tile, last_reader))
             home = next((memory for memory in spare if memory not in taken), None)
-            self.homes[slot] = home or self.scratch(dtype, slot.shape)
+            self.homes[slot] = self.keep(home, reason) if home else self.scratch(dtype, slot.shape, reason)
             taken.add(self.homes[slot])
 
-    def _move(self, sources: Sequence[Value], slots: Sequence[Value], extra: Sequence[Move] = ()) -> None:
+    def _move(self, op: Op, sources: Sequence[Value], slots: Sequence[Value], extra: Sequence[Move] = ()) -> None:
         """Writes values to their slots as if all at once."""
         moves = [
             *extra,
             *((self.homes[slot], slot.shape, self.tiles[source]) for source, slot in zip(sources, slots)),
         ]
         moves = [move for move in moves if move[2] is not stored_tile(*move[:2])]
+        values = defaultdict(list, {self.homes[slot]: [source] for source, slot in zip(sources, slots)})
         while moves:
             ready = (
                 place
@@ -150,12 +153,14 @@ class Lowering(Tiles):
                 and not any(touches(other[2], [memory]) for other in moves if other[0] is not memory)
             )
             if (place := next(ready, None)) is not None:
+                self.work_on(op, *values[moves[place][0]])
                 self.write(*moves.pop(place))
                 continue
             pending = [move[0] for move in moves]
             place = next(place for place, move in enumerate(moves) if touches(move[2], pending))
             memory, shape, tile = moves[place]
-            moves[place] = memory, shape, self.write(self.scratch(memory.dtype, shape), shape, tile)
+            self.work_on(op, *values[memory])
+            moves[place] = memory, shape, self.write(self.scratch(memory.dtype, shape, OVERWRITTEN), shape, tile)
 
     def _arrive(self, values: Sequence[Value], slots: Sequence[Value]) -> None:
         for value, slot in zip(values, slots):
@@ -164,13 +169,13 @@ class Lowering(Tiles):
     def lower_if(self, op: Op) -> None:
         spans = self.usage.spans
         self._protect_from(op)
-        self._make_homes(op.results, [region.yields for region in op.regions], spans[op][-1])
+        self._make_homes(op.results, [region.yields for region in op.regions], spans[op][-1], "a tile that the branches give")
         statement = If(self.tiles[op.operands[0]])
         for region, body in zip(op.regions, (statement.then, statement.otherwise)):
             self.other_branches.append(spans[op.regions[region is op.regions[0]]])
             with self.into(body), self._scope():
                 self._region(region)
-                self._move(region.yields, op.results)
+                self._move(op, region.yields, op.results)
             self.other_branches.pop()
         self.body.append(statement)
         self._arrive(op.results, op.results)
@@ -179,10 +184,10 @@ class Lowering(Tiles):
         region = op.regions[0]
         iteration, *slots = region.arguments
         self._protect_from(op)
-        self._make_homes(slots, [op.operands[2:]], self.step)
+        self._make_homes(slots, [op.operands[2:]], self.step, "a tile that the loop carries")
         count, proceed = (self.tiles[operand] for operand in op.operands[:2])
-        flag = None if proceed.constant and region.yields[0].constant else self.scratch(bool_, ())
-        self._move(op.operands[2:], slots, [(flag, (), proceed)] if flag else [])
+        flag = None if proceed.constant and region.yields[0].constant else self.register(bool_)
+        self._move(op, op.operands[2:], slots, [(flag, (), proceed)] if flag else [])
         loop = For(self.variable("n", bounds=iteration.bounds), Const(0), count)
         loop.proceed = Read(flag, Const(0)) if flag else TRUE
         self.open_loops.append(self.usage.spans[region])
@@ -191,7 +196,7 @@ class Lowering(Tiles):
             self.tiles[iteration] = loop.variable
             self._arrive(slots, slots)
             self._region(region)
-            self._move(region.yields[1:], slots, [(flag, (), self.tiles[region.yields[0]])] if flag else [])
+            self._move(op, region.yields[1:], slots, [(flag, (), self.tiles[region.yields[0]])] if flag else [])
         self.open_loops.pop()
         self.body.append(loop)
         self._arrive(op.results, slots)

@@ -49,8 +49,8 @@ def _result_memory(tiles: Tiles, op: Op, a: Expr, b: Expr, acc: Expr) -> Memory:
     """The accumulator's own memory where possible, so that a loop accumulates in place."""
     for memory in tiles.spare_memories(op.result, acc, tiles.step):
         if not touches(a, [memory]) and not touches(b, [memory]):
-            return memory
-    return tiles.scratch(op.result.dtype, op.result.shape)
+            return tiles.keep(memory, "the product, summed in place")
+    return tiles.scratch(op.result.dtype, op.result.shape, "the product")
 
 
 def _as_reduction(

@@ -13,6 +13,7 @@ from tegula.ir.index import FALSE, Const, Expr, Var, apply, conjuncts, every, sl
 from tegula.ir.types import DTYPES, DType, Shape, uint32
 
 Range = tuple[Expr, Expr]
+_PACKED = "an operand, packed where it cannot be read in place"
 
 
 class Matrix(NamedTuple):
@@ -98,7 +99,7 @@ class Block:
         return Rows(*(where(in_place, *choices) for choices in zip(own, copy))) if own else copy
 
     def _packed(self, writer: Writer, size: Range, has_gaps: Expr) -> Memory:
-        packed = writer.addressable(self.tile.dtype, math.prod(self.shape))
+        packed = writer.addressable(self.tile.dtype, math.prod(self.shape), _PACKED)
         # Zeros keep stale subnormals out of spare lanes, and add nothing to a word that is partly used.
         with writer.when(has_gaps):
             writer.write(packed, self.shape, Const(0, packed.dtype))
@@ -122,7 +123,7 @@ class Block:
                 "bitcast", Read(plain, row_major([row * group + part, column], self.shape)), dtype=bits
             )
             word |= apply("left_shift", apply("convert", narrow, dtype=uint32), part * bits.bits)
-        words = writer.addressable(uint32, math.prod(shape))
+        words = writer.addressable(uint32, math.prod(shape), _PACKED)
         writer.write(
             words, shape, word, self._within(index, ((size[0] + group - 1) // group, Const(shape[1])))
         )

@@ -105,7 +105,7 @@ def _in_writing_order(offset: Expr, reader: Nest) -> Expr:
 
 def _hop(read: Read, nest: Nest, program: Program, writer: Writer) -> Expr:
     """How far the tile has moved since the last time."""
-    last = writer.scratch(int64, ())
+    last = writer.register(int64)
     program.setup.append(Nest((), [Effect("write", last, Const(0), Const(0))]))
     corner = substitute(read.offset, dict.fromkeys(nest.axes, Const(0)))
     hop = writer.let(corner - Read(last, Const(0)))

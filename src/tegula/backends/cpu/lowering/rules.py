@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from tegula.backends.cpu.loops import Address, Call, Effect, Read
+from tegula.backends.cpu.loops import Address, Effect, Read
 from tegula.backends.cpu.lowering.indices import element, index_of, inside, row_major, unravel, variables
 from tegula.backends.cpu.lowering.matmul import lower_matmul
-from tegula.backends.cpu.lowering.tiles import Tiles, reads_only_at
+from tegula.backends.cpu.lowering.tiles import OVERWRITTEN, Tiles, reads_only_at
 from tegula.backends.cpu.lowering.writer import stored_tile
 from tegula.backends.cpu.routines import Argsort, Prefetch
 from tegula.backends.cpu.target import LINE_BYTES
@@ -16,6 +16,8 @@ from tegula.ir.folding import identity
 from tegula.ir.index import Const, Expr, Var, apply, nonnegative, where
 from tegula.ir.nodes import Op
 from tegula.ir.types import Shape, bool_, broadcast_shapes, float64, int64, uint64
+
+_SORTING = "room for sorting"
 
 
 def _rearranged(op: Op, tile: Expr, index: list[Expr]) -> Expr:
@@ -39,13 +41,14 @@ def _slice(tiles: Tiles, op: Op, tile: Expr) -> Expr:
 
 def _take(tiles: Tiles, op: Op, tile: Expr, indices: Expr) -> Expr:
     if not isinstance(tile, Read):
-        tile = tiles.write(tiles.scratch(tile.dtype, op.operands[0].shape), op.operands[0].shape, tile)
+        shape = op.operands[0].shape
+        tile = tiles.write(tiles.scratch(tile.dtype, shape, "a tile that is picked from"), shape, tile)
     return _rearranged(op, tile, [*index_of(op.result.shape)[:-1], indices])
 
 
 def _concat(tiles: Tiles, op: Op, *parts: Expr) -> Expr:
     shape, axis, start = op.result.shape, op.attributes["axis"], 0
-    memory = tiles.scratch(op.result.dtype, shape)
+    memory = tiles.scratch(op.result.dtype, shape, "the joined tiles")
     for operand, part in zip(op.operands, parts):
         index = index_of(operand.shape)
         placed = [*index[:axis], index[axis] + start, *index[axis + 1 :]]
@@ -56,7 +59,7 @@ def _concat(tiles: Tiles, op: Op, *parts: Expr) -> Expr:
 
 def _reduce(tiles: Tiles, op: Op, tile: Expr, mask: Expr) -> Expr:
     shape, dtype, combine = op.result.shape, op.result.dtype, op.attributes["combine"]
-    memory = tiles.scratch(dtype, shape)
+    memory = tiles.scratch(dtype, shape, "the result of a reduction")
     result = tiles.write(memory, shape, Const(identity(combine, dtype), dtype))
     offset = row_major(index_of(shape), shape)
     tiles.nest(index_of(op.operands[0].shape), Effect("accumulate", memory, offset, tile, mask, combine))
@@ -65,7 +68,7 @@ def _reduce(tiles: Tiles, op: Op, tile: Expr, mask: Expr) -> Expr:
 
 def _cumsum(tiles: Tiles, op: Op, tile: Expr) -> Expr:
     shape, axis = op.result.shape, op.attributes["axis"]
-    index, memory = index_of(shape), tiles.scratch(op.result.dtype, shape)
+    index, memory = index_of(shape), tiles.scratch(op.result.dtype, shape, "the running sums")
     if not isinstance(index[axis], Var):
         return tile
     offset = row_major(index, shape)
@@ -93,20 +96,20 @@ def _argsort(tiles: Tiles, op: Op, tile: Expr, mask: Expr) -> Expr:
     shape, count = op.operands[0].shape, op.result.shape[-1]
     length, key = shape[-1], _sort_key(tile)
     keys, present, order = (
-        tiles.addressable(dtype, math.prod(size))
+        tiles.addressable(dtype, math.prod(size), _SORTING)
         for dtype, size in ((int64, shape), (bool_, shape), (int64, op.result.shape))
     )
     tiles.write(keys, shape, apply("bitwise_not", key) if op.attributes["descending"] else key)
     tiles.write(present, shape, mask)
     routine = Argsort(length, count)
-    work = tiles.scratch(int64, (routine.work_items,))
+    work = tiles.scratch(int64, (routine.work_items,), _SORTING)
     with tiles.steps(0, math.prod(shape[:-1])) as row:
         rows = [
             Address(keys) + 8 * length * row,
             Address(present) + length * row,
             Address(order) + 8 * count * row,
         ]
-        tiles.body.append(Call(routine, [*rows, Address(work)]))
+        tiles.call(routine, [*rows, Address(work)])
     return stored_tile(order, op.result.shape)
 
 
@@ -121,7 +124,7 @@ def _prefetch(tiles: Tiles, op: Op, offsets: Expr, mask: Expr) -> None:
     with tiles.steps(0, math.prod(shape), LINE_BYTES // memory.dtype.itemsize) as position:
         offset, wanted = (element(tile, shape, unravel(position, shape)) for tile in (offsets, mask))
         with tiles.when(wanted):
-            tiles.body.append(Call(Prefetch(), [Address(memory) + offset * memory.step]))
+            tiles.call(Prefetch(), [Address(memory) + offset * memory.step])
 
 
 def _before_writing(tiles: Tiles, op: Op, in_place: bool) -> tuple[Shape, list[Expr]]:
@@ -131,7 +134,7 @@ def _before_writing(tiles: Tiles, op: Op, in_place: bool) -> tuple[Shape, list[E
     tiles.protect([memory])
     for operand in operands:
         if not reads_only_at(tiles.tiles[operand], memory, tiles.tiles[operands[0]] if in_place else None):
-            tiles.store(operand)
+            tiles.store(operand, OVERWRITTEN)
     shape = broadcast_shapes(*(operand.shape for operand in operands))
     assert shape is not None
     return shape, [tiles.tiles[operand] for operand in operands]
@@ -148,7 +151,7 @@ def _atomic(tiles: Tiles, op: Op, *_: Expr) -> Expr:
     shape, (offsets, mask, value) = _before_writing(tiles, op, False)
     old: Expr = Const(0, value.dtype)
     if tiles.usage.uses[op.result]:
-        old = tiles.write(tiles.scratch(value.dtype, shape), shape, old)
+        old = tiles.write(tiles.scratch(value.dtype, shape, "the old values"), shape, old)
     result = old if isinstance(old, Read) else None
     memory = tiles.buffers[op.operands[0]]
     tiles.nest(

@@ -46,14 +46,15 @@ def _schedule(nest: Nest, writer: Writer) -> list[Nest]:
 
     nests: list[Nest] = []
     staged: dict[Expr, Expr] = {}
-    domain = shared_conditions(nest)
+    domain, writer.source = shared_conditions(nest), nest.effects[0].source
     for read, across in crossing.items():
         axes = _innermost(tuple(each for each in nest.axes if each in read.variables), across, axis)
         # A spare line in each row keeps the rows of a block out of one another's cache sets.
         shape = *map(extent, axes[:-1]), extent(axis) + LINE_BYTES // read.dtype.itemsize
-        memory, offset = writer.scratch(read.dtype, shape), row_major(axes, shape)
+        memory, offset = writer.scratch(read.dtype, shape, "a transposed operand"), row_major(axes, shape)
         mask = every(c for c in domain if c.variables.isdisjoint(set(nest.axes) - set(axes)))
-        nests.append(Nest(axes, [Effect("write", memory, offset, read, mask)], transposing=True))
+        staging = Effect("write", memory, offset, read, mask, source=writer.source)
+        nests.append(Nest(axes, [staging], transposing=True))
         staged[read] = Read(memory, offset)
     nest = nest.mapped(lambda expr: substitute(expr, staged))
     return [*nests, replace(nest, axes=_innermost(_sums_last(nest, axis), axis))]

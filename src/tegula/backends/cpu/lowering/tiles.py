@@ -6,13 +6,13 @@ import math
 from collections.abc import Iterable, Iterator
 
 from tegula.backends.cpu.costs import SMALL_TILE, evaluation_cost
-from tegula.backends.cpu.loops import Memory, Read, reads
+from tegula.backends.cpu.loops import Memory, Read, Source, reads
 from tegula.backends.cpu.lowering.indices import index_of, inside, row_major, variables
 from tegula.backends.cpu.lowering.usage import EVERYWHERE, Usage, Within
 from tegula.backends.cpu.lowering.writer import Writer
 from tegula.backends.cpu.target import Target
 from tegula.ir.index import Apply, Expr, Sum, every
-from tegula.ir.nodes import Function, Value
+from tegula.ir.nodes import Function, Op, Value
 from tegula.ir.types import int64
 
 # Deeper or wider expressions are cut, which bounds recursion and keeps compile time linear.
@@ -23,6 +23,8 @@ _SHARED_COST = 5
 _REPEATED_COST = 1
 _INDEX_COST = 24
 
+OVERWRITTEN = "a tile whose source is overwritten while it is needed"
+
 
 class Tiles(Writer):
     def __init__(self, function: Function, target: Target) -> None:
@@ -32,6 +34,8 @@ class Tiles(Writer):
         self.buffers: dict[Value, Memory] = {}
         self.homes: dict[Value, Memory] = {}
         """The memory of each loop argument and `if` result."""
+        self.stored: dict[Value, int] = {}
+        """The values that were put in scratch, with their order."""
         self.step = 0
         self.open_loops: list[range] = []
         self.other_branches: list[range] = []
@@ -45,8 +49,18 @@ class Tiles(Writer):
         self.tiles[value] = tile
         if tile.memories:
             self._readers[value] = None
-        if max(tile.depth, len(tile.args)) > MAX_DEPTH or self._worth_storing(value, tile):
-            self.store(value, next(self.spare_memories(value, tile, self.step), None))
+        if max(tile.depth, len(tile.args)) > MAX_DEPTH:
+            reason = "a part of a very long expression"
+        elif not self._worth_storing(value, tile):
+            return
+        elif value in self.usage.repeated:
+            reason = "a tile that a broadcast or a loop would compute many times"
+        else:
+            reason = "a costly tile that several passes use"
+        self.store(value, reason, next(self.spare_memories(value, tile, self.step), None))
+
+    def work_on(self, op: Op, *values: Value) -> None:
+        self.source = Source(op, values, len(self.stored))
 
     def _worth_storing(self, value: Value, tile: Expr) -> bool:
         repeated = value in self.usage.repeated
@@ -58,7 +72,7 @@ class Tiles(Writer):
             return bool(tile.memories) and evaluation_cost(tile, axes) > _INDEX_COST
         return evaluation_cost(tile, axes) > (_REPEATED_COST if repeated else _SHARED_COST)
 
-    def store(self, value: Value, memory: Memory | None = None) -> None:
+    def store(self, value: Value, reason: str, memory: Memory | None = None) -> None:
         """Puts the elements of a value that are ever used into scratch."""
         tile, index = self.tiles[value], index_of(value.shape)
         conditions = []
@@ -72,8 +86,13 @@ class Tiles(Writer):
                     conditions.append(inside(index[condition.axis], start, stop))
             elif condition in self.tiles:
                 conditions.append(self.tiles[condition])
-        memory = memory or self.scratch(value.dtype, value.shape)
+        outer = self.source
+        if value.op:
+            self.work_on(value.op, value)
+        memory = self.keep(memory, reason) if memory else self.scratch(value.dtype, value.shape, reason)
         self.tiles[value] = self.write(memory, value.shape, tile, every(conditions))
+        self.source = outer
+        self.stored.setdefault(value, len(self.stored))
         self._readers[value] = None
 
     def _order(self, condition: Within | Value) -> tuple[int, int]:
@@ -118,7 +137,7 @@ class Tiles(Writer):
     def protect(self, memories: Iterable[Memory]) -> None:
         """Stores every live value that reads these memories, which are about to be written."""
         for value in self._live_readers(memories, self.step):
-            self.store(value)
+            self.store(value, OVERWRITTEN)
 
 
 def touches(tile: Expr, memories: Iterable[Memory]) -> bool:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import NamedTuple
 
-from tegula.backends.cpu.loops import Effect, For, If, Let, Memory, Nest, Read, Statement
+from tegula.backends.cpu.loops import Call, Effect, For, If, Let, Memory, Nest, Read, Source, Statement
 from tegula.backends.cpu.lowering.indices import index_of, row_major, variables
 from tegula.backends.cpu.target import Target
 from tegula.ir.bounds import Bounds
@@ -15,10 +16,20 @@ from tegula.ir.index import TRUE, Expr, Var, as_expr
 from tegula.ir.types import DType, Shape, int64
 
 
+class Kept(NamedTuple):
+    """A tile in scratch."""
+
+    source: Source | None
+    memory: Memory
+    reason: str
+
+
 class Writer:
     def __init__(self, target: Target) -> None:
         self.target = target
         self.body: list[Statement] = []
+        self.source: Source | None = None
+        self.kept: list[Kept] = []
         self._numbers = itertools.count()
 
     @contextmanager
@@ -38,12 +49,19 @@ class Writer:
         self.body.append(Let(variable, value))
         return variable
 
-    def scratch(self, dtype: DType, shape: Shape) -> Memory:
-        return Memory(f"t{next(self._numbers)}", dtype, dtype.itemsize, math.prod(shape))
+    def scratch(self, dtype: DType, shape: Shape, reason: str) -> Memory:
+        return self.keep(Memory(f"t{next(self._numbers)}", dtype, dtype.itemsize, math.prod(shape)), reason)
 
-    def addressable(self, dtype: DType, count: int) -> Memory:
+    def keep(self, memory: Memory, reason: str) -> Memory:
+        self.kept.append(Kept(self.source, memory, reason))
+        return memory
+
+    def register(self, dtype: DType) -> Memory:
+        return self.scratch(dtype, (), "")
+
+    def addressable(self, dtype: DType, count: int, reason: str) -> Memory:
         """Scratch for a routine, which must not be so small that it lives in a register."""
-        return self.scratch(dtype, (max(count, 2),))
+        return self.scratch(dtype, (max(count, 2),), reason)
 
     def write(self, memory: Memory, shape: Shape, tile: Expr, mask: Expr = TRUE) -> Expr:
         """Stores a tile in row-major order, and gives the stored tile."""
@@ -55,7 +73,10 @@ class Writer:
 
     def nest(self, index: Sequence[Expr], effect: Effect, *, ordered: bool = False) -> None:
         if effect.mask.constant is not False:
-            self.body.append(Nest(variables(index), [effect], ordered))
+            self.body.append(Nest(variables(index), [effect._replace(source=self.source)], ordered))
+
+    def call(self, routine: Hashable, arguments: list[Expr]) -> None:
+        self.body.append(Call(routine, arguments, self.source))
 
     @contextmanager
     def when(self, condition: Expr) -> Iterator[None]:

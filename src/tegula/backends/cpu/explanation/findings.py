@@ -1,0 +1,149 @@
+"""Traces the loops, accesses and scratch of a lowered kernel back to its source lines."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from tegula.backends.cpu.costs import Pattern, pattern
+from tegula.backends.cpu.emit.kernel import emit_kernel
+from tegula.backends.cpu.explanation.report import Explanation, Line
+from tegula.backends.cpu.loops import Call, Memory, Nest, Source, Statement, bodies_of, extent, reads
+from tegula.backends.cpu.lowering import finish
+from tegula.backends.cpu.lowering.control import Lowering
+from tegula.backends.cpu.lowering.usage import LAZY
+from tegula.backends.cpu.routines import Argsort, MicroKernel
+from tegula.backends.cpu.target import Target, cache_sizes
+from tegula.ir.index import Expr, slope
+from tegula.ir.nodes import Function, Op
+from tegula.rendering import size_text
+
+_VERBS = {"load": "reads", "store": "writes", "atomic": "updates"}
+
+
+def explain(function: Function, target: Target) -> Explanation:
+    lowering = Lowering(function, target)
+    program = finish(lowering)
+    findings = _Findings(function, lowering)
+    findings.visit(program.body)
+    taken: set[Memory] = set()
+    for source, memory, reason in lowering.kept:
+        if source and memory.count > 1:
+            verb = "reuses" if memory in taken else "keeps"
+            _add(findings.line(source.op).scratch, f"{verb} {size_text(memory.count * memory.step)}: {reason}")
+            taken.add(memory)
+    lines = [line for place, line in findings.lines.items() if place]
+    files = list(dict.fromkeys(_outermost_file(function) + [line.file for line in lines]))
+    lines.sort(key=lambda line: (files.index(line.file), line.number))
+    title = f"{function.name} for {target.cpu}, with vectors of {target.vector_bytes} bytes"
+    return Explanation(title, lines, findings.passes, emit_kernel(program, target)[1], cache_sizes())
+
+
+def _outermost_file(function: Function) -> list[str]:
+    span = next((op.span for op in function.body.walk() if op.span), None)
+    while span and span.caller:
+        span = span.caller
+    return [span.file] if span else []
+
+
+def _add(notes: list[str], note: str) -> None:
+    if note not in notes:
+        notes.append(note)
+
+
+class _Findings:
+    def __init__(self, function: Function, lowering: Lowering) -> None:
+        self.lines: dict[tuple[str, int] | None, Line] = {}
+        self.passes: list[str] = []
+        self._lowering = lowering
+        self._in_branches: set[Op] = set()
+        for op in function.body.walk():
+            if op.name == "if":
+                self._in_branches.update(op.walk())
+            if op.name in _VERBS and not any(value.shape for value in op.operands):
+                self._access(op, "one element")
+
+    def line(self, op: Op) -> Line:
+        span = op.span
+        if not span:
+            return self.lines.setdefault(None, Line("", 0, ""))
+        return self.lines.setdefault((span.file, span.line), Line(span.file, span.line, span.text))
+
+    def visit(self, statements: Sequence[Statement]) -> None:
+        for statement in statements:
+            if isinstance(statement, Nest) and statement.axes:
+                self._nest(statement)
+            elif isinstance(statement, Call) and statement.source:
+                self._call(statement, statement.source)
+            for body in bodies_of(statement):
+                self.visit(body)
+
+    def _work(self, source: Source) -> Iterator[Op]:
+        """The operations whose elements are computed where the source's are."""
+        stored, pending, seen = self._lowering.stored, list(source.values), set()
+        yield source.op
+        while pending:
+            value = pending.pop()
+            is_stored = stored.get(value, source.stores_before) < source.stores_before
+            op = value.op
+            if op and value.shape and not is_stored and value not in seen:
+                seen.add(value)
+                # Masks are shared between lines, so they say nothing about what is fused.
+                is_mask = value.dtype.is_bool and not op.definition.predicate and op.name != "load"
+                if (op.definition.elementwise or op.name in LAZY) and not is_mask:
+                    yield op
+                    pending += op.operands
+
+    def _pass(self, text: str, ops: Sequence[Op]) -> None:
+        self.passes.append(f"{text} (in a branch)" if ops and ops[0] in self._in_branches else text)
+        for line in map(self.line, ops):
+            if len(self.passes) not in line.passes:
+                line.passes.append(len(self.passes))
+
+    def _access(self, op: Op, manner: str) -> None:
+        name = self._lowering.buffers[op.operands[0]].name
+        _add(self.line(op).accesses, f"{_VERBS[op.name]} {name}: {manner}")
+
+    def _nest(self, nest: Nest) -> None:
+        if all(e.memory.count and e.value.constant is not None for e in nest.effects):
+            return  # Clearing scratch is no work of the author's.
+        sources = [effect.source for effect in nest.effects if effect.source]
+        ops = [op for source in sources for op in self._work(source)]
+        accesses = [("load", read.memory, read.offset) for read in reads(nest.inputs)]
+        accesses += [("store", effect.memory, effect.offset) for effect in nest.effects]
+        for op in ops:
+            for kind, memory, offset in accesses if op.name in _VERBS else ():
+                if memory is self._lowering.buffers[op.operands[0]] and (kind == "load") == (op.name == "load"):
+                    self._access(op, _manner(nest, memory, offset))
+        is_packing = any(source.op.name == "matmul" for source in sources) and nest.effects[0].kind == "write"
+        notes = [
+            " x ".join(str(extent(axis)) for axis in nest.axes) + " elements",
+            *["prepares a product"] * is_packing,
+            *["transposes blocks in registers"] * nest.transposing,
+            *["reduces"] * any(effect.kind == "accumulate" for effect in nest.effects),
+            *["prefetches"] * bool(nest.prefetches),
+            *["writes past the caches if the output is large"]
+            * any(effect.streaming.constant is not False for effect in nest.effects),
+        ]
+        self._pass(", ".join(notes), ops)
+
+    def _call(self, call: Call, source: Source) -> None:
+        routine = call.routine
+        if isinstance(routine, Argsort):
+            self._pass(f"sorts rows of {routine.length}", [source.op])
+        elif isinstance(routine, MicroKernel) and not routine.is_edge:
+            blocks = f"{routine.rows} x {routine.width}"
+            self._pass(f"multiplies {routine.operands[0]} in register blocks of {blocks}", [source.op])
+            direct = {memory for address in call.arguments[:4] for memory in address.memories}
+            for op in self._work(source):
+                if op.name == "load" and self._lowering.buffers[op.operands[0]] in direct:
+                    self._access(op, "dense")
+
+
+def _manner(nest: Nest, memory: Memory, offset: Expr) -> str:
+    axis = nest.axes[-1]
+    found = pattern(memory, offset, axis)
+    if nest.transposing and found is Pattern.GATHERED:
+        return "dense, transposed"
+    if found is Pattern.GATHERED:
+        return "gathered" if slope(offset, axis) is None else "strided, an element at a time"
+    return {Pattern.UNIFORM: "broadcast", Pattern.DENSE: "dense"}.get(found, "strided, by shuffles")
