@@ -1,6 +1,7 @@
-"""Tools for kernel authors: checking results, and timing."""
+"""Tools for kernel authors: checking results, timing and profiling."""
 
 from tegula.testing.checking import check
+from tegula.testing.profiling import Profile, profile
 from tegula.testing.timing import bench
 
-__all__ = ["bench", "check"]
+__all__ = ["Profile", "bench", "check", "profile"]

@@ -134,3 +134,22 @@ def test_long_chains_compile(turns, step):
         tg.store(tg.where(m, t, 0), out, offsets=[0])
     """
     assert kernel_of(["out", "n"], body).compile(np.zeros(4, np.int64), 1).text("llvm")
+
+
+def test_a_long_kernel_is_cut_into_functions():
+    body = """
+        total = 0.0
+        for turn in range(2):
+            for i in tg.static_range(70):
+                row = tg.load(x, [16], offsets=[i, 0])
+                total += row.sum()
+                tg.store(row + total, out, offsets=[i, 0])
+        assert total < limit, "too much"
+    """
+    kernel, x = kernel_of(["x", "out", "limit"], body), small((70, 11), np.float32)
+    out = np.zeros_like(x)
+    assert kernel.compile(x, out, 1e9).text("llvm").count("define ") > 4
+    kernel[1](x, out, 1e9)
+    assert np.array_equal(out, x + x.sum() + x.sum(1).cumsum()[:, None])
+    with pytest.raises(tg.LaunchError, match="too much"):
+        kernel[1](x, out, -1e9)

@@ -1,0 +1,67 @@
+"""`explain` tells the truth about each line."""
+
+import numpy as np
+import pytest
+
+from tests.support import kernel_of
+
+X = np.zeros((64, 64), np.float32)
+
+
+def explained(body):
+    return kernel_of(["x", "index", "out"], body).compile(X, np.zeros(64, np.int32), X.copy()).explain()
+
+
+def test_lines_that_share_a_pass_are_fused():
+    report = explained("""
+        t = tg.load(x, [1024], offsets=[0, 0])
+        e = tg.exp(t)
+        total = e.sum()
+        tg.store(e / total, out, offsets=[0, 0])
+    """)
+    assert [(line.number, line.passes) for line in report.lines] == [(3, [1]), (4, [1]), (5, [1]), (6, [2])]
+    assert report.lines[1].scratch == ["keeps 4 KiB: a costly tile that several passes use"]
+    assert "reduces" in report.passes[0]
+    assert "fits the level 1 cache" in str(report)
+
+
+@pytest.mark.parametrize(
+    ("load", "manner"),
+    [
+        ("tg.load(x, [64], offsets=[0, 0])", "dense"),
+        ("tg.load(x, [64], offsets=[0, 0])[::2]", "strided, by shuffles"),
+        ("tg.load(x, [64, 1], offsets=[0, 0]).T", "strided, an element at a time"),
+        ("tg.load(x, [64, 64], offsets=[0, 0]).T", "dense, transposed"),
+        ("tg.gather(x, [0, tg.load(index, [64], offsets=[0])])", "gathered"),
+    ],
+)
+def test_each_kind_of_access(load, manner):
+    first, second = explained(f"t = {load}\ntg.store(t, out, offsets=[0, 0])").lines
+    assert f"reads x: {manner}" in first.accesses
+    assert second.accesses == ["writes out: dense"]
+
+
+def test_scratch_past_the_caches_is_called_out():
+    body = "e = tg.exp(tg.load(x, [2**26], offsets=[0, 0]).to(tg.float64))"
+    report = explained(f"{body}\ntg.store(e / e.sum(), out, offsets=[0, 0])")
+    assert report.scratch_bytes >= 2**29
+    assert "use smaller tiles" in str(report)
+
+
+def test_a_product_names_its_registers_and_what_the_loop_carries():
+    text = str(
+        explained("""
+            acc = tg.zeros([32, 32])
+            for k in range(x.shape[0]):
+                acc += tg.load(x, [32, 32], tile_id=[0, k]) @ tg.load(x, [32, 32], tile_id=[k, 0])
+            tg.store(acc, out, offsets=[0, 0])
+        """)
+    )
+    assert "multiplies float32 in register blocks" in text
+    assert "the loop carries" in text
+
+
+def test_source_text_stays_text():
+    report = explained("tg.store(tg.zeros([64]), out, offsets=[0, 0])  # <b>[red]&")
+    assert "<b>[red]&" in str(report)
+    assert "&lt;b&gt;[red]&amp;" in report._repr_html_()
