@@ -32,5 +32,9 @@ def test_padding_and_second_reads_do_not_count():
 
 
 def test_a_product_counts_its_multiplications_and_additions():
-    values = {"a": np.ones((50, 70), np.int8), "b": np.ones((70, 33), np.int8), "out": np.ones((50, 33), "i4")}
+    values = {
+        "a": np.ones((50, 70), np.int8),
+        "b": np.ones((70, 33), np.int8),
+        "out": np.ones((50, 33), "i4"),
+    }
     assert count(product, (2, 2), values, None) == (50 * 70 + 70 * 33, 4 * 50 * 33, 2 * 50 * 70 * 33, tg.int8)

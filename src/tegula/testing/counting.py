@@ -108,7 +108,9 @@ class _Tally:
 
     def _amounts(self, builder: Builder, op: Op, visible: set[Value]) -> list[tuple[int, Value]]:
         if op.name in _MOVES:
-            places = sorted(self._places[each] for each in self._origins[op.operands[0]] if each in self._places)
+            places = sorted(
+                self._places[each] for each in self._origins[op.operands[0]] if each in self._places
+            )
             elements = _true_count(builder, op.operands[2], op.operands[1:])
             return [(1 + 2 * place + way, elements) for place in places[:1] for way in _MOVES[op.name]]
         if op.name == "reduce" and op.result.dtype.is_float:
@@ -144,4 +146,6 @@ def _true_count(builder: Builder, mask: Value, beside: list[Value]) -> Value:
     if not shape:
         return ones
     operands, type = [ones, builder.constant(True, bool_)], TileType(int64, (1,) * len(shape))
-    return builder.reshape(builder.pure("reduce", operands, type, combine="add", axes=tuple(range(len(shape)))), ())
+    return builder.reshape(
+        builder.pure("reduce", operands, type, combine="add", axes=tuple(range(len(shape)))), ()
+    )

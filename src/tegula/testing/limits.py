@@ -60,4 +60,6 @@ def operations_per_second(like: Any, dtype: tg.DType) -> float:
     blocks = _GPU_BLOCKS if getattr(like, "is_cuda", False) else _BLOCKS_PER_THREAD * tg.get_num_threads()
     a, b = (_ones(like, shape, dtype) for shape in ((_ROWS, _DEPTH), (_DEPTH, _COLUMNS)))
     out = _ones(like, blocks)
-    return 2 * _ROWS * _DEPTH * _COLUMNS * _TURNS * blocks / bench(lambda: _multiply[blocks](a, b, out, _TURNS))
+    return (
+        2 * _ROWS * _DEPTH * _COLUMNS * _TURNS * blocks / bench(lambda: _multiply[blocks](a, b, out, _TURNS))
+    )

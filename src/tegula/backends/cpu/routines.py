@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from tegula.ir.types import DType
 
@@ -28,20 +29,44 @@ class Argsort:
 
 
 @dataclass(frozen=True)
-class MicroKernel:
-    """(a, a_stride, b, b_stride, c, rows, depth, columns, fresh, *fetches): `c += a @ b`, or `=` if `fresh`.
+class Multiplier:
+    """(a, a_stride, b, b_stride, c, rows, depth, columns, fresh): `c += a @ b`, or `=` if `fresh`.
 
-    Strides are those of rows. All `width` columns of `b` and `c` can be read. `rows` rows of `c` are in
-    registers at a time. Meanwhile it prefetches rows (address, stride, count) of each of `fetch_bytes`.
+    Strides are those of rows. `rows` rows of `c` are in registers at a time.
     """
 
     dtype: DType
     operands: tuple[DType, DType]
-    """Where these are narrower than `dtype`, the `group` neighbours along the sum are one word of each."""
+    """Where these are narrower than `dtype`, `group` neighbours along the sum make one word."""
     rows: int
-    vectors: int
     lanes: int
     c_stride: int
+
+    @property
+    def group(self) -> int:
+        return self.dtype.bits // self.operands[0].bits
+
+
+@dataclass(frozen=True)
+class DotKernel(Multiplier):
+    """It takes `b` transposed, and sums along its vectors."""
+
+    streams_a: bool
+    """Which operand passes by once, while the other stays in the cache."""
+    width: ClassVar[int] = 4
+
+    def __str__(self) -> str:
+        return f"dots_{self.operands[0]}_{self.rows}x{self.width}"
+
+
+@dataclass(frozen=True)
+class MicroKernel(Multiplier):
+    """Its vectors run along rows, of which all `width` columns can be read. `depth` counts words.
+
+    Meanwhile it prefetches rows, given by (address, stride, count) for each of `fetch_bytes`.
+    """
+
+    vectors: int
     flipped: bool = False
     """The bytes of `a` have had their top bit flipped, to suit the instruction's signedness."""
     fetch_bytes: tuple[int, ...] = ()
@@ -53,10 +78,6 @@ class MicroKernel:
     @property
     def width(self) -> int:
         return self.vectors * self.lanes
-
-    @property
-    def group(self) -> int:
-        return self.dtype.bits // self.operands[0].bits
 
     def __str__(self) -> str:
         return f"matmul_{self.operands[0]}_{self.rows}x{self.width}"

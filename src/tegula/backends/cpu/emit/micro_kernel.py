@@ -5,7 +5,7 @@ from __future__ import annotations
 from tegula.backends.cpu.emit import access
 from tegula.backends.cpu.emit.reductions import first_lanes
 from tegula.backends.cpu.llvm.builder import I8, PTR, U64, Builder, Type, Val, register_type
-from tegula.backends.cpu.routines import MicroKernel
+from tegula.backends.cpu.routines import MicroKernel, Multiplier
 from tegula.backends.cpu.target import LINE_BYTES
 
 _TOP_BITS = 0x80808080
@@ -28,7 +28,7 @@ def emit_micro_kernel(builder: Builder, kernel: MicroKernel) -> None:
     if excess:
         with builder.range(0, depth) as k:
             for total, right in zip(excess, row_of_b(k)):
-                total.set(_multiply_add(kernel, builder.const(vector, _TOP_BITS), right, total.get()))
+                total.set(multiply_words(kernel, builder.const(vector, _TOP_BITS), right, total.get()))
 
     turns = (rows + (kernel.rows - 1)).cast(U64) // kernel.rows
     shares = [(count.cast(U64) + turns - 1) // turns for count in fetches[2::3]]
@@ -55,7 +55,7 @@ def emit_micro_kernel(builder: Builder, kernel: MicroKernel) -> None:
                     builder.load(vector.times(1), builder.offset(left, k, item)), kernel.lanes
                 )
                 for total, right in zip(sums[row * kernel.vectors :], rights):
-                    total.set(_multiply_add(kernel, factor, right, total.get()))
+                    total.set(multiply_words(kernel, factor, right, total.get()))
 
         # Each chunk is summed from zero, which rounds far less than one long running sum would.
         with builder.if_(fresh.eq(0)):
@@ -76,7 +76,7 @@ def _fetch(address: Val, stride: Val, first: Val, stop: Val, row_bytes: int) -> 
             access.prefetch(builder.offset(start, offset))
 
 
-def _multiply_add(kernel: MicroKernel, a: Val, b: Val, total: Val) -> Val:
+def multiply_words(kernel: Multiplier, a: Val, b: Val, total: Val) -> Val:
     builder, bits = total.builder, kernel.lanes * 32
     if kernel.group == 1:
         return builder.multiply_add(a, b, total)

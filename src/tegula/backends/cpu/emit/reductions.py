@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from tegula.backends.cpu.elementwise import emit_elementwise
 from tegula.backends.cpu.emit import access
@@ -75,14 +76,18 @@ class RowGroup:
         """Adds the first `rows` results to the adjacent elements from `offset` on."""
         builder, type = self.emit.builder, self._nothing.type
         vectors = [builder.load(type, self._row(row)) for row in range(type.lanes)]
-        evens, odds = (range(first, 2 * type.lanes, 2) for first in (0, 1))
-        while len(vectors) > 1:
-            pairs = zip(vectors[::2], vectors[1::2])
-            vectors = [
-                combined(self.effect, builder.shuffle(a, b, evens), builder.shuffle(a, b, odds))
-                for a, b in pairs
-            ]
-        _add_to_memory(self.emit, self.effect, offset, vectors[0], first_lanes(rows, type.lanes))
+        (totals,) = lane_totals(vectors, partial(combined, self.effect))
+        _add_to_memory(self.emit, self.effect, offset, totals, first_lanes(rows, type.lanes))
+
+
+def lane_totals(vectors: list[Val], combine: Callable[[Val, Val], Val]) -> list[Val]:
+    """Vectors whose lanes hold the total of each given one, of which there are a multiple of the lanes."""
+    builder, lanes = vectors[0].builder, vectors[0].type.lanes
+    evens, odds = (range(first, 2 * lanes, 2) for first in (0, 1))
+    for _ in range(lanes.bit_length() - 1):
+        pairs = zip(vectors[::2], vectors[1::2])
+        vectors = [combine(builder.shuffle(a, b, evens), builder.shuffle(a, b, odds)) for a, b in pairs]
+    return vectors
 
 
 def first_lanes(count: Val, lanes: int) -> Val:

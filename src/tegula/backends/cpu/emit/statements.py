@@ -7,18 +7,20 @@ from typing import Any
 
 from tegula.backends.cpu import abi
 from tegula.backends.cpu.emit import access
+from tegula.backends.cpu.emit.dot_kernel import emit_dot_kernel
 from tegula.backends.cpu.emit.expressions import Emitter
 from tegula.backends.cpu.emit.micro_kernel import emit_micro_kernel
 from tegula.backends.cpu.emit.nests import emit_nest
 from tegula.backends.cpu.emit.sorting import emit_argsort
 from tegula.backends.cpu.llvm.builder import I32, I64, PTR, VOID, Builder, Val
 from tegula.backends.cpu.loops import Call, For, If, Let, Nest, Report, Statement, bodies_of
-from tegula.backends.cpu.routines import Argsort, MicroKernel, Prefetch
+from tegula.backends.cpu.routines import Argsort, DotKernel, MicroKernel, Prefetch
 from tegula.ir.index import Expr
 from tegula.ir.types import DType, int64
 
 _ROUTINES: dict[type, Callable[[Builder, Any], None]] = {
     MicroKernel: emit_micro_kernel,
+    DotKernel: emit_dot_kernel,
     Argsort: emit_argsort,
     Prefetch: lambda builder, _: access.prefetch(builder.parameters[0].cast(PTR)),
 }

@@ -11,7 +11,7 @@ from tegula.backends.cpu.loops import Call, Memory, Nest, Source, Statement, bod
 from tegula.backends.cpu.lowering import finish
 from tegula.backends.cpu.lowering.control import Lowering
 from tegula.backends.cpu.lowering.usage import LAZY
-from tegula.backends.cpu.routines import Argsort, MicroKernel
+from tegula.backends.cpu.routines import Argsort, DotKernel, MicroKernel
 from tegula.backends.cpu.target import Target, cache_sizes
 from tegula.ir.index import Expr, slope
 from tegula.ir.nodes import Function, Op
@@ -29,7 +29,9 @@ def explain(function: Function, target: Target) -> Explanation:
     for source, memory, reason in lowering.kept:
         if source and memory.count > 1:
             verb = "reuses" if memory in taken else "keeps"
-            _add(findings.line(source.op).scratch, f"{verb} {size_text(memory.count * memory.step)}: {reason}")
+            _add(
+                findings.line(source.op).scratch, f"{verb} {size_text(memory.count * memory.step)}: {reason}"
+            )
             taken.add(memory)
     lines = [line for place, line in findings.lines.items() if place]
     files = list(dict.fromkeys(_outermost_file(function) + [line.file for line in lines]))
@@ -112,7 +114,9 @@ class _Findings:
         accesses += [("store", effect.memory, effect.offset) for effect in nest.effects]
         for op in ops:
             for kind, memory, offset in accesses if op.name in _VERBS else ():
-                if memory is self._lowering.buffers[op.operands[0]] and (kind == "load") == (op.name == "load"):
+                if memory is self._lowering.buffers[op.operands[0]] and (kind == "load") == (
+                    op.name == "load"
+                ):
                     self._access(op, _manner(nest, memory, offset))
         is_packing = any(source.op.name == "matmul" for source in sources) and nest.effects[0].kind == "write"
         notes = [
@@ -130,7 +134,7 @@ class _Findings:
         routine = call.routine
         if isinstance(routine, Argsort):
             self._pass(f"sorts rows of {routine.length}", [source.op])
-        elif isinstance(routine, MicroKernel) and not routine.is_edge:
+        elif isinstance(routine, DotKernel) or (isinstance(routine, MicroKernel) and not routine.is_edge):
             blocks = f"{routine.rows} x {routine.width}"
             self._pass(f"multiplies {routine.operands[0]} in register blocks of {blocks}", [source.op])
             direct = {memory for address in call.arguments[:4] for memory in address.memories}

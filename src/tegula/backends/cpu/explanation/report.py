@@ -36,7 +36,10 @@ class Explanation(Rendered):
         table = Table("line", "source", "passes", "memory", box=None, padding=(0, 2, 0, 0))
         for line in self.lines:
             is_local = line.file == self.lines[0].file
-            notes = [Text(note, "red" if "gathered" in note or "strided" in note else "green") for note in line.accesses]
+            notes = [
+                Text(note, "red" if "gathered" in note or "strided" in note else "green")
+                for note in line.accesses
+            ]
             table.add_row(
                 Text(str(line.number) if is_local else f"{PurePath(line.file).name}:{line.number}", "dim"),
                 Text(line.text.strip(), overflow="fold"),

@@ -137,7 +137,9 @@ class Lowering(Tiles):
             self.homes[slot] = self.keep(home, reason) if home else self.scratch(dtype, slot.shape, reason)
             taken.add(self.homes[slot])
 
-    def _move(self, op: Op, sources: Sequence[Value], slots: Sequence[Value], extra: Sequence[Move] = ()) -> None:
+    def _move(
+        self, op: Op, sources: Sequence[Value], slots: Sequence[Value], extra: Sequence[Move] = ()
+    ) -> None:
         """Writes values to their slots as if all at once."""
         moves = [
             *extra,
@@ -160,7 +162,11 @@ class Lowering(Tiles):
             place = next(place for place, move in enumerate(moves) if touches(move[2], pending))
             memory, shape, tile = moves[place]
             self.work_on(op, *values[memory])
-            moves[place] = memory, shape, self.write(self.scratch(memory.dtype, shape, OVERWRITTEN), shape, tile)
+            moves[place] = (
+                memory,
+                shape,
+                self.write(self.scratch(memory.dtype, shape, OVERWRITTEN), shape, tile),
+            )
 
     def _arrive(self, values: Sequence[Value], slots: Sequence[Value]) -> None:
         for value, slot in zip(values, slots):
@@ -169,7 +175,12 @@ class Lowering(Tiles):
     def lower_if(self, op: Op) -> None:
         spans = self.usage.spans
         self._protect_from(op)
-        self._make_homes(op.results, [region.yields for region in op.regions], spans[op][-1], "a tile that the branches give")
+        self._make_homes(
+            op.results,
+            [region.yields for region in op.regions],
+            spans[op][-1],
+            "a tile that the branches give",
+        )
         statement = If(self.tiles[op.operands[0]])
         for region, body in zip(op.regions, (statement.then, statement.otherwise)):
             self.other_branches.append(spans[op.regions[region is op.regions[0]]])
@@ -196,7 +207,9 @@ class Lowering(Tiles):
             self.tiles[iteration] = loop.variable
             self._arrive(slots, slots)
             self._region(region)
-            self._move(op, region.yields[1:], slots, [(flag, (), self.tiles[region.yields[0]])] if flag else [])
+            self._move(
+                op, region.yields[1:], slots, [(flag, (), self.tiles[region.yields[0]])] if flag else []
+            )
         self.open_loops.pop()
         self.body.append(loop)
         self._arrive(op.results, slots)

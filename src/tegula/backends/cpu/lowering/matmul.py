@@ -1,17 +1,19 @@
-"""A matrix product: where it accumulates, and whether it is blocked or streamed."""
+"""A matrix product: where it accumulates, and which way its vectors run."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
 
-from tegula.backends.cpu.loops import Address, Effect, Memory
+from tegula.backends.cpu.loops import Address, Effect, Memory, Read
 from tegula.backends.cpu.lowering.blocking import blocked_product
+from tegula.backends.cpu.lowering.dots import dot_products, suits_dots
 from tegula.backends.cpu.lowering.indices import index_of, inside, row_major, unravel
 from tegula.backends.cpu.lowering.packing import Matrix, Range
+from tegula.backends.cpu.lowering.product import Product
 from tegula.backends.cpu.lowering.tiles import Tiles, touches
 from tegula.backends.cpu.lowering.writer import Writer, stored_tile
-from tegula.ir.index import FALSE, Expr, apply, every
+from tegula.ir.index import FALSE, TRUE, Expr, apply, every, where
 from tegula.ir.nodes import Op
 from tegula.ir.types import Shape
 
@@ -39,10 +41,27 @@ def lower_matmul(tiles: Tiles, op: Op, a: Expr, b: Expr, acc: Expr, *bounds: Exp
     ):
         batch = unravel(item, shape[:-2])
         c = Address(memory) + item * (extents[0] * extents[2] * dtype.itemsize)
-        blocked_product(
-            tiles, Matrix(a, shapes[0], batch), Matrix(b, shapes[1], batch), c, dtype, ranges, fresh
-        )
+        product = Product(Matrix(a, shapes[0], batch), Matrix(b, shapes[1], batch), c, dtype, ranges, fresh)
+        if extents[2] * dtype.itemsize <= tiles.target.vector_bytes // 2 and product.a.is_column_major():
+            _as_transpose(tiles, product, Read(memory, row_major([*batch, *index_of(shape[-2:])], shape)))
+        else:
+            (dot_products if suits_dots(product, tiles.target) else blocked_product)(tiles, product)
     return stored_tile(memory, shape)
+
+
+def _as_transpose(writer: Writer, product: Product, result: Expr) -> None:
+    """With few columns, and A's columns adjacent, the transposed product fills the lanes and packs nothing."""
+    a, b, _, dtype, (rows, depth, columns), fresh = product
+    shape = b.shape[-1], a.shape[-2]
+    memory = writer.scratch(dtype, shape, "the transposed product")
+    blocked_product(
+        writer, Product(b.transposed(), a.transposed(), Address(memory), dtype, [columns, depth, rows], TRUE)
+    )
+    m, n = index = index_of(shape[::-1])
+    part = Read(memory, row_major([n, m], shape))
+    assert isinstance(result, Read)
+    mask = inside(m, *rows) & inside(n, *columns)
+    writer.nest(index, Effect("write", result.memory, result.offset, where(fresh, part, result + part), mask))
 
 
 def _result_memory(tiles: Tiles, op: Op, a: Expr, b: Expr, acc: Expr) -> Memory:

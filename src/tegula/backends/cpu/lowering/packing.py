@@ -29,6 +29,17 @@ class Matrix(NamedTuple):
     def converted(self, dtype: DType) -> Matrix:
         return self._replace(tile=apply("convert", self.tile, dtype=dtype))
 
+    def transposed(self) -> Matrix:
+        shape = self.shape[-1], self.shape[-2]
+        return Matrix(self.at(*reversed(index_of(shape))), shape, ())
+
+    def is_column_major(self) -> bool:
+        """Whether the reads that span the matrix all run down its columns."""
+        shape = self.shape[-2:]
+        index = index_of(shape)
+        spanning = [read for read in reads([self.at(*index)]) if read.offset.variables >= set(index)]
+        return bool(spanning) and all(_rows_of(read, shape, 0) for read in spanning)
+
 
 class Rows(NamedTuple):
     """Rows of adjacent elements, in bytes."""

@@ -1,0 +1,52 @@
+"""One matrix product, with its operands in the dtypes that the processor multiplies."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from tegula.backends.cpu.lowering.packing import Matrix, Range
+from tegula.backends.cpu.target import Target
+from tegula.ir.bounds import fits
+from tegula.ir.index import Apply, Expr, apply
+from tegula.ir.types import DType, bfloat16, int8, uint8
+
+FEW_ROWS = 16
+"""With this few rows, each element of B is used too seldom for packing to pay."""
+
+
+class Product(NamedTuple):
+    """`c += a @ b` over the ranges of m, k and n, or `=` if `fresh`. `c` is a row-major matrix's address."""
+
+    a: Matrix
+    b: Matrix
+    c: Expr
+    dtype: DType
+    ranges: list[Range]
+    fresh: Expr
+
+
+def ceildiv(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def operands(product: Product, target: Target) -> tuple[Matrix, Matrix, bool]:
+    """The operands in the dtypes that the micro-kernel multiplies, and whether A's top bits were flipped."""
+    a, b, _, dtype, *_ = product
+    if a.tile.dtype is bfloat16 and target.has_avx512 and "avx512bf16" in target.features:
+        return a, b, False
+    left, right = _unwidened(a.tile), _unwidened(b.tile)
+    has_byte_dot = ("avx512vnni" if target.has_avx512 else "avxvnni") in target.features
+    if not (
+        has_byte_dot and dtype.bits == 32 and dtype.is_integer and {left.dtype, right.dtype} <= {int8, uint8}
+    ):
+        return a.converted(dtype), b.converted(dtype), False
+    # The instruction multiplies unsigned bytes by signed ones.
+    flipped = left.dtype is right.dtype
+    if flipped:
+        left = apply("bitcast", left ^ 0x80, dtype=uint8 if left.dtype is int8 else int8)
+    return a._replace(tile=left), b._replace(tile=right), flipped
+
+
+def _unwidened(tile: Expr) -> Expr:
+    exact = isinstance(tile, Apply) and tile.name == "convert" and fits(tile.args[0].dtype.limits, tile.dtype)
+    return tile.args[0] if exact else tile
