@@ -2,15 +2,19 @@
 
 pip install ".[gpt2]"
 python examples/gpt2.py "The meaning of life is"
+
+With the `gpu` extra too, `--device cuda` runs the same kernels on a GPU.
 """
 
 from __future__ import annotations
 
 import argparse
 import json
+import math
 import sys
 import time
 from collections.abc import Iterator, Sequence
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -56,8 +60,14 @@ def remember(cache, qkv, first_position, DIM: tg.ConstExpr):
 
 
 @tg.jit
-def pick_likeliest(token, logits, WORDS: tg.ConstExpr):
-    tg.store(tg.load(logits, [WORDS], offsets=0).argmax(), token, offsets=0)
+def pick_likeliest(token, logits, STEP: tg.ConstExpr = 4096):
+    best, peak = 0, -math.inf
+    for first in range(0, logits.shape[0], STEP):
+        part = tg.load(logits, [STEP], offsets=first)
+        highest = part.max()
+        if highest > peak:
+            best, peak = first + part.argmax(), highest
+    tg.store(best, token, offsets=0)
 
 
 def model_folder(name_or_folder: str) -> Path:
@@ -74,18 +84,30 @@ def load_tokenizer(name_or_folder: str = DEFAULT_MODEL) -> Tokenizer:
 
 
 class GPT2:
-    def __init__(self, config: dict, weights: dict[str, np.ndarray], int4: bool = False) -> None:
+    def __init__(
+        self, config: dict, weights: dict[str, np.ndarray], int4: bool = False, device: str = "cpu"
+    ) -> None:
+        """Its arrays are NumPy's on the CPU, and torch's on any other device."""
+        self.device, self.library = device, np if device == "cpu" else import_module("torch")
         self.layers, self.heads, self.width = config["n_layer"], config["n_head"], config["n_embd"]
         self.context, self.eps = config["n_positions"], config["layer_norm_epsilon"]
         self.end_of_text = config.get("eos_token_id")
         # NumPy gives its own large arrays huge pages, which stream faster.
-        self.weights = {name.removeprefix("transformer."): array.copy() for name, array in weights.items()}
+        self.weights = {
+            name.removeprefix("transformer."): self._copy(array) for name, array in weights.items()
+        }
         self.weights["head.weight"] = self.weights["wte.weight"].T
         cache_shape = 2, 1, self.heads, self.context, self.width // self.heads
-        self.caches = [np.empty(cache_shape, np.float32) for _ in range(self.layers)]
+        self.caches = [self._empty(*cache_shape) for _ in range(self.layers)]
         self.length = 0
         if int4:
             self._quantize()
+
+    def _copy(self, values: np.ndarray | Sequence[int]) -> np.ndarray:
+        return self.library.asarray(values, device=self.device, copy=True)
+
+    def _empty(self, *shape: int) -> np.ndarray:
+        return self.library.empty(shape, dtype=self.library.float32, device=self.device)
 
     def _quantize(self) -> None:
         weights = self.weights
@@ -93,7 +115,7 @@ class GPT2:
         # over some common words moves into an exact bias. Centring the head only shifts all logits alike.
         sample = self._final_states(range(256, 384))[1:]
         self.reset()
-        mean, spread, head = sample.mean(0), np.sqrt(sample.std(0)), weights["head.weight"]
+        mean, spread, head = sample.mean(0), sample.std(0) ** 0.5, weights["head.weight"]
         weights["ln_f.weight"] = weights["ln_f.weight"] / spread
         weights["ln_f.bias"] = (weights["ln_f.bias"] - mean) / spread
         weights["head.bias"] = ops.matmul(mean, head)
@@ -103,11 +125,10 @@ class GPT2:
                 weights[name] = ops.quantize_int4(weights[name])
 
     @classmethod
-    def load(cls, name_or_folder: str = DEFAULT_MODEL, int4: bool = False) -> GPT2:
+    def load(cls, name_or_folder: str = DEFAULT_MODEL, int4: bool = False, device: str = "cpu") -> GPT2:
         folder = model_folder(name_or_folder)
-        return cls(
-            json.loads((folder / "config.json").read_bytes()), load_file(folder / "model.safetensors"), int4
-        )
+        config = json.loads((folder / "config.json").read_bytes())
+        return cls(config, load_file(folder / "model.safetensors"), int4, device)
 
     def reset(self) -> None:
         """Forgets the tokens seen so far."""
@@ -134,8 +155,8 @@ class GPT2:
             )
         if not 0 <= min(tokens) <= max(tokens) < len(words):
             raise ValueError(f"tokens must be from 0 to {len(words) - 1}")
-        stream, normed, mixed, update = np.empty((4, count, self.width), np.float32)
-        qkv, hidden = (np.empty((count, times * self.width), np.float32) for times in (3, 4))
+        stream, normed, mixed, update = self._empty(4, count, self.width)
+        qkv, hidden = (self._empty(count, times * self.width) for times in (3, 4))
         parts = qkv.reshape(count, 3, self.heads, dim)
         queries = parts[None, :, 0].swapaxes(1, 2)
         mixed_heads = mixed.reshape(1, count, self.heads, dim).swapaxes(1, 2)
@@ -144,7 +165,7 @@ class GPT2:
             weight, bias = self.weights[f"{name}.weight"], self.weights[f"{name}.bias"]
             add_and_norm[count](normed, stream, update, weight, bias, self.eps, self.width)
 
-        embed[count](stream, np.array(tokens), words, self.weights["wpe.weight"], start, self.width)
+        embed[count](stream, self._copy(tokens), words, self.weights["wpe.weight"], start, self.width)
         for layer, cache in enumerate(self.caches):
             norm(f"h.{layer}.ln_1", update if layer else None)
             self._linear(f"h.{layer}.attn.c_attn", normed, qkv)
@@ -161,10 +182,10 @@ class GPT2:
     def generate(self, tokens: Sequence[int], count: int) -> Iterator[int]:
         """The likeliest next token, over and over, until `count`, the end of the text or a full context."""
         self.reset()
-        chosen = np.empty(1, np.int64)
+        chosen = self._copy([0])
         for _ in range(count):
             logits = self.forward(tokens)
-            pick_likeliest[1](chosen, logits, len(logits))
+            pick_likeliest[1](chosen, logits)
             tokens = chosen.tolist()
             yield tokens[0]
             if tokens[0] == self.end_of_text or self.length == self.context:
@@ -177,10 +198,16 @@ def main() -> None:
     parser.add_argument("--model", default=DEFAULT_MODEL, help="a name on the Hugging Face hub, or a folder")
     parser.add_argument("--tokens", type=int, default=40, help="how many tokens to generate")
     parser.add_argument("--int4", action="store_true", help="hold the weight matrices in four bits")
+    parser.add_argument("--device", default="cpu", help='"cpu", or a GPU such as "cuda"')
     options = parser.parse_args()
+    if options.device != "cpu":
+        try:
+            import_module("torch").empty(1, device=options.device)
+        except (ImportError, AssertionError, RuntimeError) as error:
+            sys.exit(f"cannot use the device {options.device}, which needs torch built for it: {error}")
     try:
         folder = str(model_folder(options.model))
-        tokenizer, model = load_tokenizer(folder), GPT2.load(folder, options.int4)
+        tokenizer, model = load_tokenizer(folder), GPT2.load(folder, options.int4, options.device)
     except (OSError, ValueError, KeyError) as error:
         sys.exit(f"cannot load the model {options.model}: {type(error).__name__}: {error}")
     prompt = tokenizer.encode(options.prompt).ids or [model.end_of_text]

@@ -1,4 +1,4 @@
-"""Ready kernels for NumPy and torch arrays. Each is a short program in the public language.
+"""Ready kernels for the arrays of NumPy, torch and DLPack. Each is a short program in the public language.
 
 Every function returns its result in a new array of its first argument's library, or in `out=`.
 """

@@ -6,11 +6,12 @@ import math
 from typing import Any
 
 import tegula as tg
-from tegula.ops.arrays import Array, require_array, require_shape, result, strides_of
+from tegula.ops.arrays import Array, on_gpu, require_array, require_shape, result, strides_of
+from tegula.ops.entry import operation
 from tegula.ops.launch import launch, tile_of_block, tiling, widened
 from tegula.ops.options import choice
 
-_TANH_SCALE = math.sqrt(2 / math.pi)
+TANH_SCALE, TANH_CUBIC = math.sqrt(2 / math.pi), 0.044715
 
 
 @tg.jit
@@ -22,7 +23,7 @@ def gelu_erf(x: Any) -> Any:
 @tg.jit
 def gelu_tanh(x: Any) -> Any:
     half = 0.5 * x
-    return half * tg.tanh(x * (x * x * (0.044715 * _TANH_SCALE) + _TANH_SCALE)) + half
+    return half * tg.tanh(x * (x * x * (TANH_CUBIC * TANH_SCALE) + TANH_SCALE)) + half
 
 
 ACTIVATIONS = {"relu": tg.relu, "gelu": gelu_erf, "gelu_tanh": gelu_tanh}
@@ -45,12 +46,13 @@ def _activate(out: Any, x: Any, bias: Any, ACTIVATION: tg.ConstExpr[Any], TILE: 
     )
 
 
+@operation
 def gelu(x: Array, bias: Array = None, approximate: str = "none", *, out: Array = None) -> Array:
     """The GELU of `x + bias`, with `bias` along the last axis. `approximate` is "none" or "tanh"."""
     require_array("x", x, bias is not None)
     activation = choice("approximate", approximate, _APPROXIMATIONS)
     require_shape("bias", bias, x.shape[-1:])
-    tile, grid = tiling(x.shape, strides_of(x))
+    tile, grid = tiling(x.shape, strides_of(x), gpu=on_gpu(x))
     return launch(_activate, grid, result(out, x), x, bias, activation, tile)
 
 
@@ -61,10 +63,11 @@ def _swiglu(out: Any, gate: Any, up: Any, TILE: tg.ConstExpr[Any]) -> None:
     tg.store(g * tg.sigmoid(g) * tg.load(up, TILE, tile_id=place), out, tile_id=place)
 
 
+@operation
 def swiglu(gate: Array, up: Array, *, out: Array = None) -> Array:
     """`gate * sigmoid(gate) * up`."""
     require_array("gate", gate)
     require_array("up", up)
     require_shape("up", up, gate.shape)
-    tile, grid = tiling(gate.shape, strides_of(gate), strides_of(up))
+    tile, grid = tiling(gate.shape, strides_of(gate), strides_of(up), gpu=on_gpu(gate))
     return launch(_swiglu, grid, result(out, gate), gate, up, tile)

@@ -8,9 +8,37 @@ from functools import lru_cache
 from typing import Any
 
 import tegula as tg
-from tegula.ops.arrays import Array, Shape, require, require_array, result
-from tegula.ops.launch import launch, widened
+from tegula.ops.arrays import Array, Shape, on_gpu, require, require_array, require_shape, result
+from tegula.ops.entry import operation
+from tegula.ops.launch import launch, power_of_two, widened
 from tegula.ops.options import flag, function, integer, number
+
+_LOG2_E = math.log2(math.e)
+
+
+@tg.jit
+def masked(scores: Any, first: Any, key: Any, window: Any, causal: Any) -> Any:
+    """Puts -inf where a query does not see a key. The tile starts at the positions `first` and `key`."""
+    queries, keys = scores.shape
+    query_index, key_index = first + tg.arange(queries)[:, None], key + tg.arange(keys)
+    if causal and key + keys - 1 > first:
+        scores = tg.where(key_index <= query_index, scores, -math.inf)
+    if window is not None and key <= first + queries - 1 - window:
+        scores = tg.where(key_index > query_index - window, scores, -math.inf)
+    return scores
+
+
+@tg.jit
+def _rows(array: Any, shape: Any, place: Any, stop: Any, gpu: Any) -> Any:
+    """Keys or values. A CPU skips those past `stop`, while tensor cores are best fed whole tiles."""
+    if gpu:
+        return tg.load(array, shape, offsets=place, pad_value=0)
+    return tg.load(array, shape, offsets=place).valid(0, stop - place[2])
+
+
+@tg.jit
+def _exp(x: Any, gpu: Any) -> Any:
+    return tg.exp2(x * _LOG2_E) if gpu else tg.exp(x)
 
 
 @tg.jit
@@ -19,6 +47,7 @@ def _attention(
     q: Any,
     k: Any,
     v: Any,
+    log_sum_exp: Any,
     scale: float,
     window: Any,
     CAUSAL: tg.ConstExpr[bool],
@@ -26,14 +55,15 @@ def _attention(
     TILE: tg.ConstExpr[Any],
 ) -> None:
     assert out is not k and out is not v
-    QUERIES, KEYS, DIM, VALUE_DIM = TILE
+    QUERIES, KEYS, DIM, VALUE_DIM, GPU = TILE
     # The last queries see the most keys, so they go first.
     tile, head, batch = tg.block_num(0) - 1 - tg.block_idx(0), tg.block_idx(1), tg.block_idx(2)
     kv_head = head // (q.shape[1] // k.shape[1])
-    queries = widened(tg.load(q, [QUERIES, DIM], tile_id=[batch, head, tile, 0])) * scale
+    queries = tg.load(q, [QUERIES, DIM], tile_id=[batch, head, tile, 0], pad_value=0 if GPU else None)
+    # Tensor cores multiply 16-bit floats as they are, so a GPU scales the scores instead.
+    queries = queries if GPU else widened(queries) * scale
 
     first = tile * QUERIES + k.shape[2] - q.shape[2]
-    query_index = first + tg.arange(QUERIES)[:, None]
     stop = min(first + QUERIES, k.shape[2]) if CAUSAL else k.shape[2]
     start: Any = 0
     if window is not None:
@@ -46,25 +76,26 @@ def _attention(
     acc: Any = 0.0
     for key in range(start, stop, KEYS):
         place = [batch, kv_head, key, 0]
-        keys = tg.load(k, [KEYS, DIM], offsets=place).valid(0, stop - key)
-        values = tg.load(v, [KEYS, VALUE_DIM], offsets=place).valid(0, stop - key)
-        scores = queries @ keys.T
+        keys, values = _rows(k, [KEYS, DIM], place, stop, GPU), _rows(v, [KEYS, VALUE_DIM], place, stop, GPU)
+        scores = queries @ keys.T * scale if GPU else queries @ keys.T
         key_index = key + tg.arange(KEYS)
         if SCORE_MOD is not None:
-            scores = SCORE_MOD(scores, head, query_index, key_index).to(scores.dtype)
-        if CAUSAL and key + KEYS - 1 > first:
-            scores = tg.where(key_index <= query_index, scores, -math.inf)
-        if window is not None and key <= first + QUERIES - 1 - window:
-            scores = tg.where(key_index > query_index - window, scores, -math.inf)
+            scores = SCORE_MOD(scores, head, first + tg.arange(QUERIES)[:, None], key_index).to(scores.dtype)
+        scores = masked(scores, first, key, window, CAUSAL)
+        if GPU and not CAUSAL and key + KEYS > stop:
+            scores = tg.where(key_index < stop, scores, -math.inf)
         higher = tg.maximum(peak, scores.max(1, keep_dims=True))
         shift = tg.where(higher == -math.inf, 0, higher)
-        weights, decay = tg.exp(scores - shift), tg.exp(peak - shift)
+        weights, decay = _exp(scores - shift, GPU), _exp(peak - shift, GPU)
         total = total * decay + weights.sum(1, keep_dims=True)
-        acc = acc * decay + weights @ values
+        acc = acc * decay + (weights.to(v.dtype) if GPU and q.dtype == v.dtype else weights) @ values
         peak = higher
     tg.store(acc * tg.where(total == 0, 0, 1 / total), out, tile_id=[batch, head, tile, 0])
+    if log_sum_exp is not None:
+        tg.store((peak + tg.log(total)).squeeze(1), log_sum_exp, tile_id=[batch, head, tile])
 
 
+@operation
 def attention(
     q: Array,
     k: Array,
@@ -75,6 +106,7 @@ def attention(
     score_mod: Any = None,
     *,
     out: Array = None,
+    log_sum_exp: Array = None,
 ) -> Array:
     """`softmax(q @ k.T * scale) @ v` on arrays of shape (batch, heads, length, dim).
 
@@ -82,20 +114,25 @@ def attention(
     up with the last key, as a key-value cache needs. With `causal` a query sees no later key, and with
     `window` only the last so many keys up to its own. A query that sees no key gives zeros.
     `score_mod(scores, head, query_index, key_index)` is a jit function of a tile of scaled scores.
+    `log_sum_exp`, of shape (batch, heads, length), receives the log of each query's sum of `exp(scores)`.
     """
-    require_array("q", q)
-    require_array("k", k)
-    require_array("v", v)
+    dtypes = require_array("q", q), require_array("k", k), require_array("v", v)
     if window is not None:
         window = integer("window", window, 1, sys.maxsize)
-    shape, tile, grid = _plan(q.shape, k.shape, v.shape, window is not None)
+    shape, tile, grid = _plan(q.shape, k.shape, v.shape, window is not None, dtypes if on_gpu(q) else None)
+    if log_sum_exp is not None:
+        require_array("log_sum_exp", log_sum_exp)
+        require_shape("log_sum_exp", log_sum_exp, shape[:3])
     scale = tile[2] ** -0.5 if scale is None else number("scale", scale)
     causal, score_mod = flag("causal", causal) or window is not None, function("score_mod", score_mod)
-    return launch(_attention, grid, result(out, q, shape), q, k, v, scale, window, causal, score_mod, tile)
+    out = result(out, q, shape)
+    return launch(_attention, grid, out, q, k, v, log_sum_exp, scale, window, causal, score_mod, tile)
 
 
 @lru_cache(maxsize=4096)
-def _plan(q: Shape, k: Shape, v: Shape, windowed: bool) -> tuple[Shape, Shape, Shape]:
+def _plan(
+    q: Shape, k: Shape, v: Shape, windowed: bool, gpu_dtypes: tuple[tg.DType, ...] | None
+) -> tuple[Shape, Shape, Shape]:
     """The result's shape, the tile and the grid."""
     for name, shape in ("q", q), ("k", k), ("v", v):
         require(len(shape) == 4, "{} must be (batch, heads, length, dim), but has shape {}", name, shape)
@@ -103,8 +140,21 @@ def _plan(q: Shape, k: Shape, v: Shape, windowed: bool) -> tuple[Shape, Shape, S
     shared_evenly = not heads or (k[1] > 0 and heads % k[1] == 0)
     agree = k[:3] == v[:3] and (k[0], k[3]) == (batch, dim) and shared_evenly
     require(agree, "the shapes of q {}, k {} and v {} do not fit together", q, k, v)
+    rows, keys = _gpu_tile(length, max(dim, v[3]), gpu_dtypes) if gpu_dtypes else _cpu_tile(length, windowed)
+    tile = rows, keys, dim or 1, v[3] or 1, gpu_dtypes is not None
+    return (batch, heads, length, v[3]), tile, (tg.ceildiv(length, rows), heads, batch)
+
+
+def _cpu_tile(length: int, windowed: bool) -> tuple[int, int]:
     # Small tiles waste less at the edge of a mask, and large ones repeat less work on K.
     large = (64, 128) if windowed or length <= 2048 else (128, 256)
-    rows, keys = (1, 1024) if length == 1 else (16, 128) if length <= 16 else large
-    tile = rows, keys, dim or 1, v[3] or 1
-    return (batch, heads, length, v[3]), tile, (tg.ceildiv(length, rows), heads, batch)
+    return (1, 1024) if length == 1 else (16, 128) if length <= 16 else large
+
+
+def _gpu_tile(length: int, dim: int, dtypes: tuple[tg.DType, ...]) -> tuple[int, int]:
+    """The result and the scores stay in registers, as do the operands where tensor cores cannot be used."""
+    if len(set(dtypes)) == 1 and dtypes[0].bits == 16:
+        rows, keys = (128, 64) if dim <= 128 else (64, 32) if dim <= 256 else (16, 16)
+    else:
+        rows, keys = (32, 32) if dim <= 64 else (16, 16)
+    return min(rows, max(power_of_two(length), 16)), keys

@@ -6,13 +6,16 @@ from functools import lru_cache
 from typing import Any
 
 import tegula as tg
-from tegula.ops.arrays import Array, require, require_array, result
+from tegula.ops.arrays import Array, on_gpu, require, require_array, result
+from tegula.ops.entry import operation
 from tegula.ops.launch import grid_for, launch, tile_of_block
-from tegula.ops.matmul import product_dtype, product_tile
+from tegula.ops.matmul import gpu_product_tile, operand_bits, product_dtype, product_tile
 from tegula.ops.options import integer
 
 _FEW_CHANNELS = 32
 _LARGEST_STEP = 2**24
+# The addresses of a patch take registers too.
+_LARGEST_GPU_TILE = 64, 128, 32
 
 Pair = tuple[int, int]
 
@@ -72,6 +75,7 @@ def _result_shape(
     return x[0], *(room // step + 1 for room, step in zip(rooms, stride)), weight[3]
 
 
+@operation
 def conv2d(
     x: Array,
     weight: Array,
@@ -86,12 +90,16 @@ def conv2d(
     `stride`, `padding` and `dilation` are each one integer or a (height, width) pair. Padding holds zeros.
     The result is NHWC, with the dtype that `matmul` would give.
     """
-    dtype = product_dtype(require_array("x", x, 0, "iuf"), require_array("weight", weight, 0, "iuf"))
+    dtypes = require_array("x", x, 0, "iuf"), require_array("weight", weight, 0, "iuf")
+    dtype = product_dtype(*dtypes)
     steps = _pair("stride", stride, 1), _pair("padding", padding, 0), _pair("dilation", dilation, 1)
     shape = _result_shape(x.shape, weight.shape, *steps)
     matrix = shape[0] * shape[1] * shape[2], shape[3]
-    tile = product_tile(1, *matrix)
+    if on_gpu(x):
+        tile = tuple(map(min, gpu_product_tile(1, *matrix, operand_bits(*dtypes)), _LARGEST_GPU_TILE))
+    else:
+        tile = *product_tile(1, *matrix), 1024
     out = result(out, x, shape, dtype)
     whole_rows = steps[2][1] == 1 and 0 < x.shape[3] < _FEW_CHANNELS
     numbers = (number for pair in steps for number in pair)
-    return launch(_conv2d, grid_for(matrix, tile), out, x, weight, *numbers, whole_rows, (*tile, 1024))
+    return launch(_conv2d, grid_for(matrix, tile[:2]), out, x, weight, *numbers, whole_rows, tile)

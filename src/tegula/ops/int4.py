@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 
 import tegula as tg
 from tegula.ops.activations import ACTIVATIONS, finish
-from tegula.ops.arrays import Array, new_array, require, require_array, require_shape, result
-from tegula.ops.launch import grid_for, launch, tile_of_block
+from tegula.ops.arrays import Array, new_array, on_gpu, require, require_array, require_shape, result
+from tegula.ops.entry import operation
+from tegula.ops.launch import grid_for, launch, power_of_two, tile_of_block
 from tegula.ops.matmul import product_tile
 from tegula.ops.options import function, integer
 
 _COLUMNS = 256
+_GPU_TILE_ELEMENTS = 4096
 # The widest tile of a product still holds a group this tall.
 _LARGEST_GROUP = 2**15
 
@@ -33,23 +35,30 @@ class Int4Weight(NamedTuple):
     def dequantize(self) -> Array:
         """The float32 matrix that this stands for."""
         out = new_array(self.scales, self.shape)
-        grid = len(self.scales), tg.ceildiv(self.shape[1], _COLUMNS)
-        return launch(_dequantize, grid, out, self.words, self.scales, self.minima, self.group_size)
+        tile = _group_tile(self.group_size, on_gpu(out))
+        grid = len(self.scales), tg.ceildiv(self.shape[1], tile[1])
+        return launch(_dequantize, grid, out, self.words, self.scales, self.minima, tile)
+
+
+def _group_tile(group_size: int, gpu: bool) -> tuple[int, int]:
+    """A tile that is one group tall."""
+    return group_size, max(_GPU_TILE_ELEMENTS // power_of_two(group_size), 1) if gpu else _COLUMNS
 
 
 @tg.jit
-def _quantize(words: Any, scales: Any, minima: Any, weight: Any, GROUP: tg.ConstExpr[int]) -> None:
+def _quantize(words: Any, scales: Any, minima: Any, weight: Any, TILE: tg.ConstExpr[Any]) -> None:
     place = [tg.block_idx(0), tg.block_idx(1)]
-    group = tg.load(weight, [GROUP, _COLUMNS], tile_id=place).to(tg.float32)
+    group = tg.load(weight, TILE, tile_id=place).to(tg.float32)
     low = group.min(0)
     scale = (group.max(0) - low) / 15
     levels = ((group - low) / scale).clamp(0, 15).to(tg.int32, "rint").fill(0)
     shifts = 4 * tg.arange(8).to(tg.int32)[:, None]
-    tg.store((levels.reshape(-1, 8, _COLUMNS) << shifts).sum(1), words, tile_id=place)
+    tg.store((levels.reshape(-1, 8, TILE[1]) << shifts).sum(1), words, tile_id=place)
     tg.store(scale, scales, tile_id=place)
     tg.store(low, minima, tile_id=place)
 
 
+@operation
 def quantize_int4(weight: Array, group_size: int = 128) -> Int4Weight:
     """Rounds a (K, N) matrix to 16 levels between the extremes of each `group_size` rows of a column."""
     require_array("weight", weight)
@@ -60,7 +69,8 @@ def quantize_int4(weight: Array, group_size: int = 128) -> Int4Weight:
     groups = tg.ceildiv(k, group_size)
     words = new_array(weight, (groups * group_size // 8, n), tg.int32)
     scales, minima = (new_array(weight, (groups, n), tg.float32) for _ in range(2))
-    _quantize[groups, tg.ceildiv(n, _COLUMNS)](words, scales, minima, weight, group_size)
+    tile = _group_tile(group_size, on_gpu(weight))
+    _quantize[groups, tg.ceildiv(n, tile[1])](words, scales, minima, weight, tile)
     return Int4Weight(words, scales, minima, (k, n), group_size)
 
 
@@ -72,15 +82,20 @@ def _group(words: Any, scales: Any, minima: Any, place: Any, rows: Any, columns:
 
 
 @tg.jit
-def _weights(packed: Any, scale: Any, low: Any) -> Any:
+def _levels(packed: Any) -> Any:
     levels = (packed[:, None, :] >> 4 * tg.arange(8).to(tg.int32)[:, None]) & 15
-    return levels.reshape(-1, packed.shape[1]) * scale + low
+    return levels.reshape(-1, packed.shape[1])
 
 
 @tg.jit
-def _dequantize(out: Any, words: Any, scales: Any, minima: Any, GROUP: tg.ConstExpr[int]) -> None:
+def _weights(packed: Any, scale: Any, low: Any) -> Any:
+    return _levels(packed) * scale + low
+
+
+@tg.jit
+def _dequantize(out: Any, words: Any, scales: Any, minima: Any, TILE: tg.ConstExpr[Any]) -> None:
     place = [tg.block_idx(0), tg.block_idx(1)]
-    tg.store(_weights(*_group(words, scales, minima, place, GROUP, _COLUMNS)), out, tile_id=place)
+    tg.store(_weights(*_group(words, scales, minima, place, *TILE)), out, tile_id=place)
 
 
 @tg.jit
@@ -91,6 +106,12 @@ def _row_product(row: Any, packed: Any, scale: Any, low: Any) -> Any:
     for i in tg.static_range(7):
         terms += parts[:, i : i + 1] * 16.0**-i * (packed & 15 << 4 * i)
     return terms.sum(0) * scale + row.sum() * low
+
+
+@tg.jit
+def _narrow_product(rows: Any, packed: Any, scale: Any, low: Any) -> Any:
+    """Levels are exact in 16 bits, which tensor cores multiply. So the product is scaled instead."""
+    return (rows @ _levels(packed).to(rows.dtype)) * scale + rows.sum(1, keep_dims=True) * low
 
 
 @tg.jit
@@ -105,21 +126,25 @@ def _matmul_int4(
     TILE: tg.ConstExpr[Any],
 ) -> None:
     assert out is not x
-    M, N, GROUP = TILE
+    M, N, GROUP, NARROW = TILE
     *batch, i, j = place = tile_of_block(out, [M, N])
     acc: Any = 0.0
     for g in range(scales.shape[0]):
-        rows = tg.load(x, [M, GROUP], tile_id=[*batch, i, g]).to(tg.float32)
+        rows = tg.load(x, [M, GROUP], tile_id=[*batch, i, g]).to(x.dtype if NARROW else tg.float32)
         group = _group(words, scales, minima, [g, j], GROUP, N)
-        acc += _row_product(rows.fill(0), *group) if M == 1 else rows @ _weights(*group)
+        if M == 1:
+            acc += _row_product(rows.fill(0), *group)
+        else:
+            acc += _narrow_product(rows.fill(0), *group) if NARROW else rows @ _weights(*group)
     tg.store(finish(acc, bias, j, ACTIVATION), out, tile_id=place)
 
 
+@operation
 def matmul_int4(
     x: Array, weight: Int4Weight, bias: Array = None, activation: Any = None, *, out: Array = None
 ) -> Array:
     """`activation(x @ weight + bias)`, as in `matmul`, for a weight from `quantize_int4`."""
-    require_array("x", x, 1)
+    dtype = require_array("x", x, 1)
     require(isinstance(weight, Int4Weight), "weight must come from quantize_int4, but is {}", type(weight))
     (k, n), shape = weight.shape, x.shape
     require(shape[-1] == k, "cannot multiply the shapes {} and {}", shape, weight.shape)
@@ -129,6 +154,16 @@ def matmul_int4(
     if len(shape) == 1:
         matmul_int4(x[None], weight, bias, activation, out=out[None])
         return out
-    rows, columns = product_tile(math.prod(shape[:-2]), shape[-2], n)
-    grid, tile = grid_for(out.shape, (rows, columns)), (rows, columns, weight.group_size)
-    return launch(_matmul_int4, grid, out, x, *weight[:3], bias, activation, tile)
+    if on_gpu(x):
+        tile = _gpu_tile(shape[-2], weight.group_size, dtype)
+    else:
+        tile = *product_tile(math.prod(shape[:-2]), shape[-2], n), weight.group_size, False
+    return launch(_matmul_int4, grid_for(out.shape, tile[:2]), out, x, *weight[:3], bias, activation, tile)
+
+
+def _gpu_tile(m: int, group_size: int, dtype: tg.DType) -> tuple[int, int, int, bool]:
+    columns = min(_group_tile(group_size, True)[1], 64)
+    # A matrix instruction needs 16 columns, for which a tall group leaves no room.
+    if m == 1 or columns < 16:
+        return 1, columns, group_size, False
+    return 64 if m > 16 and dtype.bits == 16 else 16, columns, group_size, dtype.bits == 16

@@ -11,12 +11,21 @@ import numpy as np
 
 import tegula as tg
 from tegula.ops.activations import ACTIVATIONS, finish
-from tegula.ops.arrays import Array, dtype_of, require, require_array, require_shape, result
-from tegula.ops.launch import covering, grid_for, launch, tile_of_block
+from tegula.ops.arrays import Array, Shape, dtype_of, on_gpu, require, require_array, require_shape, result
+from tegula.ops.entry import operation
+from tegula.ops.launch import covering, grid_for, launch, power_of_two, tile_of_block
 from tegula.ops.options import function
 
 # The accumulator stays in the second-level cache.
 _MAX_TILE_ELEMENTS = 512 * 256
+
+# A GPU's tiles, largest first. Tensor cores take narrow operands, and wide ones are multiplied in registers.
+_TENSOR_CORE_TILES = (128, 256), (128, 128), (64, 128), (64, 64), (64, 32)
+_REGISTER_TILES = (64, 64), (32, 64), (32, 32)
+# About one for each multiprocessor of a large GPU.
+_ENOUGH_BLOCKS = 128
+# Blocks that run at once share this many rows of tiles, so that their operands stay in the cache.
+_GPU_BAND = 8
 
 
 @tg.jit
@@ -27,17 +36,27 @@ def _batch_of(operand: Any, batch: Any) -> Any:
 
 
 @tg.jit
+def _in_bands(i: Any, j: Any, band: Any) -> Any:
+    """The tile for block (i, j), when blocks go down `band` rows of tiles before they go across."""
+    top = i // band * band
+    order, height = (i - top) * tg.block_num(0) + j, min(tg.block_num(1) - top, band)
+    return top + order % height, order // height
+
+
+@tg.jit
 def _matmul(
     out: Any, a: Any, b: Any, bias: Any, ACTIVATION: tg.ConstExpr[Any], TILE: tg.ConstExpr[Any]
 ) -> None:
     assert out is not a and out is not b
-    M, N, K = TILE
-    *batch, i, j = place = tile_of_block(out, [M, N])
+    M, N, K, BAND = TILE
+    *batch, i, j = tile_of_block(out, [M, N])
+    if BAND > 1:
+        i, j = _in_bands(i, j, BAND)
     acc: Any = 0
     for k in range(tg.num_tiles(a, -1, K)):
         left = tg.load(a, [M, K], tile_id=[*_batch_of(a, batch), i, k])
         acc += left @ tg.load(b, [K, N], tile_id=[*_batch_of(b, batch), k, j])
-    tg.store(finish(acc, bias, j, ACTIVATION), out, tile_id=place)
+    tg.store(finish(acc, bias, j, ACTIVATION), out, tile_id=[*batch, i, j])
 
 
 @lru_cache(maxsize=1024)
@@ -64,18 +83,40 @@ def product_tile(batch: int, m: int, n: int) -> tuple[int, int]:
 
 
 @lru_cache(maxsize=1024)
-def _plan(
-    a: tuple[int, ...], b: tuple[int, ...]
-) -> tuple[tuple[int, ...], tuple[int, int, int], tuple[int, ...]]:
-    """The result's shape, the tile and the grid."""
+def gpu_product_tile(batch: int, m: int, n: int, bits: int) -> tuple[int, int, int]:
+    """The rows, columns and depth of the largest tile that keeps a GPU busy, for operands of `bits`."""
+    if m <= 16:
+        # Reading B is all that counts, so many narrow blocks take deep steps.
+        return 1 if m == 1 else 16, 32, 2048 // bits if m == 1 or bits <= 16 else 32
+    for tile in _TENSOR_CORE_TILES if bits <= 16 else _REGISTER_TILES:
+        rows, columns = (min(most, max(power_of_two(extent), 16)) for most, extent in zip(tile, (m, n)))
+        if batch * tg.ceildiv(m, rows) * tg.ceildiv(n, columns) >= _ENOUGH_BLOCKS:
+            break
+    return rows, columns, 1024 // bits if bits <= 16 else 16
+
+
+@lru_cache(maxsize=256)
+def operand_bits(left: tg.DType, right: tg.DType) -> int:
+    """The width at which a product is computed. Tensor cores take 16-bit floats and signed bytes."""
+    is_narrow = left is right and left in (tg.float16, tg.bfloat16, tg.int8)
+    return left.bits if is_narrow else max(left.bits, right.bits, 32)
+
+
+@lru_cache(maxsize=1024)
+def _plan(a: Shape, b: Shape, gpu_bits: int) -> tuple[Shape, Shape, Shape]:
+    """The result's shape, the tile and the grid. `gpu_bits` is the `operand_bits`, or 0 on a CPU."""
     m, (k, n) = (1, *a)[-2], b[-2:] if len(b) > 1 else (*b, 1)
     agree = all(x == y or 1 in (x, y) for x, y in zip(reversed(a[:-2]), reversed(b[:-2])))
     require(agree and a[-1] == k, "cannot multiply the shapes {} and {}", a, b)
     batch = np.broadcast_shapes(a[:-2], b[:-2])
-    tile = product_tile(math.prod(batch), m, n)
-    return (*batch, *a[-2:-1], *b[1:][-1:]), (*tile, 1024), grid_for((*batch, m, n), tile)
+    if gpu_bits:
+        tile = *gpu_product_tile(math.prod(batch), m, n, gpu_bits), _GPU_BAND if m > 16 else 1
+    else:
+        tile = *product_tile(math.prod(batch), m, n), 1024, 1
+    return (*batch, *a[-2:-1], *b[1:][-1:]), tile, grid_for((*batch, m, n), tile[:2])
 
 
+@operation
 def matmul(a: Array, b: Array, bias: Array = None, activation: Any = None, *, out: Array = None) -> Array:
     """`activation(a @ b + bias)`. Leading axes broadcast, and vectors work as in NumPy.
 
@@ -85,7 +126,7 @@ def matmul(a: Array, b: Array, bias: Array = None, activation: Any = None, *, ou
     """
     left, right = require_array("a", a, 1, "iuf"), require_array("b", b, 1, "iuf")
     activation = function("activation", activation, ACTIVATIONS)
-    shape, tile, grid = _plan(a.shape, b.shape)
+    shape, tile, grid = _plan(a.shape, b.shape, operand_bits(left, right) if on_gpu(a) else 0)
     dtype = product_dtype(left, right)
     if bias is not None:
         require_shape("bias", bias, b.shape[-1:] if b.ndim > 1 else (1,))

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 import tegula as tg
-from tegula.ops.arrays import Array, require, require_array, require_shape, result, strides_of
+from tegula.ops.arrays import Array, on_gpu, require, require_array, require_shape, result, strides_of
+from tegula.ops.entry import operation
 from tegula.ops.launch import launch, tile_of_block, tiling, widened
 from tegula.ops.options import flag
 
@@ -24,6 +25,7 @@ def _rope(
     tg.store(tg.concat(*turned, axis=-1).reshape(TILE), out, tile_id=place)
 
 
+@operation
 def rope(x: Array, cos: Array, sin: Array, interleaved: bool = False, *, out: Array = None) -> Array:
     """Turns pairs of `x`, of shape (..., length, dim), by angles whose tables have shape (length, dim / 2).
 
@@ -35,7 +37,7 @@ def rope(x: Array, cos: Array, sin: Array, interleaved: bool = False, *, out: Ar
     for name, table in ("cos", cos), ("sin", sin):
         require_array(name, table)
         require_shape(name, table, (length, dim // 2))
-    tile, grid = tiling(x.shape, strides_of(x), whole=-1)
+    tile, grid = tiling(x.shape, strides_of(x), whole=-1, gpu=on_gpu(x))
     return launch(
         _rope, grid, result(out, x), x, cos, sin, (*tile[:-1], dim or 2), flag("interleaved", interleaved)
     )

@@ -6,8 +6,16 @@ import math
 from typing import Any
 
 import tegula as tg
-from tegula.ops.arrays import Array, require, require_array, require_shape, result, strides_of
-from tegula.ops.launch import launch, tile_of_block, tiling, widened
+from tegula.ops.arrays import Array, on_gpu, require, require_array, require_shape, result, strides_of
+from tegula.ops.entry import operation
+from tegula.ops.launch import launch, row_tiling, tile_of_block, widened
+from tegula.ops.long_rows import (
+    normalise_in_steps,
+    peak_and_total,
+    scaled_and_shifted,
+    softmax_in_steps,
+    summed,
+)
 from tegula.ops.options import integer, number
 
 
@@ -17,12 +25,13 @@ def _softmax(out: Any, x: Any, TILE: tg.ConstExpr[Any], AXIS: tg.ConstExpr[int])
     tg.store(tg.softmax(widened(tg.load(x, TILE, tile_id=place)), AXIS), out, tile_id=place)
 
 
+@operation
 def softmax(x: Array, axis: int = -1, *, out: Array = None) -> Array:
     """`exp(x)`, scaled to sum to 1 along `axis`. A row of nothing but -inf gives zeros."""
     require_array("x", x, 1)
     axis = integer("axis", axis, -x.ndim, x.ndim - 1)
-    tile, grid = tiling(x.shape, strides_of(x), whole=axis)
-    return launch(_softmax, grid, result(out, x), x, tile, axis)
+    tile, grid, is_long = row_tiling(x.shape, strides_of(x), axis, on_gpu(x))
+    return launch(softmax_in_steps if is_long else _softmax, grid, result(out, x), x, tile, axis)
 
 
 @tg.jit
@@ -37,17 +46,11 @@ def _normalise(
     CENTRE: tg.ConstExpr[bool],
 ) -> None:
     place = tile_of_block(x, TILE)
-    rows = widened(tg.load(x, TILE, tile_id=place))
-    if residual is not None:
-        rows += tg.load(residual, TILE, tile_id=place)
+    rows = summed(x, residual, TILE, place)
     if CENTRE:
         rows -= rows.mean(-1, keep_dims=True)
     rows *= tg.rsqrt((rows * rows).mean(-1, keep_dims=True) + eps)
-    if weight is not None:
-        rows *= tg.load(weight, TILE[-1], offsets=0)
-    if bias is not None:
-        rows += tg.load(bias, TILE[-1], offsets=0)
-    tg.store(rows, out, tile_id=place)
+    tg.store(scaled_and_shifted(rows, weight, bias, 0), out, tile_id=place)
 
 
 def _norm(
@@ -58,15 +61,18 @@ def _norm(
     require_shape("weight", weight, shape[-1:])
     require_shape("bias", bias, shape[-1:])
     require_shape("residual", residual, shape)
-    tile, grid = tiling(shape, strides_of(x), whole=-1)
-    return launch(_normalise, grid, result(out, x), x, residual, weight, bias, eps, tile, centre)
+    tile, grid, is_long = row_tiling(shape, strides_of(x), -1, on_gpu(x))
+    kernel = normalise_in_steps if is_long else _normalise
+    return launch(kernel, grid, result(out, x), x, residual, weight, bias, eps, tile, centre)
 
 
+@operation
 def layer_norm(x: Array, weight: Array, bias: Array, eps: float = 1e-5, *, out: Array = None) -> Array:
     """`(x - mean) / sqrt(variance + eps) * weight + bias` along the last axis. The last two may be None."""
     return _norm(x, None, weight, bias, eps, True, out)
 
 
+@operation
 def rms_norm(
     x: Array, weight: Array, eps: float = 1e-5, residual: Array = None, *, out: Array = None
 ) -> Array:
@@ -75,11 +81,17 @@ def rms_norm(
 
 
 @tg.jit
-def _cross_entropy(out: Any, logits: Any, labels: Any, TILE: tg.ConstExpr[Any]) -> None:
+def _cross_entropy(
+    out: Any, logits: Any, labels: Any, TILE: tg.ConstExpr[Any], LONG: tg.ConstExpr[bool]
+) -> None:
     place = tile_of_block(logits, TILE)
-    rows = widened(tg.load(logits, TILE, tile_id=place))
-    peak = rows.max(-1, keep_dims=True)
-    total = tg.exp(rows - peak).sum(-1)
+    if LONG:
+        peak, total = peak_and_total(logits, place, TILE, -1)
+        total = total.squeeze(-1)
+    else:
+        rows = widened(tg.load(logits, TILE, tile_id=place))
+        peak = rows.max(-1, keep_dims=True)
+        total = tg.exp(rows - peak).sum(-1)
     # Each row's index on each leading axis, shaped to broadcast.
     lead = logits.ndim - 1
     index = [
@@ -89,6 +101,7 @@ def _cross_entropy(out: Any, logits: Any, labels: Any, TILE: tg.ConstExpr[Any]) 
     tg.store(tg.log(total) + (peak.squeeze(-1) - chosen), out, tile_id=place[:-1])
 
 
+@operation
 def cross_entropy(logits: Array, labels: Array, *, out: Array = None) -> Array:
     """`-log(softmax(logits)[label])` for each row. A label that names no class is a `LaunchError`."""
     require_array("logits", logits, 1)
@@ -96,5 +109,5 @@ def cross_entropy(logits: Array, labels: Array, *, out: Array = None) -> Array:
     shape = logits.shape
     require_shape("labels", labels, shape[:-1])
     require(shape[-1] > 0 or not math.prod(shape[:-1]), "logits of shape {} have no classes", shape)
-    tile, grid = tiling(shape, strides_of(logits), whole=-1)
-    return launch(_cross_entropy, grid, result(out, logits, shape[:-1]), logits, labels, tile)
+    tile, grid, is_long = row_tiling(shape, strides_of(logits), -1, on_gpu(logits))
+    return launch(_cross_entropy, grid, result(out, logits, shape[:-1]), logits, labels, tile, is_long)

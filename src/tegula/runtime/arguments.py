@@ -12,7 +12,7 @@ from tegula.errors import LaunchError
 from tegula.frontend.guards import fingerprint, is_constant
 from tegula.ir.signature import Argument, ArrayArgument, ConstantArgument, ScalarArgument, Signature
 from tegula.ir.types import bool_, float64, int64
-from tegula.runtime.arrays import HostArray, as_host_array, numpy_dtype
+from tegula.runtime.arrays import Array, DeviceArray, as_array, numpy_dtype
 from tegula.views.host import TensorView
 from tegula.views.recipe import Recipe, take_apart
 
@@ -25,11 +25,14 @@ class Arguments:
         for name, value in values.items():
             is_view = isinstance(value, TensorView) and name not in constant_names
             self.values |= take_apart(name, value) if is_view else {name: value}
-        self.arrays: dict[str, HostArray] = {}
+        self.arrays: dict[str, Array] = {}
         self.signature: Signature = {}
         for name, value in self.values.items():
             describe = _constant if name in constant_names else self._variable
             self.signature[name] = describe(name, value)
+        self.on_gpu = any(isinstance(array, DeviceArray) for array in self.arrays.values())
+        if self.on_gpu:
+            require_one_device(self.arrays)
 
     def _variable(self, name: str, value: Any) -> Argument:
         if value is None or isinstance(value, Recipe):
@@ -39,10 +42,10 @@ class Arguments:
         if isinstance(value, int | float):
             return _python_number(name, value)
         earlier = (array for other, array in self.arrays.items() if self.values[other] is value)
-        if array := next(earlier, None) or as_host_array(name, value):
+        if array := next(earlier, None) or as_array(name, value):
             same_as = next((other for other, known in self.arrays.items() if array.is_same_as(known)), None)
             self.arrays[name] = array
-            return ArrayArgument(array.dtype, array.view.ndim, array.unit_axis, array.byte_strides, same_as)
+            return ArrayArgument(array.dtype, len(array.shape), array.unit_axis, array.byte_strides, same_as)
         advice = f"; to make it a compile-time constant, annotate it `{name}: tg.ConstExpr`"
         raise LaunchError(
             f"argument {name!r} has type {type(value).__name__}, but a kernel takes arrays, numbers and None"
@@ -50,14 +53,27 @@ class Arguments:
         )
 
     def ir_values(self) -> Iterator[Any]:
-        """One value per IR parameter: a `HostArray` for a buffer, else a Python or NumPy number."""
+        """One value per IR parameter: an `Array` for a buffer, else a Python or NumPy number."""
         for name, argument in self.signature.items():
             if isinstance(argument, ArrayArgument):
                 array = self.arrays[name]
                 step = 1 if argument.byte_strides else array.dtype.itemsize
-                yield from (array, *array.view.shape, *(stride // step for stride in array.view.strides))
+                yield from (array, *array.shape, *(stride // step for stride in array.strides))
             elif isinstance(argument, ScalarArgument):
                 yield self.values[name]
+
+
+def require_one_device(arrays: Mapping[str, Array]) -> None:
+    """One of the arrays is on a GPU, so all must be there."""
+    first, device = next(
+        (name, each.device) for name, each in arrays.items() if isinstance(each, DeviceArray)
+    )
+    for name, array in arrays.items():
+        if array.device != device:
+            raise LaunchError(
+                f"argument {name!r} is on device {array.device}, but argument {first!r} is on {device}; "
+                f"move them to one device, as with `torch.as_tensor(array, device={device!r})`"
+            )
 
 
 def signature_key(signature: Signature) -> Hashable:

@@ -1,11 +1,11 @@
-"""Arrays of any library, as NumPy views of their own memory."""
+"""Arrays of any library: where their elements are, and whether a kernel may write them."""
 
 from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,30 +15,41 @@ from tegula.backends.cpu.native.layout import MAX_RANK
 from tegula.backends.cpu.native.torch_interop import tensor_type
 from tegula.errors import LaunchError
 from tegula.ir.signature import MAX_ARRAY_EXTENT
-from tegula.ir.types import DTYPES, DType, as_dtype
+from tegula.ir.types import DTYPES, DType, Shape, as_dtype
 
 _READ_ONLY = "it is read-only; pass a writable array, such as a copy"
+_IMMUTABLE = "the arrays of its library are immutable; pass a NumPy array or a torch tensor to write into"
 _NEGATED = "it is a lazily negated view (`is_neg()`); pass `resolve_neg()` of it"
+# These export DLPack in its old form, which has no way to say "read-only".
+_IMMUTABLE_LIBRARIES = "jax", "jaxlib", "tensorflow"
+# DLPack's numbers for CUDA's memory, ROCm's, and CUDA's managed memory.
+_GPU_DEVICES = 2, 10, 13
 _NUMPY_DTYPES: dict[np.dtype[Any], DType] = {}
 
 
-class HostArray(NamedTuple):
-    """An array argument in the CPU's memory."""
+class Array:
+    """An array argument. `address` is that of element [0, ...], and `strides` count bytes."""
 
-    view: NDArray[Any]
-    dtype: DType
-    address: int
-    why_unwritable: str | None
+    __slots__ = ("address", "dtype", "shape", "strides", "why_unwritable")
+
+    def __init__(
+        self, dtype: DType, address: int, shape: Shape, strides: Shape, why_unwritable: str | None
+    ) -> None:
+        self.dtype, self.address, self.shape, self.strides = dtype, address, shape, strides
+        self.why_unwritable = why_unwritable
+
+    @property
+    def device(self) -> str:
+        return "cpu"
 
     @property
     def steps(self) -> list[int]:
         """The byte strides that are ever taken."""
-        view = self.view
-        return [stride for extent, stride in zip(view.shape, view.strides) if extent > 1 and view.size]
+        return [] if 0 in self.shape else [step for n, step in zip(self.shape, self.strides) if n > 1]
 
     @property
     def unit_axis(self) -> int | None:
-        shape, strides, last = self.view.shape, self.view.strides, self.view.ndim - 1
+        shape, strides, last = self.shape, self.strides, len(self.shape) - 1
         if shape and (shape[last] <= 1 or 0 in shape):
             return last
         axes = (axis for axis in range(last, -1, -1) if shape[axis] > 1)
@@ -48,17 +59,62 @@ class HostArray(NamedTuple):
     def byte_strides(self) -> bool:
         return any(step % self.dtype.itemsize for step in self.steps)
 
-    def is_same_as(self, other: HostArray) -> bool:
+    @property
+    def is_contiguous(self) -> bool:
+        return self.footprint().flags.c_contiguous
+
+    @property
+    def reach(self) -> tuple[int, int]:
+        """The distances in bytes from `address` to the lowest element and to the highest."""
+        ends = [] if 0 in self.shape else [(n - 1) * step for n, step in zip(self.shape, self.strides)]
+        return sum(end for end in ends if end < 0), sum(end for end in ends if end > 0)
+
+    def is_same_as(self, other: Array) -> bool:
         """Whether both have the same elements in the same places. Empty ones have no places to compare."""
         return self is other or (
             self.address == other.address
-            and self.view.size > 0
-            and (self.dtype, self.view.shape, self.steps) == (other.dtype, other.view.shape, other.steps)
+            and 0 not in self.shape
+            and (self.dtype, self.shape, self.steps) == (other.dtype, other.shape, other.steps)
         )
 
+    def footprint(self) -> NDArray[Any]:
+        """A NumPy array at the same addresses, for questions about layout. Its elements must not be read."""
+        return _numpy_over(self, self)
 
-def as_host_array(name: str, value: Any) -> HostArray | None:
+
+class HostArray(Array):
+    """An array in the CPU's memory."""
+
+    __slots__ = ("view",)
+
+    def __init__(self, view: NDArray[Any], dtype: DType, address: int, why_unwritable: str | None) -> None:
+        super().__init__(dtype, address, view.shape, view.strides, why_unwritable)
+        self.view = view
+
+    def footprint(self) -> NDArray[Any]:
+        return self.view
+
+
+class DeviceArray(Array):
+    """An array on the GPU numbered `index`, which `owner` keeps alive.
+
+    One that came through DLPack is ready for work on `stream`. A torch tensor has None there.
+    """
+
+    __slots__ = ("index", "owner", "stream")
+
+    def __init__(self, array: Array, owner: object, index: int, stream: int | None) -> None:
+        super().__init__(array.dtype, array.address, array.shape, array.strides, array.why_unwritable)
+        self.owner, self.index, self.stream = owner, index, stream
+
+    @property
+    def device(self) -> str:
+        return f"cuda:{self.index}"
+
+
+def as_array(name: str, value: Any) -> Array | None:
     """The argument called `name` as an array, or None if it is not one."""
+    array: Array
     if isinstance(value, np.ndarray):
         view = np.ndarray.view(value, np.ndarray)
         why_unwritable = None if view.flags.writeable else _READ_ONLY
@@ -69,11 +125,31 @@ def as_host_array(name: str, value: Any) -> HostArray | None:
         array = _from_dlpack(name, value)
     else:
         return None
-    if max(array.view.shape, default=0) > MAX_ARRAY_EXTENT:
+    if max(array.shape, default=0) > MAX_ARRAY_EXTENT:
         raise LaunchError(
-            f"argument {name!r} has shape {array.view.shape}, but an extent is at most {MAX_ARRAY_EXTENT}"
+            f"argument {name!r} has shape {array.shape}, but an extent is at most {MAX_ARRAY_EXTENT}"
         )
     return array
+
+
+def as_host_array(name: str, value: Any) -> HostArray | None:
+    """As `as_array`, for work that only the CPU does."""
+    array = as_array(name, value)
+    if array is None or isinstance(array, HostArray):
+        return array
+    raise LaunchError(
+        f"argument {name!r} is on device {array.device}, but is needed on the cpu; move it there"
+    )
+
+
+def library_of(value: object) -> str:
+    return type(value).__module__.partition(".")[0]
+
+
+def mark_written(values: Iterable[object]) -> None:
+    """Tells autograd that the torch tensors among these change, so that it refuses a saved one."""
+    if tensors := [value for value in values if isinstance(value, tensor_type())]:
+        sys.modules["torch"].autograd.graph.increment_version(tensors)
 
 
 def numpy_dtype(name: str, described: np.dtype[Any]) -> DType:
@@ -89,8 +165,8 @@ def numpy_dtype(name: str, described: np.dtype[Any]) -> DType:
     raise _unsupported_dtype(name, described)
 
 
-def _from_torch(name: str, tensor: Any) -> HostArray:
-    if not tensor.is_cpu:
+def _from_torch(name: str, tensor: Any) -> Array:
+    if not (tensor.is_cpu or tensor.is_cuda):
         raise _wrong_device(name, tensor.device)
     if tensor.is_nested or tensor.layout is not sys.modules["torch"].strided:
         layout = "nested" if tensor.is_nested else tensor.layout
@@ -105,30 +181,40 @@ def _from_torch(name: str, tensor: Any) -> HostArray:
         address = tensor.data_ptr()
     except RuntimeError:
         address = 0
-    return _over_memory(name, tensor, address, dtype, tuple(tensor.shape), tensor.stride(), why_unwritable)
+    array = _describe(name, address, dtype, tuple(tensor.shape), tensor.stride(), why_unwritable)
+    return (
+        DeviceArray(array, tensor, tensor.get_device(), None) if tensor.is_cuda else _on_host(array, tensor)
+    )
 
 
-def _from_dlpack(name: str, producer: Any) -> HostArray:
+def _from_dlpack(name: str, producer: Any) -> Array:
+    stream, options = None, {}
     try:
         device, index = producer.__dlpack_device__()
-        if device not in dlpack.HOST_DEVICES:
+        if device in _GPU_DEVICES:
+            from tegula.backends.triton.launching.device import gpu_of
+
+            gpu = gpu_of(name, index)
+            stream = gpu.stream_of(library_of(producer))
+            options = {"stream": gpu.dlpack_stream(stream)}
+        elif device not in dlpack.HOST_DEVICES:
             raise _wrong_device(name, f"{dlpack.DEVICE_NAMES.get(device, f'DLPack type {device}')}:{index}")
         try:
-            capsule = producer.__dlpack__(max_version=dlpack.VERSION)
+            capsule = producer.__dlpack__(max_version=dlpack.VERSION, **options)
         except TypeError:
-            capsule = producer.__dlpack__()
+            capsule = producer.__dlpack__(**options)
     except (AttributeError, BufferError, RuntimeError, TypeError, ValueError) as error:
         raise LaunchError(f"argument {name!r} could not be read through DLPack: {error}") from error
 
     # The capsule is kept instead of consumed, so that its own destructor frees the tensor.
-    why_unwritable = None
+    why_unwritable = _IMMUTABLE if library_of(producer) in _IMMUTABLE_LIBRARIES else None
     if address := dlpack.capsule_address(capsule, b"dltensor_versioned"):
         managed = dlpack.ManagedTensorVersioned.from_address(address)
         if managed.major != dlpack.VERSION[0]:
             raise LaunchError(f"argument {name!r} uses DLPack {managed.major}, but only version 1 is known")
         tensor = managed.tensor
         if managed.flags & (dlpack.READ_ONLY | dlpack.IS_COPIED):
-            why_unwritable = _READ_ONLY
+            why_unwritable = why_unwritable or _READ_ONLY
     elif address := dlpack.capsule_address(capsule, b"dltensor"):
         tensor = dlpack.Tensor.from_address(address)
     else:
@@ -140,8 +226,25 @@ def _from_dlpack(name: str, producer: Any) -> HostArray:
     strides = [
         tensor.strides[axis] if tensor.strides else math.prod(shape[axis + 1 :]) for axis in range(len(shape))
     ]
-    address = (tensor.data or 0) + tensor.byte_offset
-    return _over_memory(name, capsule, address, dtype, shape, strides, why_unwritable)
+    array = _describe(name, (tensor.data or 0) + tensor.byte_offset, dtype, shape, strides, why_unwritable)
+    return _on_host(array, capsule) if stream is None else DeviceArray(array, capsule, index, stream)
+
+
+def _describe(
+    name: str, address: int, dtype: DType, shape: Shape, strides: Sequence[int], why_unwritable: str | None
+) -> Array:
+    if len(shape) > MAX_RANK:
+        raise LaunchError(f"argument {name!r} has {len(shape)} axes, but an array has at most {MAX_RANK}")
+    if not address and 0 not in shape:
+        raise LaunchError(
+            f"argument {name!r} has no memory of its own, so a kernel cannot reach its elements"
+        )
+    return Array(dtype, address, shape, tuple(stride * dtype.itemsize for stride in strides), why_unwritable)
+
+
+def _on_host(array: Array, owner: object) -> HostArray:
+    view = _numpy_over(array, owner).view(array.dtype.numpy)
+    return HostArray(view, array.dtype, array.address, array.why_unwritable)
 
 
 class _Memory:
@@ -152,37 +255,20 @@ class _Memory:
         self.__array_interface__ = interface
 
 
-def _over_memory(
-    name: str,
-    owner: object,
-    address: int,
-    dtype: DType,
-    shape: tuple[int, ...],
-    strides: Sequence[int],
-    why_unwritable: str | None,
-) -> HostArray:
-    if len(shape) > MAX_RANK:
-        raise LaunchError(f"argument {name!r} has {len(shape)} axes, but an array has at most {MAX_RANK}")
-    if 0 in shape:
-        return HostArray(np.empty(shape, dtype.numpy), dtype, address, why_unwritable)
-    if not address:
-        raise LaunchError(
-            f"argument {name!r} has no memory of its own, so a kernel cannot reach its elements"
-        )
-    memory = _Memory(
-        owner,
-        version=3,
-        data=(address, why_unwritable is not None),
-        typestr=f"u{dtype.itemsize}",
-        shape=shape,
-        strides=tuple(stride * dtype.itemsize for stride in strides),
+def _numpy_over(array: Array, owner: object) -> NDArray[Any]:
+    words = f"u{array.dtype.itemsize}"
+    if 0 in array.shape:
+        return np.empty(array.shape, words)
+    data = array.address, array.why_unwritable is not None
+    return np.asarray(
+        _Memory(owner, version=3, data=data, typestr=words, shape=array.shape, strides=array.strides)
     )
-    return HostArray(np.asarray(memory).view(dtype.numpy), dtype, address, why_unwritable)
 
 
 def _wrong_device(name: str, device: object) -> LaunchError:
     return LaunchError(
-        f"argument {name!r} is on device {device}, but the kernel runs on the cpu; move it there"
+        f"argument {name!r} is on device {device}, but kernels run on the cpu and on CUDA and ROCm devices; "
+        "move it to one"
     )
 
 

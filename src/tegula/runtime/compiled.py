@@ -30,9 +30,7 @@ class CompiledKernel:
         self.target = target
         self._signature = examples.signature if examples else {}
         arrays = examples.arrays if examples else {}
-        self._shapes = {
-            name: array.view.shape for name, array in arrays.items() if array.view.flags.c_contiguous
-        }
+        self._shapes = {name: array.shape for name, array in arrays.items() if array.is_contiguous}
 
     def __repr__(self) -> str:
         return f"<compiled kernel {self.function.name} for {self.target.cpu}>"

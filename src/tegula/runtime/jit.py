@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Collection, Iterable
+import warnings
+from collections.abc import Callable, Collection, Iterable, Iterator
 from types import MethodType
 from typing import TYPE_CHECKING, Any
 
@@ -16,19 +17,21 @@ from tegula.frontend.guards import Guards
 from tegula.frontend.source import KernelFunction
 from tegula.frontend.trace import trace
 from tegula.ir.nodes import Function
-from tegula.ir.signature import Signature
+from tegula.ir.signature import ArrayArgument, Signature
 from tegula.runtime.arguments import Arguments, without_aliases
-from tegula.runtime.arrays import HostArray
+from tegula.runtime.arrays import HostArray, mark_written
 from tegula.runtime.compiled import CompiledKernel
 from tegula.runtime.grid import Grid, as_grid
 from tegula.runtime.overlap import check_writes
-from tegula.runtime.settings import current_backend
+from tegula.runtime.settings import are_launches_skipped, current_backend
 from tegula.runtime.specialisation import Specialisation, Specialisations, Tracer
 
 if TYPE_CHECKING:
     from tegula.runtime.cpu import CpuLauncher
+    from tegula.runtime.gpu.launcher import GpuLauncher
 
 _VARIADIC = inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD
+_IDLE_BREAKPOINT = 'breakpoint() stops only on the interpreter; use `with tg.backend("interpreter"):`'
 
 
 class Launchable:
@@ -42,7 +45,8 @@ class Launchable:
         self._parameters = parameters
         self._specialisations = Specialisations(trace)
         self._cpu: CpuLauncher | None = None
-        # It takes the grid and then the arguments. The native launcher replaces it, once there is one.
+        self._gpu: GpuLauncher | None = None
+        # It takes the grid and then the arguments. A back end's launcher replaces it, once there is one.
         self._entry: Callable[..., None] = self._launch_cold
 
     def __repr__(self) -> str:
@@ -70,29 +74,63 @@ class Launchable:
     def compile(self, /, *args: Any, target: str | None = None, **kwargs: Any) -> CompiledKernel:
         """Compiles the kernel for arguments like these, without running it.
 
-        `target` is "cpu" for this machine, or one of the levels "x86-64", "avx2" and "avx512".
-        The default is what a launch would use.
+        `target` is "cpu" for this machine, one of "x86-64", "avx2", "avx512" and "aarch64", or a GPU such as
+        "cuda:sm_90" or "hip:gfx942", which need not be present. The default is what a launch would use.
         """
+        arguments = self._bind(args, kwargs)
+        if arguments.on_gpu if target is None else str(target).startswith(("cuda", "hip")):
+            from tegula.runtime.gpu.compiled import GpuKernel
+
+            return GpuKernel(self._specialisations.get(arguments.signature).function, target, arguments)
         from tegula.backends.cpu.target import launch_target, named_target
 
         processor = launch_target() if target is None else named_target(target)
-        arguments = self._bind(args, kwargs)
         return CompiledKernel(self._specialisations.get(arguments.signature).function, processor, arguments)
 
     def _launch_cold(self, grid: Any, /, *args: Any, **kwargs: Any) -> None:
-        """A caller may have kept `kernel[grid]` from before there was a native launcher."""
+        """A caller may have kept `kernel[grid]` from before there was a launcher."""
+        (self._gpu.entry if self._gpu else self._launch_unmatched)(grid, *args, **kwargs)
+
+    def _launch_unmatched(self, grid: Any, /, *args: Any, **kwargs: Any) -> None:
         (self._cpu.entry if self._cpu else self._launch)(grid, *args, **kwargs)
 
     def _launch(self, grid: Any, /, *args: Any, **kwargs: Any) -> None:
-        """Any launch that the native launcher does not recognise, which includes every mistaken one."""
+        """Any launch that no launcher recognises, which includes every mistaken one."""
+        if are_launches_skipped():
+            return
         extents = as_grid(grid)
         arguments = self._bind(args, kwargs)
         specialisation = self._specialisations.get(arguments.signature)
-        check_writes(arguments.arrays, self._written_names(specialisation, arguments))
-        if (backend := current_backend()) != "cpu":
+        written = self._written_names(specialisation, arguments)
+        check_writes(arguments.arrays, written)
+        backend = current_backend()
+        for span in specialisation.function.breakpoints if backend != "interpreter" else ():
+            warnings.warn_explicit(_IDLE_BREAKPOINT, UserWarning, span.file, span.line)
+        mark_written(_written_values(written, arguments))
+        if arguments.on_gpu:
+            self._launch_on_gpu(backend, specialisation, extents, arguments)
+        elif backend != "cpu":
             _interpret(backend, specialisation, extents, arguments)
         else:
-            (self._cpu or self._start_cpu()).launch(specialisation, extents, arguments)
+            cpu = self._cpu or self._start_cpu()
+            cpu.launch(specialisation, extents, arguments)
+            self._entry = cpu.entry
+
+    def _launch_on_gpu(
+        self, backend: str, specialisation: Specialisation, grid: Grid, arguments: Arguments
+    ) -> None:
+        if backend == "interpreter":
+            name, array = next(iter(arguments.arrays.items()))
+            raise LaunchError(
+                f"argument {name!r} is on device {array.device}, but the interpreter runs on the cpu; "
+                "move the arrays there"
+            )
+        if not self._gpu:
+            from tegula.runtime.gpu.launcher import GpuLauncher
+
+            self._gpu = GpuLauncher(self._parameters, self._launch_unmatched)
+        self._entry = self._gpu.entry
+        self._gpu.launch(specialisation, grid, arguments)
 
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
         if any(each.kind in _VARIADIC for each in self._parameters.parameters.values()):
@@ -140,6 +178,12 @@ def from_ir(name: str, parameters: Iterable[str], build: Callable[[Signature], F
     """A kernel whose tile IR comes from no Python function, and so captures nothing."""
     listed = [inspect.Parameter(each, inspect.Parameter.POSITIONAL_OR_KEYWORD) for each in parameters]
     return Launchable(name, inspect.Signature(listed), lambda signature: (build(signature), Guards()))
+
+
+def _written_values(written: Collection[str], arguments: Arguments) -> Iterator[Any]:
+    for name, argument in arguments.signature.items():
+        if isinstance(argument, ArrayArgument) and (name in written or argument.same_as in written):
+            yield arguments.values[name]
 
 
 def _interpret(backend: str, specialisation: Specialisation, grid: Grid, arguments: Arguments) -> None:

@@ -9,26 +9,27 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tegula.errors import LaunchError, OverlapError
-from tegula.runtime.arrays import HostArray
+from tegula.runtime.arrays import Array
 
 # The question is NP-complete. This much search settles all but contrived strides, within a second.
 _MAX_SEARCH: Any = 10_000_000
 
 
-def check_writes(arrays: Mapping[str, HostArray], written: Collection[str]) -> None:
+def check_writes(arrays: Mapping[str, Array], written: Collection[str]) -> None:
     """Refuses a written array that is read-only, overlaps itself, or overlaps a different argument."""
+    footprints = {name: array.footprint() for name, array in arrays.items()}
     for name, array in arrays.items():
         if name not in written:
             continue
         if array.why_unwritable:
             raise LaunchError(f"the kernel writes argument {name!r}, but {array.why_unwritable}")
-        if _overlaps_itself(array.view):
+        if _overlaps_itself(footprints[name]):
             raise LaunchError(
                 f"the kernel writes argument {name!r}, but some of its elements share memory with each other "
-                f"(shape {array.view.shape}, byte strides {array.view.strides}); pass a copy"
+                f"(shape {array.shape}, byte strides {array.strides}); pass a copy"
             )
         for other_name, other in arrays.items():
-            if not array.is_same_as(other) and _share_memory(array.view, other.view):
+            if not array.is_same_as(other) and _share_memory(footprints[name], footprints[other_name]):
                 raise OverlapError(
                     f"the kernel writes argument {name!r}, which shares memory with argument {other_name!r} "
                     "without being the very same array, so the result would depend on the order of blocks; "

@@ -17,6 +17,8 @@ BACKENDS = ("cpu", "interpreter", "triton")
 # Names are interned, because the native launcher compares this one by identity.
 _DEFAULT_BACKEND = sys.intern(os.environ.get("TEGULA_BACKEND") or "cpu")
 chosen_backend = ContextVar("backend", default=_DEFAULT_BACKEND)
+# No environment variable can hold this.
+_NO_BACKEND = "\0"
 
 _num_threads: int | None = None
 _num_threads_watchers: list[Callable[[int], None]] = []
@@ -24,7 +26,9 @@ _num_threads_watchers: list[Callable[[int], None]] = []
 
 @contextmanager
 def backend(name: str) -> Iterator[None]:
-    """Runs the kernels launched in a `with` block on the back end "cpu" or "interpreter".
+    """Runs the kernels launched in a `with` block on the back end "cpu", "interpreter" or "triton".
+
+    Arrays on a GPU run there, under "cpu" too. With host arrays, "triton" runs on Triton's interpreter.
 
     The choice holds for this thread or asynchronous task alone. The default is TEGULA_BACKEND, as it
     was when Tegula was imported, or else "cpu".
@@ -34,6 +38,20 @@ def backend(name: str) -> Iterator[None]:
         yield
     finally:
         chosen_backend.reset(token)
+
+
+@contextmanager
+def skipping_launches() -> Iterator[None]:
+    """In a `with` block, launches do nothing, and their arguments need have no memory."""
+    token = chosen_backend.set(_NO_BACKEND)
+    try:
+        yield
+    finally:
+        chosen_backend.reset(token)
+
+
+def are_launches_skipped() -> bool:
+    return chosen_backend.get() is _NO_BACKEND
 
 
 def current_backend() -> str:

@@ -8,9 +8,11 @@ from typing import Any, Self
 
 import numpy as np
 
+from tegula.backends.cpu.native.torch_interop import tensor_type
 from tegula.errors import LaunchError, TegulaError
 from tegula.ir.types import as_dtype
-from tegula.runtime.arrays import HostArray, as_host_array
+from tegula.runtime.arrays import HostArray, as_host_array, mark_written
+from tegula.runtime.arrays import as_array as as_launch_array
 from tegula.views.adaptor import TensorAdaptor
 from tegula.views.arithmetic import Condition, as_array, as_length
 from tegula.views.view import BROKEN_PROMISE, Elements, View
@@ -35,8 +37,7 @@ class TensorView(View):
 
     def __new__(cls, buffer: Any, descriptor: TensorAdaptor | None = None, op: str = "set") -> Any:
         if not isinstance(buffer, View):
-            if not (isinstance(buffer, np.ndarray) or hasattr(buffer, "is_contiguous")):
-                raise TegulaError(f"TensorView needs a NumPy or torch array, but got {type(buffer).__name__}")
+            buffer = _as_buffer(buffer)
             buffer = _assembled(buffer, TensorAdaptor.identity(tuple(buffer.shape)), op)
         return buffer.laid_out(descriptor, op)
 
@@ -82,8 +83,7 @@ class TensorView(View):
 
     def _flat(self) -> Self:
         buffer = self.buffer
-        contiguous = buffer.flags.c_contiguous if isinstance(buffer, np.ndarray) else buffer.is_contiguous()
-        if buffer.ndim != 1 and not contiguous:
+        if buffer.ndim != 1 and not _is_contiguous(buffer):
             raise TegulaError(
                 f"offsets need a buffer that has one axis or is contiguous, which this one of shape "
                 f"{tuple(buffer.shape)} is not; pass a contiguous copy"
@@ -129,10 +129,32 @@ class TensorView(View):
         memory, indices, mask = self._selected(elements, (values.size,))
         if reason := self._memory.why_unwritable:
             raise LaunchError(f"cannot write to the view's buffer: {reason}")
+        mark_written([self.buffer])
         if self.op == "set":
             memory[indices] = values.reshape(-1)[mask]
         else:
             _COMBINE[self.op].at(memory, indices, values.reshape(-1)[mask])
+
+
+def _as_buffer(buffer: Any) -> Any:
+    """Any other library's array becomes a NumPy view of its memory, unless that is on a GPU."""
+    if isinstance(buffer, (np.ndarray, tensor_type())):
+        return buffer
+    array = as_launch_array("buffer", buffer)
+    if isinstance(array, HostArray):
+        return array.view
+    if not array or not hasattr(buffer, "reshape"):
+        raise TegulaError(
+            f"TensorView needs a NumPy or torch array, or one like them, but got {type(buffer).__name__}"
+        )
+    return buffer
+
+
+def _is_contiguous(buffer: Any) -> bool:
+    if isinstance(buffer, tensor_type()):
+        return bool(buffer.is_contiguous())
+    # JAX's arrays have no flags, and are always contiguous.
+    return not hasattr(buffer, "flags") or bool(buffer.flags.c_contiguous)
 
 
 def _numbers(given: Any, what: str) -> np.ndarray[Any, Any]:

@@ -1,0 +1,1 @@
+"""Devices, streams and loaded kernels, through the drivers of torch and Triton."""

@@ -1,0 +1,68 @@
+"""A kernel that is loaded on a device, and the shortest way to start it."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tegula.backends.triton.abi import Grid
+from tegula.backends.triton.compiler import DeviceKernel
+from tegula.errors import CompileError
+
+# Triton unloads a kernel that nothing refers to, but a queued launch or a captured graph may still need it.
+_EVER_LOADED: list[object] = []
+
+
+class LoadedKernel:
+    """It is made, and started, while its device is the current one."""
+
+    def __init__(self, kernel: DeviceKernel) -> None:
+        from triton.runtime.errors import OutOfResources
+
+        self.parameters, self.scratch_bytes = kernel.parameters, kernel.scratch_bytes
+        # A compiled kernel holds the handles of one device.
+        self._compiled = copy.copy(kernel.compiled)
+        try:
+            self._launcher = self._compiled.run
+        except OutOfResources as error:
+            raise CompileError(
+                f"the kernel needs {error.required} of the GPU's {error.name}, which has {error.limit}; "
+                "use smaller tiles"
+            ) from error
+        _EVER_LOADED.append(self._compiled)
+
+    def start(self, grid: Grid, stream: int, values: Sequence[int | float]) -> None:
+        """Queues the kernel, with an address or a number for each of `parameters`."""
+        self._launcher(*self._launcher_arguments(grid, stream, values))
+
+    def direct_call(
+        self, grid: Grid, stream: object, values: Sequence[object]
+    ) -> tuple[Callable[..., None], tuple[Any, ...]]:
+        """The function that `start` ends in, and its arguments, among which the given objects reappear.
+
+        Triton's launcher is a Python wrapper round a C function, whose arguments differ between releases and
+        vendors. So a copy of the wrapper is run, to see what it passes on.
+        """
+        arguments = self._launcher_arguments(grid, stream, values)
+        metadata, calls = self._compiled.metadata, list[tuple[Any, ...]]()
+        # With these, the wrapper has work to do at every launch.
+        extras = "global_scratch_size", "profile_scratch_size", "instrumentation_mode"
+        if hasattr(self._launcher, "launch") and not any(getattr(metadata, each, 0) for each in extras):
+            wrapper = copy.copy(self._launcher)
+            wrapper.launch = lambda *passed: calls.append(passed)
+            wrapper(*arguments)
+        return (self._launcher.launch, calls[0]) if len(calls) == 1 else (self._launcher, arguments)
+
+    def _launcher_arguments(self, grid: Grid, stream: object, values: Sequence[object]) -> tuple[Any, ...]:
+        # The Nones are a profiler's metadata and its two hooks.
+        return (
+            *grid,
+            stream,
+            self._compiled.function,
+            self._compiled.packed_metadata,
+            None,
+            None,
+            None,
+            *values,
+        )

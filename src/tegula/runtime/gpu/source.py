@@ -1,0 +1,31 @@
+"""Python functions that are written at run time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+from typing import Any
+
+
+class Source:
+    """The text holds only generated names. Every value reaches the function through its closure."""
+
+    def __init__(self) -> None:
+        self._values: list[object] = []
+
+    def name(self, value: object) -> str:
+        self._values.append(value)
+        return f"c{len(self._values) - 1}"
+
+    def function(self, parameters: Iterable[str], lines: Iterable[str]) -> Callable[..., Any]:
+        names = ", ".join(f"c{place}" for place in range(len(self._values)))
+        body = "".join(f"        {line}\n" for line in lines)
+        text = f"def make({names}):\n    def launch({', '.join(parameters)}):\n{body}    return launch\n"
+        return _maker(text)(*self._values)
+
+
+@lru_cache(maxsize=1024)
+def _maker(text: str) -> Callable[..., Callable[..., Any]]:
+    space: dict[str, Any] = {}
+    exec(compile(text, "<tegula launch>", "exec"), space)
+    return space["make"]
