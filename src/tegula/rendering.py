@@ -9,6 +9,7 @@ from rich.console import Console, RenderableType
 
 _HTML = '<pre style="white-space: pre; line-height: 1.3">{code}</pre>'
 _HTML_COLUMNS = 120
+_UNITS = "bytes", "KiB", "MiB", "GiB"
 
 
 class Rendered:
@@ -30,9 +31,6 @@ class Rendered:
         return console
 
 
-def size_text(size: float) -> str:
-    for unit in "bytes", "KiB", "MiB", "GiB":
-        if size < 1024:
-            break
-        size /= 1024
-    return f"{round(size, 1):g} {unit}"
+def size_text(size: int) -> str:
+    power = min(max(size.bit_length() - 1, 0) // 10, len(_UNITS) - 1)
+    return f"{round(size / 1024**power, 1):g} {_UNITS[power]}"

@@ -50,7 +50,7 @@ def lower_matmul(tiles: Tiles, op: Op, a: Expr, b: Expr, acc: Expr, *bounds: Exp
 
 
 def _as_transpose(writer: Writer, product: Product, result: Expr) -> None:
-    """With few columns, and A's columns adjacent, the transposed product fills the lanes and packs nothing."""
+    """With few columns and a column-major A, the transposed product fills the lanes and packs nothing."""
     a, b, _, dtype, (rows, depth, columns), fresh = product
     shape = b.shape[-1], a.shape[-2]
     memory = writer.scratch(dtype, shape, "the transposed product")
