@@ -10,7 +10,9 @@ import pytest
 
 import tegula as tg
 from tegula.backends.cpu import compiler
+from tegula.backends.cpu.native.host import why_no_native_launcher
 from tegula.runtime import specialisation
+from tegula.runtime.cpu import native_engine
 from tegula.runtime.jit import Kernel
 
 ROOT = Path(__file__).parents[2]
@@ -42,7 +44,13 @@ def compilations(monkeypatch: pytest.MonkeyPatch) -> list[None]:
 
 
 @pytest.fixture
-def misses(monkeypatch: pytest.MonkeyPatch) -> Iterator[list[None]]:
+def native_launcher() -> None:
+    if not native_engine(compiling=True):
+        pytest.skip(why_no_native_launcher())
+
+
+@pytest.fixture
+def misses(monkeypatch: pytest.MonkeyPatch, native_launcher: None) -> Iterator[list[None]]:
     """Grows whenever the native launcher leaves a launch to Python."""
     with tg.backend("cpu"):
         yield _record_calls(monkeypatch, Kernel, "_bind")

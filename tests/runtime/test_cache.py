@@ -124,7 +124,7 @@ def test_a_new_process_reuses_code_only_if_it_captured_the_same(scripts, tmp_pat
 
 def test_eight_cold_processes_share_one_cache(scripts, tmp_path):
     folder = tmp_path / "cache"
-    source = "print(visits_each_block_once(100))"
+    source = "print(visits_each_block_once(100) and visits_each_block_once(100))"
     processes = [scripts.start(source, TEGULA_CACHE_DIR=str(folder)) for _ in range(8)]
     assert [scripts.finish(process) for process in processes] == ["True"] * 8
     assert len(entries(folder)) == 2

@@ -17,6 +17,7 @@ from tegula.backends.cpu.native import dlpack, layout, torch_interop
 from tegula.backends.cpu.native.layout import Comparison, Kind, State
 from tegula.backends.cpu.native.loader import LoadedCode
 from tegula.ir.signature import Argument, ArrayArgument, ScalarArgument
+from tegula.ir.types import float16, float32, float64, int32, int64, uint8
 
 _METH_FASTCALL_KEYWORDS = 0x80 | 0x02
 
@@ -40,6 +41,10 @@ class Engine:
         state.modules, state.torch_module = sys.modules, torch_interop.EXTENSION_MODULE
         state.describe_tensor = torch_interop.describe_tensor
         state.argument_types, state.numpy_dtypes, state.constant_types = {type(None): Kind.NONE}, {}, {}
+        usual = (float32, int64, int32, float64, float16, uint8)
+        words = [word for dtype in usual for word in (id(dtype.numpy), dlpack.data_type(dtype))]
+        self._usual_dtypes = (c_size_t * (len(words) + 1))(*words)
+        state.usual_dtypes = ctypes.addressof(self._usual_dtypes)
         state.backend_variable, state.backend_name = backend_variable, sys.intern(backend_name)
         state.none, state.false, state.bool_type = py_object(None), False, bool
         state.tuple_type, state.list_type, state.ndarray_type = tuple, list, np.ndarray
@@ -74,6 +79,7 @@ class Engine:
             known[kind] = Kind.ARRAY
             self._state.numpy_dtypes[argument.dtype.numpy] = dlpack.data_type(argument.dtype)
         elif kind not in known and issubclass(kind, torch_interop.tensor_type()):
+            self._state.bump_versions = torch_interop.version_bumper()
             if exchange := torch_interop.exchange_function(kind):
                 self._state.torch_to_dltensor = exchange
                 self._state.torch_is_neg = torch_interop.tensor_type().is_neg

@@ -16,6 +16,8 @@ MAX_RANK = 64
 MAX_BLOCKS = 2**62
 CACHE_LINE = 128
 HISTORY_LENGTH = 16
+CHUNK_GROWTH = 8
+"""Cheap blocks say little about those after them, so a chunk is at most this many times the one before."""
 
 
 def fields(type: Any, names: str) -> list[tuple[str, Any]]:
@@ -111,8 +113,9 @@ class State(Structure):
         *fields(py_object, "modules torch_module on_torch"),
         # Python teaches the launcher each type and dtype that it has accepted.
         *fields(py_object, "argument_types numpy_dtypes constant_types"),
-        ("torch_to_dltensor", c_void_p),
-        *fields(py_object, "torch_is_neg describe_tensor backend_variable backend_name"),
+        # Pairs (NumPy's own object for a dtype, its data type), ended by a null. They save a look-up.
+        *fields(c_void_p, "usual_dtypes torch_to_dltensor"),
+        *fields(py_object, "torch_is_neg describe_tensor bump_versions backend_variable backend_name"),
         *fields(py_object, "none false bool_type tuple_type list_type ndarray_type"),
     )
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import sys
 import weakref
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
@@ -45,7 +46,8 @@ class LoadedCode:
 def _linker(generation: int) -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    return llvm.create_lljit_compiler(use_jit_link=True)
+    # LLVM's own default for Windows is its older linker.
+    return llvm.create_lljit_compiler(use_jit_link=sys.platform != "win32")
 
 
 def _unload(*libraries: list[Any]) -> None:

@@ -9,17 +9,21 @@ import struct
 from collections.abc import Callable, Collection, Iterable, Sequence
 from itertools import chain
 from types import CellType
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import numpy as np
 
 from tegula.backends.cpu import abi
-from tegula.backends.cpu.native.engine import Engine
 from tegula.backends.cpu.native.layout import KernelTable, Kind, VariantTable, argument_code
 from tegula.backends.cpu.native.loader import LoadedCode
 from tegula.backends.cpu.native.reporter import Reporter
 from tegula.ir.nodes import Function
 from tegula.ir.signature import ArrayArgument, ConstantArgument, Signature
+
+if TYPE_CHECKING:
+    from tegula.backends.cpu.native.engine import Engine
+
+Slots: TypeAlias = "ctypes.Array[ctypes.c_int64]"
 
 
 class Conditions(Protocol):
@@ -57,23 +61,24 @@ class Variant:
 
     def __init__(
         self,
-        engine: Engine,
         binary: abi.Binary,
         function: Function,
         signature: Signature,
         constant_names: Collection[str],
         conditions: Conditions,
     ) -> None:
-        self._engine = engine
         self._code = LoadedCode(binary.object_code, [abi.ENTRY])
         self._memory = memory = _Memory()
-        reporter = Reporter(function, binary.scratch_bytes)
+        self.run_address = self._code.addresses[abi.ENTRY]
+        self.scratch_bytes = min(binary.scratch_bytes, 2**62)
+        self.reporter = reporter = Reporter(function, binary.scratch_bytes)
+        self.constants: list[object] = []
         names, written = list(signature), function.written_names()
 
         codes, constants, is_written = [], [], []
         for name, argument in signature.items():
             if name in constant_names and isinstance(argument, ConstantArgument):
-                engine.learn_constant(argument.value)
+                self.constants.append(argument.value)
                 codes.append(int(Kind.CONSTANT))
                 constants.append(memory.pointer(argument.value))
             else:
@@ -92,8 +97,8 @@ class Variant:
             guarded_items=memory.words(chain(present, *absent)),
             guarded_cells=memory.objects(chain.from_iterable(conditions.cells)),
             guard_checks=memory.objects(conditions.checks),
-            run=self._code.addresses[abi.ENTRY],
-            scratch_bytes=min(binary.scratch_bytes, 2**62),
+            run=self.run_address,
+            scratch_bytes=self.scratch_bytes,
             prints=reporter.prints,
             slot_count=len(size_weights),
             size_weights=memory.words(size_weights),
@@ -104,12 +109,14 @@ class Variant:
         )
         self.address = ctypes.addressof(self._table)
 
-    def launch(self, grid: Sequence[int], values: Iterable[Any]) -> None:
-        """Runs, unchecked, with one value per IR parameter: an address for a buffer, else a number."""
-        slots = (ctypes.c_int64 * self._table.slot_count)()
-        slots[abi.GRID_SLOT : abi.GRID_SLOT + 3] = grid
-        slots[abi.HEADER_SLOTS :] = [_slot_bits(value) for value in values]
-        self._engine.launch(self.address, slots)
+
+def fill_slots(grid: Sequence[int], values: Iterable[Any]) -> Slots:
+    """The slots of a launch, from one value per IR parameter: an address for a buffer, else a number."""
+    words = [_slot_bits(value) for value in values]
+    slots = (ctypes.c_int64 * (abi.HEADER_SLOTS + len(words)))()
+    slots[abi.GRID_SLOT : abi.GRID_SLOT + 3] = grid
+    slots[abi.HEADER_SLOTS :] = words
+    return slots
 
 
 def _slot_bits(value: Any) -> int:
@@ -140,6 +147,7 @@ class Launcher:
         constant_names: Collection[str],
         fallback: Callable[..., None],
     ) -> None:
+        self._engine = engine
         memory, listed = _Memory(), parameters.parameters.values()
         self._table = KernelTable(
             parameter_count=len(listed),
@@ -161,6 +169,8 @@ class Launcher:
 
     def offer(self, variants: Sequence[Variant]) -> None:
         """Replaces the variants to try, in one step, since other threads may be launching."""
+        for constant in chain.from_iterable(variant.constants for variant in variants):
+            self._engine.learn_constant(constant)
         memory = _Memory()
         addresses = memory.words(variant.address for variant in variants)
         self._table.variants = addresses, memory, tuple(variants)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import sys
 from array import array
+from collections.abc import Callable
 from functools import cache
 from types import ModuleType
 from typing import Any
@@ -44,6 +45,15 @@ def exchange_function(kind: type) -> int | None:
         if api.major == dlpack.VERSION[0]:
             return api.dltensor_from_py_object_no_sync
     return None
+
+
+def version_bumper() -> Callable[[tuple[Any]], None]:
+    """What bumps the version of a tuple's one tensor. It skips inference tensors, which have none."""
+    torch = sys.modules["torch"]
+    # The public function only wraps this one, at several times the cost. Before 2.5 it took no tuple.
+    if tuple(map(int, torch.__version__.split(".")[:2])) >= (2, 5):
+        return torch._C._increment_version
+    return lambda tensors: torch.autograd.graph.increment_version(*tensors)
 
 
 def describe_tensor(tensor: Any) -> bytes | None:

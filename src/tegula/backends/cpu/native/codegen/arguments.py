@@ -16,6 +16,7 @@ from tegula.backends.cpu.native.codegen.support import (
     address_of,
     call_python,
     define,
+    each_until_null,
     give_up_if,
     look_up,
     process_state,
@@ -39,7 +40,7 @@ class Passed(Structure):
         ("value", c_void_p),
         ("code", c_int64),
         ("slots", c_void_p),
-        *fields(c_int64, "rank itemsize shift is_empty is_writable first_place"),
+        *fields(c_int64, "rank itemsize shift is_empty is_writable is_tensor first_place"),
     )
 
 
@@ -176,11 +177,22 @@ def _read_layout(module: Module) -> None:
         b.return_(b.const(BOOL, 1))
 
 
+def _numpy_data_type(dtype: Val) -> Val:
+    b, state = dtype.builder, process_state(dtype.builder)
+    data_type, found = b.variable(b.const(I64, 0)), b.label()
+    with each_until_null(state["usual_dtypes"], 2) as (usual, code), b.if_(usual.eq(dtype)):
+        data_type.set(code.cast(I64))
+        b.jump(found)
+    data_type.set(look_up(state["numpy_dtypes"], dtype))
+    b.fall_into(found)
+    return data_type.get()
+
+
 def _read_numpy(module: Module) -> None:
     with define(module, "read_numpy", BOOL, PTR) as b:
         array = Record(Passed, b.parameters[0])
         source = Record(NumpyArray, array["value"])
-        data_type = look_up(process_state(b)["numpy_dtypes"], source["dtype"])
+        data_type = _numpy_data_type(source["dtype"])
         give_up_if(data_type.eq(0))
         array.update(rank=source["ndim"], is_writable=source["flags"] & layout.NUMPY_WRITEABLE)
         memory = source["data"], source["shape"], source["strides"]
@@ -239,6 +251,7 @@ def _read_array(argument: Record, kind: Val) -> None:
     reader = b.select(
         kind.eq(Kind.ARRAY), numpy, b.select(kind.eq(Kind.EXCHANGED_TENSOR), exchanged, described)
     )
+    argument["is_tensor"] = kind.ne(Kind.ARRAY)
     give_up_if(~b.call(reader, BOOL, argument.address))
 
 

@@ -16,12 +16,10 @@ from tegula.backends.cpu.native.codegen.support import (
     set_word,
     word,
 )
-from tegula.backends.cpu.native.layout import Job, Lane, Scratch, VariantTable
+from tegula.backends.cpu.native.layout import CHUNK_GROWTH, Job, Lane, Scratch, VariantTable
 
 CHUNK_TIME = 200_000
 """How long a chunk should take: long beside the cost of taking it, and short beside a person's patience."""
-CHUNK_GROWTH = 8
-"""Cheap blocks say little about those after them, so a chunk is at most this many times the one before."""
 POLL_INTERVAL = 50_000_000
 
 

@@ -30,6 +30,7 @@ _PY_EQ = 2
 def define_entry(module: Module) -> None:
     _is_same_constant(module)
     _applies(module)
+    _bump_versions(module)
     _recognise(module)
     _entry(module)
 
@@ -80,6 +81,23 @@ def _applies(module: Module) -> None:
         b.return_(b.const(BOOL, 1))
 
 
+def _bump_versions(module: Module) -> None:
+    """bump_versions(written, passed, parameter_count) tells autograd of writes. False if Python raised."""
+    with define(module, "bump_versions", BOOL, PTR, PTR, I64) as b:
+        written, passed, count = b.parameters
+        with b.range(0, count) as place, b.if_(word(I64, written, place).ne(0)):
+            array = Record.item(Passed, passed, place)
+            with b.if_(array["is_tensor"].ne(0)):
+                tensors = b.call("PyTuple_New", PTR, b.const(I64, 1))
+                give_up_if(tensors.eq(0))
+                b.call("Py_IncRef", VOID, array["value"])
+                b.call("PyTuple_SetItem", I32, tensors, b.const(I64, 0), array["value"])
+                result = release(call_python(process_state(b)["bump_versions"], tensors))
+                release(tensors)
+                give_up_if(result.eq(0))
+        b.return_(b.const(BOOL, 1))
+
+
 def _leading_address(holder: Val) -> Val:
     b = holder.builder
     return b.call("PyLong_AsVoidPtr", PTR, b.call("PyTuple_GetItem", PTR, holder, b.const(I64, 0)))
@@ -106,7 +124,8 @@ def _recognise(module: Module) -> None:
             with b.if_(b.call("applies", BOOL, variant, passed, count)):
                 _promote(candidates, tried.get())
                 written = Record(VariantTable, variant)["written"]
-                b.return_(b.select(b.call("may_write", BOOL, written, passed, count), variant, 0))
+                give_up_if(~b.call("may_write", BOOL, written, passed, count), PTR)
+                b.return_(b.select(b.call("bump_versions", BOOL, written, passed, count), variant, 0))
             tried.set(tried.get() + 1)
 
 

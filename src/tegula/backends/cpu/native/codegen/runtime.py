@@ -31,7 +31,7 @@ def compile_runtime(target: Target) -> bytes:
         define_part(module)
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    # Not optimised: that would add 60 ms to the first call with an empty cache, to save 50 ns a launch.
+    # Not optimised: that would add 80 ms to a launch with an empty cache, to save 50 ns a launch.
     with (
         llvm.Target.from_triple(target.triple).create_target_machine(
             opt=0, reloc="pic", codemodel="small"

@@ -10,7 +10,6 @@ import ctypes
 from tegula.backends.cpu import abi
 from tegula.backends.cpu.llvm.builder import BOOL, I64, PTR, U64, VOID, Builder, Module, Val
 from tegula.backends.cpu.native.codegen.blocks import (
-    CHUNK_GROWTH,
     CHUNK_TIME,
     POLL_INTERVAL,
     blocks_within,
@@ -29,7 +28,7 @@ from tegula.backends.cpu.native.codegen.support import (
     set_word,
     word,
 )
-from tegula.backends.cpu.native.layout import HISTORY_LENGTH, Job, Scratch, Timing, VariantTable
+from tegula.backends.cpu.native.layout import CHUNK_GROWTH, HISTORY_LENGTH, Job, Scratch, Timing, VariantTable
 
 UNKNOWN = -1
 WORK_PER_THREAD = 2_000
