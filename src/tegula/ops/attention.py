@@ -120,7 +120,7 @@ def attention(
     if window is not None:
         window = integer("window", window, 1, sys.maxsize)
     shape, tile, grid = _plan(q.shape, k.shape, v.shape, window is not None, dtypes if on_gpu(q) else None)
-    if not q.shape[3]:
+    if tile[2] == 1 and not q.shape[3]:
         # Every score is an empty sum. A tile of no elements would make it absent instead of 0.
         q, k = q.sum(3, keepdims=True), k.sum(3, keepdims=True)
     if log_sum_exp is not None:

@@ -8,60 +8,60 @@ import sys
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
+import numpy as np
+
 import tegula as tg
 from tegula.backends.cpu.native.torch_interop import tensor_type
 from tegula.ops.foreign import call_with_foreign_arrays, is_foreign
+from tegula.runtime.generated import Source
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 _DIFFERENTIABLE = "attention", "cross_entropy", "gelu", "layer_norm", "rms_norm", "softmax", "swiglu"
 
-# The types seen so far: of values that need no attention, and of tensors.
-_ordinary: set[type] = set()
-_tensors: set[type] = set()
+# For each type of tensor seen so far, torch's module of forward-mode differentiation.
+_tensor_types: dict[type, Any] = {}
 
 
 def operation(function: _Function) -> _Function:
-    """Makes a public function of one that knows only NumPy arrays, and torch tensors without gradients."""
+    """Makes a public function of one that knows only NumPy arrays, and torch tensors without gradients.
 
-    @functools.wraps(function)
-    def enter(*args: Any, **kwargs: Any) -> Any:
-        for value in (*args, *kwargs.values()) if kwargs else args:
-            if type(value) not in _ordinary and (type(value) not in _tensors or _has_gradient(value)):
-                return _enter_carefully(function, args, kwargs)
-        return function(*args, **kwargs)
+    A wrapper that takes `*args` would cost half a microsecond, so this writes one with the same parameters.
+    """
+    source, parameters = Source(), inspect.signature(function).parameters
+    declared, passed, usual = [], [], []
+    array, tensors, careful = map(source.name, (np.ndarray, _tensor_types, _enter_carefully))
+    is_recording = f"{source.name(sys.modules)}['torch'].is_grad_enabled()"
+    for name, parameter in parameters.items():
+        is_keyword = parameter.kind is parameter.KEYWORD_ONLY
+        declared += ["*"] if is_keyword and "*" not in declared else []
+        is_required = parameter.default is parameter.empty
+        declared.append(name if is_required else f"{name}={source.name(parameter.default)}")
+        passed.append(f"{name}={name}" if is_keyword else name)
+        if parameter.annotation == "Array":
+            usual.append(
+                f"(type({name}) is {array} or {name} is None or (forward := {tensors}.get(type({name})))"
+                f" and forward._current_level < 0 and not ({name}.requires_grad and {is_recording}))"
+            )
+    inner, by_name = source.name(function), ", ".join(f"{name}={name}" for name in parameters)
+    lines = [
+        f"if {' and '.join(usual)}: return {inner}({', '.join(passed)})",
+        f"return {careful}({inner}, {by_name})",
+    ]
+    return cast(_Function, functools.wraps(function)(source.function(declared, lines)))
 
-    return cast(_Function, enter)
 
-
-def _has_gradient(tensor: Any) -> bool:
-    torch = sys.modules["torch"]
-    if tensor.requires_grad and torch.is_grad_enabled():
-        return True
-    forward = torch.autograd.forward_ad
-    return forward._current_level >= 0 and forward.unpack_dual(tensor).tangent is not None
-
-
-@functools.cache
-def _signature(function: Callable[..., Any]) -> inspect.Signature:
-    return inspect.signature(function)
-
-
-def _enter_carefully(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    try:
-        arguments = _signature(function).bind(*args, **kwargs).arguments
-    except TypeError:
-        return function(*args, **kwargs)  # Python words this mistake best.
+def _enter_carefully(function: Callable[..., Any], /, **arguments: Any) -> Any:
     for name, value in arguments.items():
         if isinstance(value, tensor_type()):
-            _tensors.add(type(value))
-            if _has_gradient(value):
+            torch = sys.modules["torch"]
+            forward = _tensor_types[type(value)] = torch.autograd.forward_ad
+            is_recorded = value.requires_grad and torch.is_grad_enabled()
+            if is_recorded or forward.unpack_dual(value).tangent is not None:
                 raise _dropped_gradient(function.__name__, name)
-        elif not is_foreign(value):
-            _ordinary.add(type(value))
     if any(map(is_foreign, arguments.values())):
         return call_with_foreign_arrays(function, arguments)
-    return function(*args, **kwargs)
+    return function(**arguments)
 
 
 def _dropped_gradient(function: str, name: str) -> tg.LaunchError:

@@ -24,7 +24,7 @@ from tegula.ir.signature import ArrayArgument, ConstantArgument, ScalarArgument
 from tegula.ir.types import int64
 from tegula.runtime.arguments import Arguments
 from tegula.runtime.arrays import Array, DeviceArray
-from tegula.runtime.gpu.source import Source
+from tegula.runtime.generated import Source
 from tegula.runtime.gpu.values import low_bits, number_type
 from tegula.runtime.grid import Grid, as_grid
 from tegula.runtime.settings import chosen_backend

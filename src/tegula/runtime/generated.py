@@ -1,4 +1,4 @@
-"""Python functions that are written at run time."""
+"""Python functions that are written at run time, where a loop over arguments would cost too much."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 
 
 class Source:
-    """The text holds only generated names. Every value reaches the function through its closure."""
+    """The text holds nothing of a user's. Every value reaches the function through its closure."""
 
     def __init__(self) -> None:
         self._values: list[object] = []
@@ -20,12 +20,12 @@ class Source:
     def function(self, parameters: Iterable[str], lines: Iterable[str]) -> Callable[..., Any]:
         names = ", ".join(f"c{place}" for place in range(len(self._values)))
         body = "".join(f"        {line}\n" for line in lines)
-        text = f"def make({names}):\n    def launch({', '.join(parameters)}):\n{body}    return launch\n"
+        text = f"def make({names}):\n    def generated({', '.join(parameters)}):\n{body}    return generated\n"
         return _maker(text)(*self._values)
 
 
 @lru_cache(maxsize=1024)
 def _maker(text: str) -> Callable[..., Callable[..., Any]]:
     space: dict[str, Any] = {}
-    exec(compile(text, "<tegula launch>", "exec"), space)
+    exec(compile(text, "<tegula>", "exec"), space)
     return space["make"]
