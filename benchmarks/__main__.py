@@ -9,7 +9,7 @@ import click
 from benchmarks import chart, rows
 from benchmarks.cases import MALLOC_OFFSET
 from benchmarks.libraries import LIBRARIES, PEERS, select
-from benchmarks.modes import basics, gpt2, random_shapes, table, waiting
+from benchmarks.modes import basics, gpt2, random_shapes, table, training, waiting
 from benchmarks.processes import ROOT, Settings
 from benchmarks.report import Report
 from tegula.backends.cpu.native.host import available_cpus
@@ -141,6 +141,18 @@ def _basics(report):
 def _gpt2(report, filters, names, model):
     """GPT-2 beside transformers, eager and compiled. FILTERS choose from prompt and decode."""
     gpt2.run(report, _matching(gpt2.CASES, filters), _libraries(report, names, gpt2.LIBRARIES), model)
+
+
+@_mode("training")
+@_library_option
+@click.option(
+    "--size", type=_POSITIVE, nargs=5, default=training.SIZE, help="Batch, context, width, heads and layers."
+)
+def _training(report, names, size):
+    """A small transformer's training step beside torch, eager and compiled."""
+    if size[2] % size[3]:
+        raise click.UsageError(f"a width of {size[2]} cannot be split among {size[3]} heads")
+    training.run(report, size, _libraries(report, names, training.LIBRARIES))
 
 
 if __name__ == "__main__":

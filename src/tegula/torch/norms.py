@@ -1,0 +1,172 @@
+"""Differentiable norms. The backward pass finds each row's statistics again, while the row is in cache."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import tegula as tg
+from tegula import ops
+from tegula.ops.arrays import on_gpu
+from tegula.ops.launch import tiling, widened
+from tegula.ops.long_rows import summed
+from tegula.torch.operators import op
+from tegula.torch.shapes import launcher
+from tegula.torch.sums import (
+    as_matrix,
+    group_count,
+    group_of_block,
+    new_gradient,
+    new_sums,
+    sum_rows,
+    wide_dtype,
+)
+
+_layer_norm, _rms_norm = launcher(ops.layer_norm), launcher(ops.rms_norm)
+
+# A GPU's registers hold five tiles of this length. Longer rows have their statistics found beforehand.
+_GPU_LONGEST_ROW = 4096
+
+
+@tg.jit
+def _operands(grad: Any, x: Any, residual: Any, weight: Any, place: Any, tile: Any) -> Any:
+    """Tiles of what was normalised, of the result's gradient, and of that gradient before the weight."""
+    rows, outer = summed(x, residual, tile, place), widened(tg.load(grad, tile, tile_id=place))
+    return rows, outer, outer if weight is None else outer * tg.load(weight, tile[1], tile_id=place[1])
+
+
+@tg.jit
+def _statistics(
+    grad: Any, x: Any, residual: Any, weight: Any, eps: Any, row: Any, steps: Any, tile: Any, centre: Any
+) -> Any:
+    """Of each row: the mean, 1 / deviation, and the two parts of the gradient that normalising takes out."""
+    share = 1 / max(x.shape[1], 1.0)
+    total: Any = 0.0
+    drift: Any = 0.0
+    if centre:
+        for step in steps:
+            rows, _, inner = _operands(grad, x, residual, weight, [row, step], tile)
+            total += rows.sum(1, keep_dims=True)
+            drift += inner.sum(1, keep_dims=True)
+    mean = total / x.shape[1] if centre else 0.0
+    squares: Any = 0.0
+    products: Any = 0.0
+    for step in steps:
+        rows, _, inner = _operands(grad, x, residual, weight, [row, step], tile)
+        rows -= mean
+        squares += (rows * rows).sum(1, keep_dims=True)
+        products += (rows * inner).sum(1, keep_dims=True)
+    gain = tg.rsqrt(squares * share + eps)
+    return mean, gain, drift * share, products * share * gain
+
+
+@tg.jit
+def _long_statistics(
+    found: Any,
+    grad: Any,
+    x: Any,
+    residual: Any,
+    weight: Any,
+    eps: float,
+    TILE: tg.ConstExpr[Any],
+    CENTRE: tg.ConstExpr[bool],
+) -> None:
+    row, steps = tg.block_idx(), range(tg.num_tiles(x, 1, TILE))
+    values = _statistics(grad, x, residual, weight, eps, row, steps, TILE, CENTRE)
+    for each in tg.static_range(4):
+        tg.store(tg.broadcast_to(values[each], [TILE[0], 1]), found, tile_id=[row, each])
+
+
+@tg.jit
+def _norm_backward(
+    dx: Any,
+    dresidual: Any,
+    weight_sums: Any,
+    bias_sums: Any,
+    found: Any,
+    grad: Any,
+    x: Any,
+    residual: Any,
+    weight: Any,
+    eps: float,
+    TILE: tg.ConstExpr[Any],
+    CENTRE: tg.ConstExpr[bool],
+) -> None:
+    first, stop = group_of_block(x, TILE)
+    column = 0 if found is None else tg.block_idx(1)
+    dweight: Any = 0.0
+    dbias: Any = 0.0
+    for row in range(first, stop):
+        if found is None:
+            mean, gain, drift, stretch = _statistics(grad, x, residual, weight, eps, row, [0], TILE, CENTRE)
+        else:
+            mean, gain, drift, stretch = [tg.load(found, [TILE[0], 1], tile_id=[row, i]) for i in range(4)]
+        rows, outer, inner = _operands(grad, x, residual, weight, [row, column], TILE)
+        normal = (rows - mean) * gain
+        change = (inner - drift - normal * stretch) * gain
+        if weight_sums is not None:
+            dweight += (outer * normal).sum(0)
+        if bias_sums is not None:
+            dbias += outer.sum(0)
+        for target in dx, dresidual:
+            if target is not None:
+                tg.store(change, target, tile_id=[row, column])
+    for total, sums in (dweight, weight_sums), (dbias, bias_sums):
+        if sums is not None:
+            tg.store(total, sums, tile_id=[tg.block_idx(0), column])
+
+
+@launcher
+def _launch_backward(
+    gradients: list[Any], grad: Tensor, x: Tensor, residual: Any, weight: Any, eps: float, centre: bool
+) -> None:
+    """Fills the gradients of `x`, the residual, the weight and the bias, where they are not None."""
+    dx, dresidual, grad, x, residual = (
+        None if each is None else as_matrix(each) for each in (*gradients[:2], grad, x, residual)
+    )
+    gpu, found, inputs = on_gpu(x), None, (grad, x, residual, weight, eps)
+    tile, (columns, rows, _) = tiling(x.shape, x.stride(), whole=1, gpu=gpu)
+    if gpu and tile[0] * tile[1] > _GPU_LONGEST_ROW:
+        tile, (columns, rows, _) = tiling(x.shape, x.stride(), gpu=True)
+        found = x.new_empty((len(x), 4), dtype=wide_dtype(x))
+        _long_statistics[rows](found, *inputs, tile, centre)
+    groups = group_count(x, tile[0])
+    sums = [None if each is None else new_sums(x, groups) for each in gradients[2:]]
+    _norm_backward[groups, columns](dx, dresidual, *sums, found, *inputs, tile, centre)
+    for gradient, matrix in zip(gradients[2:], sums):
+        if gradient is not None:
+            sum_rows(gradient, matrix)
+
+
+def _layer_norm_gradients(
+    grad: Tensor, x: Tensor, weight: Tensor, bias: Tensor, eps: float, needs_grad: list[bool]
+) -> Any:
+    dx, dweight, dbias = map(new_gradient, (x, weight, bias), needs_grad)
+    _launch_backward([dx, None, dweight, dbias], grad, x, None, weight, eps, True)
+    return dx, dweight, dbias
+
+
+@op("tegula::layer_norm", backward=_layer_norm_gradients)
+def layer_norm(x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float = 1e-5) -> Tensor:
+    """`(x - mean) / sqrt(variance + eps) * weight + bias` along the last axis. The last two may be None."""
+    out = torch.empty_like(x)
+    _layer_norm(x, weight, bias, eps, out=out)
+    return out
+
+
+def _rms_norm_gradients(
+    grad: Tensor, x: Tensor, weight: Tensor, eps: float, residual: Tensor, needs_grad: list[bool]
+) -> Any:
+    dx, dweight, dresidual = map(new_gradient, (x, weight, residual), needs_grad)
+    _launch_backward([dx, dresidual, dweight, None], grad, x, residual, weight, eps, False)
+    return dx, dweight, dresidual
+
+
+@op("tegula::rms_norm", backward=_rms_norm_gradients)
+def rms_norm(x: Tensor, weight: Tensor | None, eps: float = 1e-5, residual: Tensor | None = None) -> Tensor:
+    """`h / sqrt(mean(h * h) + eps) * weight` along the last axis, where `h` is `x` plus any `residual`."""
+    out = torch.empty_like(x)
+    _rms_norm(x, weight, eps, residual, out=out)
+    return out
