@@ -59,3 +59,7 @@ class OverlapError(LaunchError):
 
 class RaceError(LaunchError):
     """Two blocks used one element, and one of them wrote it. Only the interpreter looks for this."""
+
+
+class CheckError(TegulaError, AssertionError):
+    """What `tg.testing.check` found: a difference between two back ends, or a NaN."""

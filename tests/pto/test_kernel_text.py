@@ -172,7 +172,7 @@ def test_what_cannot_be_exported_is_refused_at_its_line(message):
 
 
 def test_every_tile_ir_operation_is_checked_when_it_is_read():
-    structural = {name for name, op in OPS.items() if not (op.elementwise or op.padded)}
+    structural = {name for name, op in OPS.items() if not (op.elementwise or op.padded or op.debugging)}
     assert structural - {"if", "loop"} == set(native._RULES)
 
 

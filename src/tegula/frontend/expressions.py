@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 from tegula.errors import CompileError
 from tegula.frontend.advice import no_attribute
 from tegula.frontend.branches import choose, truth
+from tegula.frontend.breakpoints import emit_breakpoint
 from tegula.frontend.calls import call, listed
 from tegula.frontend.frame import Frame
 from tegula.frontend.guards import is_ours, is_watched
@@ -331,4 +332,6 @@ class Evaluator(Frame):
             keywords.update(value if keyword.arg is None else {keyword.arg: value})
         if isinstance(callee, KernelFunction):
             return self.inline(callee, arguments, keywords)
+        if callee is breakpoint:
+            return emit_breakpoint(self)
         return call(callee, arguments, keywords, self.guards)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tegula.errors import CompileError
+from tegula.frontend.breakpoints import remove_breakpoints
 from tegula.frontend.guards import Guards
 from tegula.frontend.source import KernelFunction
 from tegula.frontend.statements import Call
@@ -40,9 +41,20 @@ def trace(kernel: KernelFunction, signature: Signature) -> tuple[Function, Guard
         except CompileError as error:
             # The message has the user's position, which the compiler's own frames would only bury.
             raise error.with_traceback(None) from error.__cause__
-    function = apply_padding_rules(function, traced.unrolled)
-    optimise(function)
-    return function, guards
+
+    def finish() -> Function:
+        finished = apply_padding_rules(function, traced.unrolled)
+        optimise(finished)
+        return finished
+
+    stops = dict.fromkeys(op.span for op in function.body.walk() if op.name == "breakpoint" and op.span)
+    if not stops:
+        return finish(), guards
+    debugged = finish()
+    remove_breakpoints(function)
+    plain = finish()
+    plain.breakpoints, plain.debugging_form = tuple(stops), lambda: debugged
+    return plain, guards
 
 
 def _parameter(function: Function, name: str, value: Value) -> Value:

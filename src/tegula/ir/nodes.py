@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from tegula.errors import Span
@@ -40,7 +40,7 @@ class Value:
 
 
 class Op:
-    __slots__ = ("attributes", "definition", "name", "operands", "regions", "results", "span")
+    __slots__ = ("attributes", "definition", "name", "operands", "product_span", "regions", "results", "span")
 
     def __init__(
         self,
@@ -58,6 +58,8 @@ class Op:
         self.attributes = attributes
         self.regions = list(regions)
         self.span = span
+        # Where the product stood, in a sum that has absorbed one.
+        self.product_span: Span | None = None
 
     @property
     def result(self) -> Value:
@@ -105,6 +107,12 @@ class Function:
         self.name = name
         self.body = body
         self.names = list(names)
+        self.breakpoints: tuple[Span, ...] = ()
+        self.debugging_form: Callable[[], Function] | None = None
+
+    def for_interpreter(self) -> Function:
+        """The same function, with the `debugging` operations that other back ends never see."""
+        return self.debugging_form() if self.debugging_form else self
 
     @property
     def parameters(self) -> list[Value]:

@@ -34,6 +34,8 @@ class OpDef(NamedTuple):
     """Back ends may differ by a few ulp, so it is never folded."""
     padded: bool = False
     """It speaks of absent elements, so it exists only until the padding rules are applied."""
+    debugging: bool = False
+    """It exists only in the form of a function that the interpreter runs."""
 
 
 OPS: dict[str, OpDef] = {}
@@ -115,6 +117,11 @@ _declare("check", "condition *values", "parts", effect=Effect.REPORT)
 # A check that the user has vouched for, which only the interpreter carries out.
 _declare("assume", "condition *values", "parts", effect=Effect.HINT)
 _declare("print", "*values", "parts", effect=Effect.REPORT)
+
+# Calls `pause` with the operands, to show them in a debugger.
+_declare("breakpoint", "*values", "pause", effect=Effect.HINT, debugging=True)
+# Zeros, which stand for elements of `what` that nothing has written.
+_declare("unwritten", "", "what", effect=Effect.HINT, debugging=True)
 
 # Two regions without arguments, each yielding the results.
 _declare("if", "condition", effect=Effect.NESTED)

@@ -16,6 +16,9 @@ def render(op: Op, values: Sequence[np.ndarray[Any, Any]]) -> str:
     return first + "".join(str(np.asarray(value)[()]) + part for value, part in zip(values, rest))
 
 
+def name_block(block: tuple[int, int, int]) -> str:
+    return f"block {block[0] if block[1:] == (0, 0) else block if block[2] else block[:2]}"
+
+
 def fault(op: Op, block: tuple[int, int, int], values: Sequence[np.ndarray[Any, Any]]) -> LaunchError:
-    position = block[0] if block[1:] == (0, 0) else block if block[2] else block[:2]
-    return LaunchError(f"{render(op, values)} (in block {position})", op.span)
+    return LaunchError(f"{render(op, values)} (in {name_block(block)})", op.span)

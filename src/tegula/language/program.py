@@ -12,7 +12,7 @@ import numpy as np
 from tegula.errors import CompileError
 from tegula.ir.types import TileType, int64
 from tegula.language.limits import MAX_UNROLLED_ITERATIONS
-from tegula.language.operands import TileLike, Traced, constant_int, kind_of, scalar_index, wrap
+from tegula.language.operands import TileLike, Traced, constant_int, is_numeric, kind_of, scalar_index, wrap
 from tegula.language.tracing import builtin, ir
 
 if TYPE_CHECKING:
@@ -53,11 +53,14 @@ def block_num(axis: int = 0) -> Tile:
 
 def ceildiv(dividend: Any, divisor: Any) -> Any:
     """`dividend / divisor`, rounded up. It works outside kernels too."""
+    # A symbolic size of torch's has `__index__`, and must not be asked for its value.
     for operand in dividend, divisor:
-        if not isinstance(operand, np.ndarray):
+        if not hasattr(type(operand), "__index__"):
             kind_of(operand)
     if isinstance(divisor, int | float) and divisor == 0:
         raise CompileError("the divisor is 0; use a tile extent of at least 1")
+    if not all(is_numeric(each) or isinstance(each, np.ndarray) for each in (dividend, divisor)):
+        return -(-dividend // divisor)
     return dividend // divisor + (dividend % divisor != 0)
 
 

@@ -148,7 +148,9 @@ class Tensor(View):
         return wrap(to_value(values, self.dtype, wrapping=True))
 
     def _assume(self, holds: Condition) -> None:
-        ir().report("assume", [to_value(holds)], [BROKEN_PROMISE])
+        lanes = ["lane ", arange(*shape_of(holds)).value, " of "] if shape_of(holds) else []
+        advice = "; turn the check on, or give is_valid_element"
+        ir().report("assume", [to_value(holds)], [BROKEN_PROMISE, ": ", *lanes, self.name, advice])
 
     @builtin
     def _place(self, elements: Elements) -> list[Value]:

@@ -33,10 +33,11 @@ def _contract(region: Region, uses: Counter[Value]) -> None:
         for product, addend in sorted(pairs, key=lambda pair: pair[0].name != "matmul"):
             if product.name == "matmul" and product.operands[2].constant == 0:
                 _become(op, product.name, [*product.operands[:2], addend, *product.operands[3:]])
-                op.attributes = product.attributes
+                op.attributes, op.product_span = product.attributes, product.span
                 break
             if product.name == "mul" and op.result.dtype.is_float and op.result.dtype.bits > 16:
                 _become(op, "multiply_add", [*product.operands, addend])
+                op.product_span = product.span
                 break
 
 

@@ -46,9 +46,8 @@ _EXTRA: dict[str, Callable[[Op], bool]] = {
     # The extents and then the strides of an array argument.
     "layout": _is_layout,
 }
-NATIVE = frozenset(
-    PREFIX + name for name in (*_EXTRA, *(name for name in OPS if not OPS[name].padded and name != "if"))
-)
+_FINISHED = [name for name, each in OPS.items() if not (each.padded or each.debugging)]
+NATIVE = frozenset(PREFIX + name for name in (*_EXTRA, *_FINISHED) if name != "if")
 
 
 def native_problem(op: Op) -> str | None:

@@ -1,5 +1,5 @@
-"""Runs tile IR with NumPy, one block after another. It is the reference for the other back ends."""
+"""Runs tile IR with NumPy, one block after another. It is the reference, and the debugger."""
 
-from tegula.backends.interpreter.machine import run
+from tegula.backends.interpreter.launch import Examination, examining, run
 
-__all__ = ["run"]
+__all__ = ["Examination", "examining", "run"]

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+
+from tegula.ir.nodes import Op
 
 Array = np.ndarray[Any, Any]
 
@@ -13,19 +16,30 @@ Array = np.ndarray[Any, Any]
 class Memory:
     """Every element that an array's strides span, addressed by its offset from element [0, ...]."""
 
-    def __init__(self, array: Array, step: int) -> None:
-        reaches = [(extent - 1) * stride // step for extent, stride in zip(array.shape, array.strides)]
+    def __init__(self, array: Array, step: int, name: str = "") -> None:
+        self.array = array
+        self.step = step
+        self.name = name
+        """The argument's, or none for a local buffer."""
+        self.aliases: list[str] = []
+        """Other arguments that are this very array."""
+        self._strides = [stride // step if n > 1 else 0 for n, stride in zip(array.shape, array.strides)]
+        reaches = [(extent - 1) * stride for extent, stride in zip(array.shape, self._strides)]
         self._origin = -sum(reach for reach in reaches if reach < 0)
-        self._owner = array
+        self._elements = self.strided([sum(map(abs, reaches)) + 1 if array.size else 0], [1], -self._origin)
+
+    def strided(self, shape: Sequence[int], strides: Sequence[int], origin: int) -> Array:
+        """These elements in place. Strides and origin count steps."""
         # Always writable: the launch has checked that, perhaps on another view of the same array.
         interface = {
             "version": 3,
-            "data": (array.ctypes.data - self._origin * step, False),
-            "shape": (sum(map(abs, reaches)) + 1 if array.size else 0,),
-            "strides": (step,),
-            "typestr": f"|V{array.itemsize}",
+            "data": (self.array.ctypes.data + origin * self.step, False),
+            "shape": tuple(shape),
+            "strides": tuple(stride * self.step for stride in strides),
+            "typestr": f"|V{self.array.itemsize}",
         }
-        self._elements = np.asarray(SimpleNamespace(__array_interface__=interface)).view(array.dtype)
+        owner = SimpleNamespace(__array_interface__=interface, array=self.array)
+        return np.asarray(owner).view(self.array.dtype)
 
     def read(self, offsets: Array) -> Array:
         return self._elements[self._places(offsets)]
@@ -38,3 +52,44 @@ class Memory:
         places = offsets + self._origin
         assert not places.size or places.min() >= 0, "an access escaped its bounds test"
         return places
+
+    def is_same(self, other: Memory) -> bool:
+        mine, theirs = ((m.array.ctypes.data, m.array.shape, m._strides) for m in (self, other))
+        return mine == theirs
+
+    def offset_of(self, index: Sequence[int]) -> int:
+        return sum(position * stride for position, stride in zip(index, self._strides))
+
+    def name_element(self, offset: int) -> str:
+        """The element at an offset as the caller would index it, such as `out[2, 5]`."""
+        shape, strides = self.array.shape, self._strides
+        axes = sorted(range(len(shape)), key=lambda axis: -abs(strides[axis]))
+        found = _decompose(int(offset) + self._origin, [(shape[a], abs(strides[a]) or 1) for a in axes])
+        assert found is not None, "an access fell between the elements of its array"
+        index = [n if strides[axis] >= 0 else shape[axis] - 1 - n for axis, n in sorted(zip(axes, found))]
+        also = f" (the same array as {', '.join(self.aliases)})" if self.aliases else ""
+        return f"{self.name}{index or '[()]'}{also}"
+
+
+def _decompose(place: int, axes: Sequence[tuple[int, int]]) -> list[int] | None:
+    """An index along these (extent, stride) axes. Unless strides interleave, each has one candidate."""
+    if not axes:
+        return None if place else []
+    (extent, stride), *inner = axes
+    reach = sum((n - 1) * step for n, step in inner)
+    for position in range(max(0, -((reach - place) // stride)), min(extent, place // stride + 1)):
+        if (rest := _decompose(place - position * stride, inner)) is not None:
+            return [position, *rest]
+    return None
+
+
+def local_memory(op: Op) -> list[Memory]:
+    """Zeroed bytes for a `local_buffer`, seen as the dtype of each result."""
+    words = np.zeros(op.attributes["size"] // 8 + 1, np.uint64)
+    return [Memory(words.view(view.dtype.numpy), 1) for view in op.results]
+
+
+def touched(*operands: Array) -> list[Array]:
+    """Of an access's offsets, mask and further operands: all but the mask, at the elements under it."""
+    offsets, mask, *others = np.broadcast_arrays(*operands)
+    return [each[mask] for each in (offsets, *others)]

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from tegula.backends.interpreter.memory import Array, Memory
+from tegula.backends.interpreter.memory import Array, Memory, touched
 from tegula.ir import semantics
 from tegula.ir.folding import identity
 from tegula.ir.nodes import Op
+
+REARRANGING = "broadcast", "reshape", "transpose", "slice", "concat"
+"""These only move elements, so their rules serve for facts about elements too."""
 
 _UFUNCS: dict[str, np.ufunc] = {
     "add": np.add,
@@ -35,16 +38,21 @@ def _reduce(op: Op, a: Array, mask: Array) -> Array:
     return _UFUNCS[combine].reduce(kept, op.attributes["axes"], a.dtype, keepdims=True)
 
 
-def _argsort(op: Op, a: Array, mask: Array) -> Array:
+def whole_order(op: Op, a: Array, mask: Array) -> Array:
     # NumPy cannot order the NaNs of bfloat16.
     a = a.astype(np.float32) if a.itemsize == 2 else a
     ranks = np.unique(a, return_inverse=True)[1].reshape(a.shape)
     keys = np.where(mask, -ranks if op.attributes["descending"] else ranks, a.size)
-    return np.argsort(keys, kind="stable")[..., : op.result.shape[-1]]
+    return np.argsort(keys, kind="stable")
+
+
+def product_slices(bounds: Sequence[Array]) -> list[slice]:
+    """The rows, the terms and the columns that a `matmul` covers."""
+    return [slice(int(start), int(stop)) for start, stop in zip(bounds[::2], bounds[1::2])]
 
 
 def _matmul(op: Op, a: Array, b: Array, acc: Array, *bounds: Array) -> Array:
-    m, k, n = (slice(int(start), int(stop)) for start, stop in zip(bounds[::2], bounds[1::2]))
+    m, k, n = product_slices(bounds)
     result = np.broadcast_to(acc, op.result.shape).copy()
     result[..., m, n] += a[..., m, k].astype(acc.dtype) @ b[..., k, n].astype(acc.dtype)
     return result
@@ -58,8 +66,7 @@ def _load(op: Op, memory: Memory, *operands: Array) -> Array:
 
 
 def _store(op: Op, memory: Memory, *operands: Array) -> None:
-    offsets, mask, values = np.broadcast_arrays(*operands)
-    memory.write(offsets[mask], values[mask])
+    memory.write(*touched(*operands))
 
 
 def _atomic(op: Op, memory: Memory, *operands: Array) -> Array:
@@ -83,6 +90,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "constant": lambda op: np.broadcast_to(
         semantics.as_array(op.attributes["value"], op.result.dtype), op.result.shape
     ),
+    "unwritten": lambda op: np.zeros(op.result.shape, op.result.dtype.numpy),
     "speculate": lambda op, condition: np.zeros_like(condition),
     "iota": _positions,
     "interval": lambda op, start, stop: (start <= _positions(op)) & (_positions(op) < stop),
@@ -94,7 +102,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "take": lambda op, a, indices: np.take_along_axis(a, indices, -1),
     "reduce": _reduce,
     "cumsum": lambda op, a: np.cumsum(a, op.attributes["axis"], a.dtype),
-    "argsort": _argsort,
+    "argsort": lambda op, a, mask: whole_order(op, a, mask)[..., : op.result.shape[-1]],
     "matmul": _matmul,
     "no_buffer": lambda op: None,
     "load": _load,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
 from itertools import islice
 
 from tegula.ir import nodes
@@ -31,9 +32,15 @@ Parts = list[nodes.Value]
 
 def lift(function: Function, signature: Signature) -> nodes.Function:
     """The tile IR of a function that `to_values` gave, for arguments of this signature."""
-    lifted = _Lifter(function).run(signature)
-    optimise(lifted)
-    return lifted
+
+    def lifted(debugging: bool) -> nodes.Function:
+        result = _Lifter(function, debugging).run(signature)
+        optimise(result)
+        return result
+
+    plain = lifted(False)
+    plain.debugging_form = cache(lambda: lifted(True))
+    return plain
 
 
 def _part_count(value: Value) -> int:
@@ -49,8 +56,9 @@ def _unsigned(ir: Builder, value: nodes.Value) -> nodes.Value:
 class _Lifter:
     """A method named after an operation gives the parts of its results."""
 
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: Function, debugging: bool) -> None:
         self._function = function
+        self._debugging = debugging
         self._lifted = nodes.Function(function.name, nodes.Region(), ())
         self._ir = Builder(self._lifted.body, simplify=True)
         self._parts: dict[Value, Parts] = {}
@@ -190,11 +198,17 @@ class _Lifter:
         operands = [parts[0] if len(parts) == 1 else Strided.of(parts) for parts in lists]
         extents = [ir.constant(n) if isinstance(n, int) else self._parts[n][0] for n in op.valid]
         old = self._parts[op.into][0] if op.into else None
+        if self._debugging and op.results and not old and INSTRUCTIONS[op.name].output:
+            [old] = self.tegula_undefined(op)
         result = lift_instruction(ir, op, operands, extents, old, self._bits, self._name_of(lists[-1][0]))
         return [result] if result else []
 
     def tegula_undefined(self, op: Op) -> Parts:
-        return [self._ir.constant(0, op.result.type.element.dtype, op.result.type.shape)]
+        type = TileType(op.result.type.element.dtype, op.result.type.shape)
+        if not self._debugging:
+            return [self._ir.constant(0, type.dtype, type.shape)]
+        what = f"%{op.result.name}" if op.result.name else "a tile"
+        return self._ir.op("unwritten", (), [type], what=what).results
 
     def pto_treshape(self, op: Op, source: nodes.Value) -> Parts:
         if isinstance(type := op.result.type, Tile):

@@ -1,0 +1,126 @@
+"""Finds two blocks that use one element, when one of them writes it and not both are atomic.
+
+Blocks run in order, so one earlier access of each kind is all that an element has to remember.
+Atomics can order blocks, as when the last to raise a counter reads what the others stored before raising it.
+So an access is excused if its block has acted on an atomic's result, and an atomic followed the earlier one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tegula.backends.interpreter.memory import Array, Memory, touched
+from tegula.backends.interpreter.observer import Point, Shadow
+from tegula.errors import RaceError
+from tegula.ir.nodes import Op, Value
+from tegula.ir.reports import name_block
+
+_VERBS = {"store": "writes", "atomic": "atomically updates", "load": "reads"}
+_CONFLICTS = {"store": ("store", "atomic", "load"), "atomic": ("store", "load"), "load": ("store", "atomic")}
+_ADVICE = {
+    ("store", "store"): "place each block's store by tg.block_idx(), or combine with tg.atomic_add",
+    ("atomic", "store"): "initialise the array before the launch",
+    ("atomic", "load"): "use the value that the atomic returns, or read it in a second launch",
+    ("load", "store"): "write to a separate array, or read it in a second launch",
+}
+_PAGE = 32
+
+
+class Use(NamedTuple):
+    block: Point
+    op: Op
+
+
+class _Stamps:
+    """For each element and kind of access, the number of one such access or 0. Only touched pages exist."""
+
+    def __init__(self) -> None:
+        self._pages: dict[int, int] = {}
+        self._capacity = 0
+        self.kinds: dict[str, Array] = {}
+
+    def slots(self, offsets: Array, kind: str) -> Array:
+        """Where the stamps of these elements are in each of `kinds`, which gets `kind` if it lacks it."""
+        numbers, inverse = np.unique(offsets // _PAGE, return_inverse=True)
+        pages = self._pages
+        places = np.array([pages.setdefault(number, len(pages)) for number in numbers.tolist()], np.int64)
+        if len(pages) * _PAGE > self._capacity:
+            self._capacity = max(len(pages) * _PAGE, 2 * self._capacity)
+            for name, stamps in self.kinds.items():
+                self.kinds[name] = np.zeros(self._capacity, np.int64)
+                self.kinds[name][: stamps.size] = stamps
+        if kind not in self.kinds:
+            self.kinds[kind] = np.zeros(self._capacity, np.int64)
+        slots: Array = places[inverse] * _PAGE + offsets % _PAGE
+        return slots
+
+
+class Races(Shadow[bool]):
+    """An array that was passed twice, or under several views, is one memory here: no other may overlap it.
+
+    The fact about a value is that it comes from an atomic.
+    """
+
+    def __init__(self, written: Iterable[Memory]) -> None:
+        super().__init__()
+        self._stamps = {memory: _Stamps() for memory in written}
+        self._uses: dict[int, Use] = {}
+        self._published = bytearray(1)
+        """For each access, whether its block has done an atomic since."""
+        self._first = self._unpublished = 1
+        """The numbers of this block's first access, and of its first since an atomic."""
+        self._has_waited = False
+
+    def start(self, block: Point) -> None:
+        super().start(block)
+        self._first = self._unpublished = len(self._published)
+        self._has_waited = False
+
+    def decide(self, op: Op, value: Value) -> None:
+        self._has_waited |= bool(self.facts.get(value))
+
+    def follow(self, op: Op, operands: Sequence[Any], results: Sequence[Any]) -> None:
+        if op.name == "atomic" or (self.facts and any(map(self.facts.get, op.operands))):
+            self.facts.update(dict.fromkeys(op.results, True))
+        if op.name not in _VERBS or not (stamps := self._stamps.get(operands[0])):
+            return
+        [offsets] = touched(*operands[1:3])
+        slots = stamps.slots(offsets, op.name)
+        for earlier in (stamps.kinds[kind][slots] for kind in _CONFLICTS[op.name] if kind in stamps.kinds):
+            clashes = (earlier > 0) & (earlier < self._first)
+            if self._has_waited:
+                clashes &= ~np.frombuffer(self._published, bool)[earlier]
+            if clashes.any():
+                first = clashes.argmax()
+                raise self._error(operands[0].name_element(offsets[first]), self._uses[earlier[first]], op)
+        own, number = stamps.kinds[op.name], len(self._published)
+        # Of stores the last matters; of others the first, which is another block's if any is.
+        own[slots if op.name == "store" else slots[own[slots] == 0]] = number
+        self._uses[number] = Use(self.block, op)
+        self._published.append(False)
+        if op.name == "atomic":
+            self._published[self._unpublished :] = b"\1" * (number + 1 - self._unpublished)
+            self._unpublished = number + 1
+
+    def writer(self, memory: Memory, offset: int) -> Use | None:
+        """The last store to an element, or else the first atomic."""
+        if stamps := self._stamps.get(memory):
+            [slot] = stamps.slots(np.array([offset]), "store")
+            for kind in "store", "atomic":
+                if kind in stamps.kinds and (stamp := stamps.kinds[kind][slot]):
+                    return self._uses[stamp]
+        return None
+
+    def _error(self, element: str, earlier: Use, op: Op) -> RaceError:
+        first, second = sorted((earlier.op.name, op.name))
+        message = (
+            f"{name_block(earlier.block)} {_VERBS[earlier.op.name]} {element} at {earlier.op.span}, and "
+            f"{name_block(self.block)} {_VERBS[op.name]} it at {op.span}; blocks run in any order, so "
+            f"{_ADVICE[first, second]}"
+        )
+        if earlier.op.span and earlier.op.span != op.span:
+            message += f"\n{earlier.op.span.excerpt()}"
+        return RaceError(message, op.span)

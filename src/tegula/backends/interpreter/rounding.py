@@ -1,0 +1,115 @@
+"""Keeps beside each value, and each element of an output, the interval that the accuracy rules allow it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tegula.backends.interpreter import intervals
+from tegula.backends.interpreter.intervals import Interval, magnitude, rounding_error, widened, within_ulps
+from tegula.backends.interpreter.memory import Array, Memory, local_memory, touched
+from tegula.backends.interpreter.observer import Point, Shadow
+from tegula.backends.interpreter.rules import RULES
+from tegula.errors import Span
+from tegula.ir.nodes import Op, Value
+from tegula.ir.ops import Effect
+
+
+def _twin(memory: Memory) -> Memory:
+    """A copy of an argument, with the same offsets. Pages between its elements are never touched."""
+    array = memory.array
+    if not array.size:
+        return memory
+    low, high = np.lib.array_utils.byte_bounds(array)
+    copy = np.ndarray(
+        array.shape, array.dtype, np.empty(high - low, np.uint8), array.ctypes.data - low, array.strides
+    )
+    copy[...] = array
+    return Memory(copy, memory.step)
+
+
+class Rounding(Shadow[Interval]):
+    """`alone` says that there is one block, and `shifts` that there is a softmax, whose shift is free."""
+
+    def __init__(self, written: Iterable[Memory], *, alone: bool, shifts: bool) -> None:
+        super().__init__()
+        self._alone, self._shifts = alone, shifts
+        self._outputs = {memory: (_twin(memory), _twin(memory)) for memory in written}
+        self._ends = dict(self._outputs)
+        # For each element that floats are added to atomically: how many, and their total size.
+        self._sums: dict[Memory, dict[int, tuple[int, float]]] = {}
+        self.fork: Span | None = None
+        """The first branch, loop or address that back ends may settle differently."""
+
+    def allowed(self, memory: Memory) -> Interval:
+        """The interval of each element of an output, after the launch."""
+        low, high = self._outputs[memory]
+        return Interval(low.array, high.array)
+
+    def start(self, block: Point) -> None:
+        super().start(block)
+        self._ends = dict(self._outputs)
+
+    def decide(self, op: Op, value: Value) -> None:
+        if self.facts.get(value):
+            self.fork = self.fork or op.span
+
+    def follow(self, op: Op, operands: Sequence[Any], results: Sequence[Any]) -> None:
+        if op.name == "local_buffer":
+            self._ends.update(zip(results, zip(local_memory(op), local_memory(op))))
+            return
+        if op.definition.effect in (Effect.REPORT, Effect.HINT):
+            return
+        known = [self._operand(op, *pair) for pair in zip(op.operands, operands)]
+        given = [interval or Interval(value, value) for interval, value in zip(known, operands)]
+        found: Interval | None = None
+        if op.name == "load":
+            found = self._load(op, operands, given)
+        elif op.definition.effect is Effect.WRITE:
+            for place in op.operands[1:3]:
+                self.decide(op, place)
+            found = self._write(op, operands, given[3], results)
+        elif op.name != "speculate" and (any(known) or intervals.is_inexact(op)):
+            found = intervals.bound(op, operands, given, results[0])
+        if op.results:
+            self.facts[op.result] = found if found and found.is_open.any() else None
+
+    def _operand(self, op: Op, operand: Value, value: Array) -> Interval | None:
+        interval = self.facts.get(operand)
+        may_fuse = op.name in ("add", "sub") and operand.made_by("mul")
+        is_shifted = self._shifts and op.name == "exp" and operand.made_by("sub")
+        if operand.dtype.is_float and (may_fuse or is_shifted):
+            return within_ulps(interval or Interval(value, value), 1, operand.dtype)
+        return interval
+
+    def _load(self, op: Op, operands: Sequence[Any], given: Sequence[Interval]) -> Interval:
+        memory, offsets, mask, _ = operands
+        ends = zip(self._ends.get(memory, (memory, memory)), given[3])
+        loaded = Interval(*(RULES["load"](op, end, offsets, mask, other) for end, other in ends))
+        return loaded.or_anything(given[1].is_open | given[2].is_open, op.result.dtype)
+
+    def _write(self, op: Op, operands: Sequence[Any], value: Interval, results: Sequence[Any]) -> Any:
+        memory, offsets, mask, _ = operands
+        ends = self._ends[memory]
+        old = [RULES[op.name](op, end, offsets, mask, each) for end, each in zip(ends, value)]
+        if op.name == "store":
+            return None
+        if op.result.dtype.is_float and op.attributes["combine"] == "add":
+            self._reorder(op, memory, *touched(offsets, mask, operands[3], results[0]))
+        # What an atomic finds depends on the order of blocks.
+        return Interval(*old).or_anything(mask & (not self._alone), op.result.dtype)
+
+    def _reorder(self, op: Op, memory: Memory, offsets: Array, addends: Array, old: Array) -> None:
+        """Widens sums so that they hold for any order of the additions so far."""
+        places, firsts, inverse, counts = np.unique(offsets, True, True, True)
+        sums, dtype = self._sums.setdefault(memory, {}), op.result.dtype
+        starts = zip(places.tolist(), magnitude(old[firsts]).tolist())
+        count, size = np.array([sums.get(place, (0, start)) for place, start in starts]).reshape(-1, 2).T
+        new_count, new_size = count + counts, size + np.bincount(inverse, magnitude(addends))
+        sums.update(zip(places.tolist(), zip(new_count.tolist(), new_size.tolist())))
+        growth = rounding_error(new_size, new_count, dtype) - rounding_error(size, count, dtype)
+        ends = self._ends[memory]
+        for end, values in zip(ends, widened(Interval(*(end.read(places) for end in ends)), growth, dtype)):
+            end.write(places, values)
