@@ -1,7 +1,9 @@
 """`tegula.torch.op`, and the ready operators as torch's own checks see them."""
 
+import copy
 import io
-from functools import cache
+import pickle
+from functools import cache, partial
 
 import pytest
 import torch
@@ -176,15 +178,25 @@ def test_forward_mode_is_refused():
         product(forward_ad.make_dual(x, x))
     with pytest.raises(tg.TegulaError, match="no forward-mode"):
         torch.func.jvp(product, (x,), (x,))
+    with pytest.raises(tg.TegulaError, match="no forward-mode"):
+        torch.compile(lambda x: torch.func.jvp(product, (x,), (x,)), backend="aot_eager")(x)
 
 
 def test_tracers_and_transforms_see_the_operator():
     x = torch.randn(3, 5)
     assert "torch.ops.tegula.softmax" in make_fx(lambda x: tt.softmax(x))(x).code
     torch.testing.assert_close(torch.vmap(tt.softmax)(x), x.softmax(1))
+    jacobian = partial(torch.autograd.functional.jacobian, inputs=x[0], vectorize=True)
+    torch.testing.assert_close(jacobian(tt.softmax), jacobian(reference.softmax))
     assert tt.softmax(x.to("meta")).shape == (3, 5)
     with torch.inference_mode():
         torch.testing.assert_close(tt.softmax(x + 1), x.softmax(1))
+
+
+def test_a_model_that_holds_an_operator_can_be_copied_and_pickled():
+    model = torch.nn.Module()
+    model.activation = tt.gelu
+    assert copy.deepcopy(model).activation is pickle.loads(pickle.dumps(model)).activation is tt.gelu
 
 
 def test_an_exported_program_loads_again():

@@ -81,7 +81,7 @@ def attention(
     Gradients through `score_mod` need `score_mod_derivative`: a jit function with the same parameters, which
     gives the derivative of each modified score by the score.
     """
-    names = None, None
+    names: tuple[str | None, str | None] = None, None
     if score_mod is not None:
         # It imports torch's compiler, which takes seconds.
         from tegula.torch.score_mods import name_of

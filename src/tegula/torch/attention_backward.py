@@ -75,7 +75,8 @@ def _by_keys(
     kv_head, batch, sharing = tg.block_idx(1), tg.block_idx(2), q.shape[1] // k.shape[1]
     lead, options = k.shape[2] - q.shape[2], (scale, window, *OPTIONS)
     for key_tile in range(tg.block_idx(0), tg.num_tiles(k, 2, [KEYS, DIM]), tg.block_num(0)):
-        own, key = [batch, kv_head, key_tile], key_tile * KEYS
+        own: Any = [batch, kv_head, key_tile]
+        key = key_tile * KEYS
         keys, values = _tile(k, [KEYS, DIM], own), _tile(v, [KEYS, VALUE_DIM], own)
         start = max(key - lead, 0) if OPTIONS[0] else 0
         stop = q.shape[2] if window is None else min(key + KEYS - 1 + window - lead, q.shape[2])
@@ -83,7 +84,7 @@ def _by_keys(
         value_sum: Any = 0.0
         for head in range(kv_head * sharing, (kv_head + 1) * sharing):
             for query_tile in range(start // QUERIES, tg.ceildiv(stop, QUERIES)):
-                place = [batch, head, query_tile]
+                place: Any = [batch, head, query_tile]
                 queries, grads = _tile(q, [QUERIES, DIM], place), _tile(grad, [QUERIES, VALUE_DIM], place)
                 tiles, first = (queries, keys, values, grads), query_tile * QUERIES + lead
                 weights, changes = _weights_and_changes(

@@ -13,7 +13,7 @@ from torch.autograd import forward_ad
 
 from tegula.errors import TegulaError
 from tegula.torch.gradients import Gradients
-from tegula.torch.schema import schema_text, typed_signature, unchanged_classes, unique_name
+from tegula.torch.schema import TENSOR_CLASSES, schema_text, typed_signature, unchanged_classes, unique_name
 from tegula.torch.shapes import dry_run
 
 Function = Callable[..., Any]
@@ -36,13 +36,14 @@ class Operator(torch.library.CustomOpDef):  # type: ignore[misc]
         fake: Function | None = None,
         subject: str | None = None,
     ) -> None:
-        self._subject = subject = subject or function.__name__
+        self._subject = subject = subject or function.__name__.lstrip("_")
         self._function, self._signature, self._mutates = function, signature, bool(mutates)
         gradients = backward and Gradients(subject, signature, backward)
         schema = schema_text(subject, signature, mutates)
         super().__init__(*name.split("::"), schema, function)
         super().register_kernel(None, self._run)
         self.register_fake(fake or partial(dry_run, self._run))
+        self.__module__, self.__qualname__ = function.__module__, function.__qualname__
         self.__doc__, self.__name__, self.__signature__ = function.__doc__, function.__name__, signature
 
         arguments = torch._C.parse_schema(name + schema).arguments
@@ -58,19 +59,22 @@ class Operator(torch.library.CustomOpDef):  # type: ignore[misc]
             )
             compute = partial(gradients.compute, self.backward)
             super().register_autograd(compute, setup_context=gradients.save)
-            self._tracked = _autograd_function(self.__name__, self._run, gradients.save, compute).apply
+            self._tracked = _autograd_function(subject, self._run, gradients.save, compute).apply
         elif not mutates and signature.return_annotation is not None:
             super().register_autograd(self._refuse_gradient)
 
+    def __reduce__(self) -> str:
+        """It is pickled by name and never copied, as a function is, so that a model can hold one."""
+        return self.__qualname__
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if not torch.compiler.is_compiling():
-            if forward_ad._current_level >= 0:
-                self._refuse_tangents([*args, *kwargs.values()])
-            elif self._has_shortcut and (plain := self._plain_arguments(args, kwargs)) is not None:
-                if not (torch.is_grad_enabled() and torch._C._any_requires_grad(*plain)):
-                    return self._run(*plain)
-                if self._tracked:
-                    return self._tracked(*plain)
+        if forward_ad._current_level >= 0:
+            self._refuse_tangents([*args, *kwargs.values()])
+        elif not torch.compiler.is_compiling() and (plain := self._plain_arguments(args, kwargs)):
+            if not (torch.is_grad_enabled() and torch._C._any_requires_grad(*plain)):
+                return self._run(*plain)
+            if self._tracked:
+                return self._tracked(*plain)
         if self._mutates and torch.is_grad_enabled():
             self._refuse_mutation([*args, *kwargs.values()])
         return self._opoverload(*args, **kwargs)
@@ -83,12 +87,10 @@ class Operator(torch.library.CustomOpDef):  # type: ignore[misc]
                 return None
             args += tuple(kwargs.get(each.name, each.default) for each in rest)
         args += self._defaults[len(args) :]
-        if len(args) != len(self._classes) or _is_intercepted(args):
+        if not self._has_shortcut or len(args) != len(self._classes) or _is_intercepted(args):
             return None
         for value, classes in zip(args, self._classes):
-            if type(value) not in classes or (
-                torch.Tensor in classes and value is not None and value.is_meta
-            ):
+            if type(value) not in classes or (type(value) in TENSOR_CLASSES and _lacks_memory(value)):
                 return None
         return args
 
@@ -143,6 +145,10 @@ def _is_intercepted(args: tuple[Any, ...]) -> bool:
         or torch._C._are_functorch_transforms_active()
         or torch._C._is_tracing()
     )
+
+
+def _lacks_memory(tensor: Any) -> bool:
+    return tensor.is_meta or not torch._C._has_storage(tensor)
 
 
 def _tensors(values: Sequence[Any]) -> list[Any]:

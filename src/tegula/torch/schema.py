@@ -18,13 +18,16 @@ import torch
 
 from tegula.errors import TegulaError
 
+TENSOR_CLASSES = torch.Tensor, torch.nn.Parameter
+"""Other subclasses may handle operators in their own way."""
+
 _CONSTANTS = bool, int, float, str, torch.dtype
 _EMPTY_CELL = CellType()
 _serials: defaultdict[str, Iterator[int]] = defaultdict(itertools.count)
 
 # The classes that the dispatcher would pass on as they are, by the type in a schema.
 _UNCHANGED: dict[str, tuple[type, ...]] = {
-    "Tensor": (torch.Tensor, torch.nn.Parameter),
+    "Tensor": TENSOR_CLASSES,
     "bool": (bool,),
     "int": (int,),
     "float": (float,),
