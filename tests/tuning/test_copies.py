@@ -58,7 +58,7 @@ def test_a_view_gets_a_copy_of_its_buffer_and_of_its_table():
     paged = views.TensorView(x).transform(
         [views.Indexing(2, table), views.PassThrough(3)], [[0], [1]], [[0], [1]]
     )
-    flat = views.TensorView(x, views.make_naive_tensor_descriptor([3, 4], [1, 3]), "add")
+    flat = views.TensorView(x, views.TensorDescriptor.strided([3, 4], [1, 3]), "add")
     copied = Copies({"paged": paged, "flat": flat, "x": x})
     assert signature(copied.values) == signature({"paged": paged, "flat": flat, "x": x})
     table[:] = 1
@@ -68,7 +68,7 @@ def test_a_view_gets_a_copy_of_its_buffer_and_of_its_table():
 
 
 def test_tensors_on_a_device_are_copied_by_torch(monkeypatch):
-    monkeypatch.setattr(copies, "_as_array", lambda name, value: copies._DeviceArray(value))
+    monkeypatch.setattr(copies, "HostArray", ())  # No array is of these types, so torch copies all.
     x = torch.arange(24.0, dtype=torch.bfloat16).reshape(4, 6).requires_grad_()
     values = {"x": x, "part": x[1:, 1::2].T, "wide": x[3].expand(5, 6), "empty": x[:0]}
     copied = Copies(values)
@@ -80,3 +80,7 @@ def test_tensors_on_a_device_are_copied_by_torch(monkeypatch):
     assert not copied.elements("part").any() and x[3, 5] == 23
     copied.reset()
     assert copied.elements("wide")[4].tolist() == [18, 19, 20, 21, 22, 23]
+
+    on_host = Copies(values, on_host=True).values
+    assert on_host["part"].strides == (4, 12) and on_host["wide"][4, 5] == 23
+    assert np.shares_memory(on_host["part"], on_host["x"])

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import statistics
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -56,10 +55,9 @@ def _seconds(call: Callable[[], object]) -> float:
 
 
 def _typical_seconds(call: Callable[[], object]) -> float:
-    times: list[float] = []
-    while sum(times) < _TIMED_SECONDS or len(times) < 3:
-        times.append(_seconds(call))
-    return statistics.median(times)
+    from tegula.testing import bench
+
+    return bench(call, seconds=_TIMED_SECONDS)
 
 
 @click.command()

@@ -1,0 +1,124 @@
+"""A kernel that chooses among configurations, and its launch."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from tegula.errors import LaunchError, TegulaError
+from tegula.frontend.guards import fingerprint
+from tegula.runtime.autotune.grids import Grids
+from tegula.runtime.autotune.options import Config, Options, as_call, fitted_options
+from tegula.runtime.jit import Kernel
+from tegula.runtime.settings import are_launches_skipped, chosen_backend, get_num_threads
+from tegula.views.host import TensorView
+
+
+class TunedKernel:
+    """What `tg.autotune` makes. `kernel` is the plain kernel, which also takes the tuned constants."""
+
+    def __init__(self, kernel: Kernel, options: Options) -> None:
+        if not isinstance(kernel, Kernel):
+            raise TegulaError(f"tg.autotune goes on the line above `@tg.jit`, but is applied to {kernel!r}")
+        functools.update_wrapper(self, kernel.function, updated=())
+        self.kernel = kernel
+        self.options = fitted_options(options, kernel)
+        parameters, tuned = inspect.signature(kernel.function).parameters, options.tuned_names
+        given = [each for each in parameters.values() if each.name not in tuned]
+        self.__signature__ = inspect.Signature(given)
+        self._given_names = tuple(each.name for each in given)
+        self._key_names = (*options.key, *sorted(kernel.constant_names.difference(tuned, options.key)))
+        self._positional_only = [
+            name for name, each in parameters.items() if each.kind is each.POSITIONAL_ONLY
+        ]
+        self._grids = Grids(parameters)
+        self._completions: dict[Hashable, Config] = {}
+        """For each kind of call, the values that it leaves out: the defaults and the winner."""
+        self._winners: dict[str, Config] = {}
+
+    def __repr__(self) -> str:
+        return f"<kernel {self.kernel.function.__name__} with {len(self.options.configs)} configurations>"
+
+    def __getitem__(self, grid: Any) -> Callable[..., None]:
+        """The kernel bound to a grid, or to a function that gives one. Call that with the arguments."""
+        return functools.partial(self._launch, grid)
+
+    __iter__ = None
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.kernel()
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        from tegula.runtime.pickling import reduce_wrapper
+
+        return reduce_wrapper(self, self.kernel, self.options)
+
+    def __deepcopy__(self, memo: object = None) -> TunedKernel:
+        return self
+
+    __copy__ = __deepcopy__
+
+    def best_config(self, grid: Any, /, *args: Any, **kwargs: Any) -> Config:
+        """The configuration that this launch would use. It tunes if it must, but writes to no argument."""
+        return dict(self._choose(grid, self._bind(args, kwargs)) or self.options.configs[0])
+
+    def resolve(self, grid: Any, /, *args: Any, **kwargs: Any) -> tuple[Kernel, Any, tuple[Any, ...], Config]:
+        """The kernel, grid, arguments and keywords of the plain launch that this launch would be."""
+        values = self._bind(args, kwargs) | self.best_config(grid, *args, **kwargs)
+        return self.kernel, self._grids.extents(grid, values), *as_call(self.kernel, values)
+
+    def _launch(self, grid: Any, /, *args: Any, **kwargs: Any) -> None:
+        if are_launches_skipped():
+            return
+        values = dict(zip(self._given_names, args), **kwargs)
+        # A call of a known form needs no binding, since the first of that form was checked.
+        call = [chosen_backend.get(), get_num_threads(), len(args), *kwargs]
+        for value in values.values():
+            call += getattr(value, "dtype", None), getattr(value, "device", None)
+        for name in self._key_names:
+            value = values.get(name)
+            call.append(value if type(value) is int else _key_fact(value))
+        try:
+            completion = self._completions[tuple(call)]
+        except (KeyError, TypeError):
+            completion = None
+        if completion is None:
+            bound = self._bind(args, kwargs)
+            winner = self._choose(grid, bound)
+            completion = {name: bound[name] for name in bound.keys() - values.keys()}
+            completion |= winner or self.options.configs[0]
+            if winner is not None and all(isinstance(fact, Hashable) for fact in call):
+                self._completions[tuple(call)] = completion
+        values |= completion
+        launch = self.kernel[self._grids.extents(grid, values)]
+        if self._positional_only:
+            launch(*[values.pop(name) for name in self._positional_only], **values)
+        else:
+            launch(**values)
+
+    def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        try:
+            bound = self.__signature__.bind(*args, **kwargs)
+        except TypeError as error:
+            name, tuned = self.kernel.function.__name__, ", ".join(self.options.tuned_names)
+            raise LaunchError(
+                f"{name}({', '.join(self._given_names)}) cannot take these arguments: {error}. "
+                f"Tuning sets {tuned}; to choose by hand, launch `{name}.kernel`"
+            ) from None
+        bound.apply_defaults()
+        return bound.arguments
+
+    def _choose(self, grid: Any, values: dict[str, Any]) -> Config | None:
+        """The winner, or None if the launch has no blocks and so says nothing about speed."""
+        from tegula.runtime.autotune.choosing import choose
+        from tegula.runtime.autotune.trials import Trials
+
+        trials = Trials(self.kernel, self.options, values, functools.partial(self._grids.extents, grid))
+        return choose(trials, {name: values[name] for name in self._key_names}, self._winners)
+
+
+def _key_fact(value: Any) -> Hashable:
+    is_array = hasattr(type(value), "__dlpack__") or isinstance(value, TensorView)
+    return getattr(value, "shape", None) if is_array else fingerprint(value)
