@@ -7,9 +7,9 @@ import inspect
 import linecache
 import re
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 from tegula.errors import CompileError, Span
 from tegula.language.program import ConstExpr
@@ -35,10 +35,20 @@ class KernelFunction:
             return name.endswith("ConstExpr") or self.function.__globals__.get(name) is ConstExpr
         return ConstExpr in (annotation, typing.get_origin(annotation))
 
+    def __deepcopy__(self, memo: object = None) -> Self:
+        """Like a function, it is its own copy."""
+        return self
+
+    __copy__ = __deepcopy__
+
+    @cached_property
+    def source(self) -> Sequence[str]:
+        """The function's own lines, from its first decorator on. A pickle brings them along."""
+        return inspect.getblock(self._lines[self.function.__code__.co_firstlineno - 1 :])
+
     @cached_property
     def definition(self) -> ast.FunctionDef:
-        code = self.function.__code__
-        block = inspect.getblock(self._lines[code.co_firstlineno - 1 :])
+        code, block = self.function.__code__, self.source
         if not block:
             raise CompileError(
                 f"cannot find the source of {code.co_name}, which comes from {self._file}; "
@@ -56,7 +66,7 @@ class KernelFunction:
         return node
 
     def span(self, node: ast.expr | ast.stmt, caller: Span | None) -> Span:
-        text = self._lines[node.lineno - 1].rstrip("\r\n")
+        text = self.source[node.lineno - self.function.__code__.co_firstlineno].rstrip("\r\n")
         start, end = node.col_offset, node.end_col_offset if node.end_lineno == node.lineno else None
         if not text.isascii():
             start, end = (len(text.encode()[:offset].decode()) for offset in (start, end))
