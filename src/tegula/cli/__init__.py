@@ -2,7 +2,7 @@
 
 import click
 
-from tegula.cli import demo, pto
+from tegula.cli import cache, demo, info, pto
 
 
 @click.group()
@@ -11,5 +11,7 @@ def main() -> None:
     """Tegula: a Python language and JIT compiler for tile kernels."""
 
 
+main.add_command(cache.cache)
 main.add_command(demo.demo)
+main.add_command(info.info)
 main.add_command(pto.pto)
