@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from tegula.backends.cpu.elementwise import avx512, coefficients
+from tegula.backends import coefficients
+from tegula.backends.cpu.elementwise import avx512
 from tegula.backends.cpu.elementwise.floats import (
     EXPONENT_BIAS,
     at_most,

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tegula.backends.cpu.elementwise import avx512, coefficients, exponential
+from tegula.backends import coefficients
+from tegula.backends.cpu.elementwise import avx512, exponential
 from tegula.backends.cpu.elementwise.floats import (
     at_most,
     bits_of,

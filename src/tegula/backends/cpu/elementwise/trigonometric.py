@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from tegula.backends.cpu.elementwise import coefficients
+from tegula.backends import coefficients
 from tegula.backends.cpu.elementwise.floats import (
     bits_of,
     clamp,
