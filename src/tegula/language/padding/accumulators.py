@@ -41,12 +41,14 @@ def _cover(state: State, coverage: Coverage, validity: Validity, operand: Value,
         return coverage
     builder, regions = state.builder, state.regions
     state.require_box(validity, validity.intervals, [operand], "accumulated")
-    filled, bounds = regions.any_present(validity), []
+    limited = regions.sets_limit(validity.intervals.values())
+    filled, bounds = builder.all([limited, regions.any_present(validity)]), []
     for place, axis in enumerate(all_axes(shape)):
         span = regions.interval(validity, shape, axis)
         for name, old, new in zip(("minimum", "maximum"), coverage.bounds[2 * place :], span):
             bounds.append(builder.where(filled, builder.apply(name, old, new), old))
-    return Coverage(builder.constant(True, bool_), tuple(bounds), coverage.axes.union(validity.intervals))
+    seen = builder.any([coverage.seen, limited])
+    return Coverage(seen, tuple(bounds), coverage.axes.union(validity.intervals))
 
 
 def final_validity(state: State, coverage: Coverage, shape: Shape) -> Validity:

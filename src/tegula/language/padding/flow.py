@@ -11,6 +11,7 @@ from tegula.language.padding.rearranging import may_leave_ragged
 
 _STEPS = ("add", "sub", "mul", "maximum", "minimum", "convert", "broadcast")
 _LIMITLESS = ("fill", "presence", "count_present")
+_MOST_ORIGINS = 8
 
 
 class Flow:
@@ -22,12 +23,15 @@ class Flow:
             for source, destination in edges:
                 self._users[source].append(destination)
 
-        limits = [op.result for op in ops if op.name == "limit"]
+        limits = [op for op in ops if op.name == "limit"]
         self._sources: dict[Value, list[Value]] = defaultdict(list)
         for source, users in self._users.items():
             for user in users:
                 self._sources[user].append(source)
-        self.limited = _reach(limits, self._users)
+        self._origins: dict[Value, set[str]] = defaultdict(set)
+        for limit in limits:
+            self._spread_origin(limit)
+        self.limited = _reach([op.result for op in limits], self._users)
         """Values that may have absent elements."""
         reshaped = [op.result for op in ops if may_leave_ragged(op) and op.result in self.limited]
         self.ragged = _reach(reshaped, self._users)
@@ -60,8 +64,17 @@ class Flow:
 
     def origins(self, values: Iterable[Value]) -> list[str]:
         """The loads and `valid` calls that may have made elements of these values absent."""
-        behind = _reach(values, self._sources)
-        return sorted({op.attributes["origin"] for value in behind if (op := value.made_by("limit"))})
+        found = sorted({origin for value in values for origin in self._origins.get(value, ())})
+        return found if len(found) <= _MOST_ORIGINS else [*found[:_MOST_ORIGINS], "and more"]
+
+    def _spread_origin(self, limit: Op) -> None:
+        """Each value keeps only a few origins, so that the work stays linear in the kernel's length."""
+        origin, pending = limit.attributes["origin"], [limit.result]
+        while pending:
+            known = self._origins[value := pending.pop()]
+            if origin not in known and len(known) <= _MOST_ORIGINS and _keeps_limits(value):
+                known.add(origin)
+                pending += self._users.get(value, ())
 
     def _classify(self, argument: Value, following: Value, last: int) -> None:
         """`following` is the next value of `argument`. The iteration ends at the place `last`."""

@@ -70,9 +70,9 @@ def _slice(regions: Regions, op: Op, validity: Validity) -> Outcome:
             reaches = [apply("add", bound, step - 1 - start) for bound in span]
         else:
             reaches = [apply("sub", start - step, span[place]) for place in (1, 0, 3, 2)]
-        return Interval(
-            *(regions.builder.clamp(apply("floor_divide", r, abs(step)), 0, extent) for r in reaches)
-        )
+        bounds = [regions.builder.clamp(apply("floor_divide", r, abs(step)), 0, extent) for r in reaches]
+        picked = regions.exact(*bounds[:2]) if regions.is_exact(span) else regions.within(*bounds)
+        return regions.limit_if(regions.sets_limit([span]), picked, extent)
 
     return Validity({a: span if a is None else moved(a, span) for a, span in validity.intervals.items()}), []
 
@@ -107,9 +107,8 @@ def _reshape(regions: Regions, op: Op, validity: Validity) -> Outcome:
         ragged = builder.any([gapped, broken, *(regions.escapes(span, span) for span in spans)])
         flags.append(ragged)
         for axis, (low, high) in zip(after, pieces):
-            intervals[axis] = regions.exact(
-                builder.where(ragged, 0, low), builder.where(ragged, result[axis], high)
-            )
+            span = regions.exact(builder.where(ragged, 0, low), builder.where(ragged, result[axis], high))
+            intervals[axis] = regions.limit_if(regions.sets_limit(spans), span, result[axis])
     return Validity(intervals), flags
 
 
@@ -171,8 +170,12 @@ def _concat(regions: Regions, op: Op, *parts: Validity) -> Outcome:
             )
         flags += [regions.escapes(span, span) for axis, span in part.intervals.items() if axis is not None]
         total, shift = apply("add", total, count), shift + operand.shape[along]
+    limited = regions.sets_limit(span for part in parts for span in part.intervals.values())
     box = Validity(
-        {axis: regions.exact(apply("minimum", low, high), high) for axis, (low, high) in hull.items()}
+        {
+            axis: regions.limit_if(limited, regions.exact(apply("minimum", low, high), high), shape[axis])
+            for axis, (low, high) in hull.items()
+        }
     )
     volume = reduce(
         lambda n, span: apply("mul", n, regions.length(span)), box.intervals.values(), builder.constant(1)

@@ -159,5 +159,9 @@ class _Rewriter(State):
             regions.escapes(regions.interval(before, carried.shape, axis), span)
             for axis, span in after.intervals.items()
         )
+        if dropped := after.intervals.get(None):
+            # No tile has a dropped axis to compare with, but a limited one has elements to lose.
+            vanishes = builder.apply("less_equal", dropped.stop, dropped.start)
+            lost = builder.any([lost, builder.all([vanishes, regions.sets_limit(before.intervals.values())])])
         problem = "this update of a loop's tile would lose elements that are present in it"
         self.refuse(builder.all([lost, regions.any_present(before)]), [following], problem)

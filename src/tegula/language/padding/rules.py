@@ -8,7 +8,7 @@ from tegula.ir.nodes import Op, Value
 from tegula.ir.types import broadcast_shapes
 from tegula.language.padding.rearranging import REARRANGING, rearranged
 from tegula.language.padding.state import State
-from tegula.language.padding.validity import Axis, Interval, Validity
+from tegula.language.padding.validity import Axis, Validity
 
 Rebuilt = tuple[Value | None, Validity]
 
@@ -40,7 +40,8 @@ def _limit(state: State, op: Op, value: Value, start: Value, stop: Value) -> Reb
         # A carried tile that had no limit has an empty outer interval.
         filled = apply("less", *kept)
         hull = map(apply, ("minimum", "maximum"), kept, outer)
-        span = Interval(*kept, *(state.builder.where(filled, a, b) for a, b in zip(hull, outer)))
+        reach = (state.builder.where(filled, a, b) for a, b in zip(hull, outer))
+        span = regions.exact(*kept) if regions.is_exact(old) else regions.within(*kept, *reach)
     return value, Validity({**validity.intervals, axis: span}, validity.ragged)
 
 
@@ -87,7 +88,9 @@ def _argsort(state: State, op: Op, value: Value, mask: Value) -> Rebuilt:
     validity, mask = _box_along(state, op, [-1], "sorted")
     if span := validity.intervals.get(-1):
         count = state.builder.apply("minimum", state.regions.length(span), op.result.shape[-1])
-        validity = Validity({**validity.intervals, -1: state.regions.exact(state.builder.constant(0), count)})
+        first = state.regions.exact(state.builder.constant(0), count)
+        first = state.regions.limit_if(state.regions.sets_limit([span]), first, op.result.shape[-1])
+        validity = Validity({**validity.intervals, -1: first})
     return state.copy(op, [value, mask]), validity
 
 

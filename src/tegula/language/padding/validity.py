@@ -17,7 +17,8 @@ class Interval(NamedTuple):
     """The present positions [start, stop) of one axis.
 
     [outer_start, outer_stop) spans the intervals of all the tiles that were combined into this one.
-    Where it reaches further than the interval, those tiles disagreed.
+    Where it reaches further than the interval, those tiles disagreed. It is [0, 0) if they were all empty,
+    and runs backwards if a branch or a loop gave a tile that sets no limit.
     """
 
     start: Value
@@ -61,16 +62,38 @@ class Regions:
 
     def __init__(self, builder: Builder) -> None:
         self.builder = builder
+        self._certain: set[Interval] = set()
+        """Intervals that set a limit on every path."""
 
     def exact(self, start: Value, stop: Value) -> Interval:
         """The interval of one tile alone."""
-        if start.constant == 0:
-            return Interval(start, stop, start, stop)
-        # Every empty interval is the same one, wherever it lies.
-        filled = self.builder.apply("less", start, stop)
-        return Interval(
-            start, stop, self.builder.where(filled, start, 0), self.builder.where(filled, stop, 0)
+        return self.within(start, stop, start, stop)
+
+    def within(self, start: Value, stop: Value, outer_start: Value, outer_stop: Value) -> Interval:
+        """An interval that sets a limit. Every empty outer interval is the same one, wherever it lies."""
+        outer = outer_start, outer_stop
+        if outer_start.constant != 0:
+            filled = self.builder.apply("less", *outer)
+            outer = self.builder.where(filled, outer_start, 0), self.builder.where(filled, outer_stop, 0)
+        span = Interval(start, stop, *outer)
+        self._certain.add(span)
+        return span
+
+    def is_exact(self, span: Interval) -> bool:
+        return span in self._certain and self.exact(span.start, span.stop) == span
+
+    def sets_limit(self, spans: Iterable[Interval]) -> Value:
+        """Whether one of the intervals does, on the path that the block took."""
+        builder = self.builder
+        return builder.any(
+            builder.constant(True, bool_) if span in self._certain else builder.apply("less_equal", *span[2:])
+            for span in spans
         )
+
+    def limit_if(self, condition: Value, span: Interval, extent: int) -> Interval:
+        """Unless `condition` holds, `span` must cover its axis, and the result sets no limit."""
+        where = self.builder.where
+        return Interval(*span[:2], where(condition, span.outer_start, extent), where(condition, span[3], 0))
 
     def interval(self, validity: Validity, shape: Shape, axis: Axis) -> Interval:
         if axis in validity.intervals:
@@ -88,7 +111,7 @@ class Regions:
         """Whether some tile behind `outer` had a present position that `inner` lacks."""
         apply = self.builder.apply
         beyond = [apply("less", outer.outer_start, inner.start), apply("less", inner.stop, outer.outer_stop)]
-        if outer is inner and inner.outer_start.made_by("where") and self.exact(*inner[:2]) == inner:
+        if outer is inner and self.is_exact(inner):
             return self.builder.constant(False, bool_)
         return self.builder.all(
             [self.builder.any(beyond), apply("less", outer.outer_start, outer.outer_stop)]
@@ -116,6 +139,8 @@ class Regions:
                 other = intervals.get(axis, span)
                 names = ("maximum", "minimum", "minimum", "maximum")
                 intervals[axis] = span if other == span else Interval(*map(builder.apply, names, other, span))
+                if other in self._certain or span in self._certain:
+                    self._certain.add(intervals[axis])
         ragged = [part.ragged for part in parts if part.ragged]
         flags, masks = [item.flag for item in ragged], [item.mask for item in ragged]
         return Validity(intervals, Ragged(builder.any(flags), builder.all(masks)) if ragged else None)
@@ -126,11 +151,9 @@ class Regions:
         if not gone:
             return validity
         kept = validity.without(gone)._replace(ragged=validity.ragged)
-        return self.intersect(kept, self.only_if(self.any_present(Validity(gone))))
-
-    def only_if(self, condition: Value) -> Validity:
-        zero = self.builder.constant(0)
-        return Validity({None: self.exact(zero, self.builder.where(condition, 1, 0))})
+        count = self.builder.where(self.any_present(Validity(gone)), 1, 0)
+        span = self.limit_if(self.sets_limit(gone.values()), self.exact(self.builder.constant(0), count), 1)
+        return self.intersect(kept, Validity({None: span}))
 
     def broadcast(self, validity: Validity, shape: Shape, result: Shape) -> Validity:
         stretched = [axis for axis in validity.intervals if axis is not None and shape[axis] != result[axis]]
