@@ -3,7 +3,8 @@
 from importlib import import_module
 
 from tegula import views
-from tegula.errors import CompileError, LaunchError, OverlapError, RaceError, TegulaError
+from tegula.errors import CheckError, CompileError, LaunchError, OverlapError, RaceError, TegulaError
+from tegula.frontend.advice import no_attribute
 from tegula.ir.types import (
     DType,
     bfloat16,
@@ -110,6 +111,7 @@ from tegula.runtime.jit import Kernel, jit
 from tegula.runtime.settings import backend, get_num_threads, set_num_threads
 
 __all__ = [
+    "CheckError",
     "CompileError",
     "CompiledKernel",
     "ConstExpr",
@@ -239,5 +241,5 @@ __all__ = [
 def __getattr__(name: str) -> object:
     """These packages are imported when they are first used."""
     if name not in ("ops", "pto", "testing", "torch"):
-        raise AttributeError(f"module 'tegula' has no attribute {name!r}")
+        raise AttributeError(no_attribute(import_module(__name__), name))
     return import_module(f"tegula.{name}")

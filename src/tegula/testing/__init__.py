@@ -1,7 +1,8 @@
 """Tools for kernel authors: checking results, timing and profiling."""
 
+from tegula.errors import CheckError
 from tegula.testing.checking import check
 from tegula.testing.profiling import Profile, profile
 from tegula.testing.timing import bench
 
-__all__ = ["Profile", "bench", "check", "profile"]
+__all__ = ["CheckError", "Profile", "bench", "check", "profile"]

@@ -10,8 +10,8 @@ from tegula.ir.index import Expr, walk
 
 
 def print_program(program: Program) -> str:
-    header = f"block({', '.join(map(repr, program.parameters))}):"
-    return "\n".join([header, *_block(program.body), ""])
+    header = f"setup({', '.join(map(repr, program.parameters))}):"
+    return "\n".join([header, *_block(program.setup), "block:", *_block(program.body), ""])
 
 
 def _block(statements: Sequence[Statement]) -> Iterator[str]:

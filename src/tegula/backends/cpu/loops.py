@@ -245,5 +245,5 @@ class Program:
     block_index: tuple[Var, ...]
     grid: tuple[Var, ...]
     body: list[Statement]
-    setup: list[Nest] = field(default_factory=list)
+    setup: list[Statement] = field(default_factory=list)
     """Runs once, before a thread's share of the blocks."""

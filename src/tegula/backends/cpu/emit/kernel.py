@@ -19,7 +19,7 @@ def emit_kernel(program: Program, target: Target) -> tuple[str, int]:
     module = Module(target)
     builder = module.function(abi.ENTRY, I32, [PTR, I64, I64, PTR, PTR], exported=True)
     slots, first_block, last_block, scratch, report = builder.parameters
-    emit = Emitter(Scratch(program.body, is_long(program.body)), scratch)
+    emit = Emitter(Scratch(program.body, is_long(program.setup + program.body)), scratch)
     for slot, variable in (
         *enumerate(program.grid, abi.GRID_SLOT),
         *enumerate(program.parameters, abi.HEADER_SLOTS),
@@ -27,7 +27,7 @@ def emit_kernel(program: Program, target: Target) -> tuple[str, int]:
         blank = builder.const(register_type(variable.dtype), 0)
         emit.let(variable, access.load(slot_at(slots, slot, variable.dtype), None, blank))
     routines: dict[Hashable, str] = {}
-    Statements(emit, [slots, scratch, report, first_block], routines).block(program.setup)
+    Statements(emit, [slots, scratch, report, first_block], routines).run(program.setup)
 
     extents = [emit(variable) for variable in program.grid]
     position, rest = [], first_block.cast(U64)

@@ -61,6 +61,11 @@ class Statements:
         self._routines = routines
 
     def block(self, statements: Sequence[Statement]) -> None:
+        with self.emit.scope():
+            self.run(statements)
+
+    def run(self, statements: Sequence[Statement]) -> None:
+        """Emits statements whose variables stay bound."""
         if self.emit.scratch.holds_scalars and is_long(statements):
             for part in _parts(statements):
                 self._call_part(part)
@@ -68,9 +73,8 @@ class Statements:
             self._inline(statements)
 
     def _inline(self, statements: Sequence[Statement]) -> None:
-        with self.emit.scope():
-            for statement in statements:
-                self._statement(statement)
+        for statement in statements:
+            self._statement(statement)
 
     def _call_part(self, statements: Sequence[Statement]) -> None:
         module, types = self.builder.module, [value.type for value in self._context]

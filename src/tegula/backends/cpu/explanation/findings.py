@@ -25,14 +25,13 @@ def explain(function: Function, target: Target) -> Explanation:
     program = finish(lowering)
     findings = _Findings(function, lowering)
     findings.visit(program.body)
-    taken: set[Memory] = set()
+    owners: dict[Memory, Line] = {}
     for source, memory, reason in lowering.kept:
         if source and memory.count > 1:
-            verb = "reuses" if memory in taken else "keeps"
-            _add(
-                findings.line(source.op).scratch, f"{verb} {size_text(memory.count * memory.step)}: {reason}"
-            )
-            taken.add(memory)
+            line = findings.line(source.op)
+            room = f" in the room of line {owners[memory].number}" if memory in owners else ""
+            _add(line.scratch, f"keeps {size_text(memory.count * memory.step)}{room}: {reason}")
+            owners.setdefault(memory, line)
     lines = [line for place, line in findings.lines.items() if place]
     files = list(dict.fromkeys(_outermost_file(function) + [line.file for line in lines]))
     lines.sort(key=lambda line: (files.index(line.file), line.number))
@@ -57,10 +56,9 @@ class _Findings:
         self.lines: dict[tuple[str, int] | None, Line] = {}
         self.passes: list[str] = []
         self._lowering = lowering
-        self._in_branches: set[Op] = set()
+        self._around: dict[Op, Op] = {}
         for op in function.body.walk():
-            if op.name == "if":
-                self._in_branches.update(op.walk())
+            self._around |= {inner: op for region in op.regions for inner in region.ops}
             if op.name in _VERBS and not any(value.shape for value in op.operands):
                 self._access(op, "one element")
 
@@ -96,7 +94,14 @@ class _Findings:
                     pending += op.operands
 
     def _pass(self, text: str, ops: Sequence[Op]) -> None:
-        self.passes.append(f"{text} (in a branch)" if ops and ops[0] in self._in_branches else text)
+        places, outer = [], ops[0] if ops else None
+        while outer:
+            if outer.regions:
+                places.append(
+                    f"in the {'loop' if outer.name == 'loop' else 'branch'} of line {self.line(outer).number}"
+                )
+            outer = self._around.get(outer)
+        self.passes.append(f"{text} ({', '.join(places)})" if places else text)
         for line in map(self.line, ops):
             if len(self.passes) not in line.passes:
                 line.passes.append(len(self.passes))
@@ -119,8 +124,11 @@ class _Findings:
                 ):
                     self._access(op, _manner(nest, memory, offset))
         is_packing = any(source.op.name == "matmul" for source in sources) and nest.effects[0].kind == "write"
+        axes = sorted(nest.axes, key=lambda axis: -int(axis.name[1:]))
         notes = [
-            " x ".join(str(extent(axis)) for axis in nest.axes) + " elements",
+            " x ".join(str(extent(axis)) for axis in axes) + " elements",
+            *[f"vectors along axis {axes.index(nest.axes[-1])}"] * (nest.axes[-1] is not axes[-1]),
+            *["sums within each vector, then carries"] * (nest.effects[0].kind == "scan"),
             *["prepares a product"] * is_packing,
             *["transposes blocks in registers"] * nest.transposing,
             *["reduces"] * any(effect.kind == "accumulate" for effect in nest.effects),

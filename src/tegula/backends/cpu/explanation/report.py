@@ -51,7 +51,7 @@ class Explanation(Rendered):
 
     def _scratch_text(self) -> str:
         if not self.scratch_bytes:
-            return "no scratch: every tile stays in registers"
+            return "no scratch: each element goes straight from its loads to its uses"
         text = f"scratch: {size_text(self.scratch_bytes)} a thread, "
         for level, size in enumerate(self.cache_sizes, 1):
             if self.scratch_bytes <= size:

@@ -3,6 +3,7 @@
 from tegula.backends.cpu.loops import Program
 from tegula.backends.cpu.lowering.control import Lowering
 from tegula.backends.cpu.lowering.fusion import fuse_nests
+from tegula.backends.cpu.lowering.invariants import hoist_invariants
 from tegula.backends.cpu.lowering.prefetch import prefetch_next_tiles
 from tegula.backends.cpu.lowering.schedule import schedule_nests
 from tegula.backends.cpu.lowering.streaming import stream_large_outputs
@@ -22,4 +23,5 @@ def finish(lowering: Lowering) -> Program:
     # These two look at what is dense along the vector axis.
     stream_large_outputs(program, target)
     prefetch_next_tiles(program, lowering)
+    hoist_invariants(program)
     return program

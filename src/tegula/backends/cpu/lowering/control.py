@@ -179,7 +179,7 @@ class Lowering(Tiles):
             op.results,
             [region.yields for region in op.regions],
             spans[op][-1],
-            "a tile that the branches give",
+            "the result of a branch",
         )
         statement = If(self.tiles[op.operands[0]])
         for region, body in zip(op.regions, (statement.then, statement.otherwise)):

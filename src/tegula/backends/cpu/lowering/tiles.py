@@ -67,6 +67,8 @@ class Tiles(Writer):
         axes = tuple(axis for axis in variables(index_of(value.shape)) if axis in tile.variables)
         if not axes or not (repeated or value in self.usage.shared):
             return False
+        if repeated and len(axes) > 1 and tile.memories and value.made_by("transpose"):
+            return True
         # Indices and masks stay symbolic if they can, since they decide the shape of loops.
         if value.dtype is int64 or value.dtype.is_bool:
             return bool(tile.memories) and evaluation_cost(tile, axes) > _INDEX_COST

@@ -1,0 +1,35 @@
+"""Moves scalar arithmetic out of the loops that leave it alone, the loop over blocks included."""
+
+from __future__ import annotations
+
+from tegula.backends.cpu.loops import For, Let, Program, Statement, all_bodies
+from tegula.ir.index import Var
+
+
+def hoist_invariants(program: Program) -> None:
+    for body in all_bodies(program.body):
+        body[:] = [
+            each
+            for statement in body
+            for each in (
+                *(_take_steady(statement.body, {statement.variable}) if isinstance(statement, For) else ()),
+                statement,
+            )
+        ]
+    program.setup += _take_steady(program.body, set(program.block_index))
+
+
+def _take_steady(body: list[Statement], moving: set[Var]) -> list[Statement]:
+    """Arithmetic cannot fault, so it may run where the body would not."""
+    steady: list[Statement] = []
+    rest: list[Statement] = []
+    for statement in body:
+        if not isinstance(statement, Let):
+            rest.append(statement)
+        elif statement.value.memories or not moving.isdisjoint(statement.value.variables):
+            moving.add(statement.variable)
+            rest.append(statement)
+        else:
+            steady.append(statement)
+    body[:] = rest
+    return steady
