@@ -47,6 +47,7 @@ class Arguments:
             self.arrays[name] = array
             return ArrayArgument(array.dtype, len(array.shape), array.unit_axis, array.byte_strides, same_as)
         advice = f"; to make it a compile-time constant, annotate it `{name}: tg.ConstExpr`"
+        advice = f"; convert it with `np.asarray`, or,{advice[1:]}" if isinstance(value, list) else advice
         raise LaunchError(
             f"argument {name!r} has type {type(value).__name__}, but a kernel takes arrays, numbers and None"
             + (advice if is_constant(value) else "")

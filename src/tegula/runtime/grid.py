@@ -30,8 +30,17 @@ def _as_extent(item: Any) -> int:
     except TypeError:
         extent = None
     if extent is None:
-        advice = "; `tg.ceildiv(n, size)` counts tiles" if isinstance(item, float) else ""
-        raise LaunchError(f"a grid is an integer or up to three, but it holds {item!r}{advice}")
+        raise LaunchError(f"a grid is an integer or up to three, but it holds {item!r}{_advice(item)}")
     if not 0 <= extent <= MAX_GRID_EXTENT:
         raise LaunchError(f"a grid's extent is from 0 to {MAX_GRID_EXTENT}, not {extent}")
     return extent
+
+
+def _advice(item: Any) -> str:
+    if isinstance(item, float):
+        return "; `tg.ceildiv(n, size)` counts tiles"
+    if isinstance(item, tuple | list):
+        return "; there is no count of threads, so write the extents alone, as in `kernel[4, 2]`"
+    if callable(item):
+        return "; only a kernel under `tg.autotune` takes a function, so compute the grid first"
+    return ""

@@ -7,7 +7,7 @@ import inspect
 import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator
 from types import MethodType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Never
 
 import numpy as np
 
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from tegula.runtime.gpu.launcher import GpuLauncher
 
 _VARIADIC = inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD
+_TRITON_OPTIONS = frozenset(("num_warps", "num_stages"))
 _IDLE_BREAKPOINT = 'breakpoint() stops only on the interpreter; use `with tg.backend("interpreter"):`'
 
 
@@ -139,7 +140,10 @@ class Launchable:
             bound = self._parameters.bind(*args, **kwargs)
         except TypeError as error:
             parameters = ", ".join(self._parameters.parameters)
-            raise LaunchError(f"{self._name}({parameters}) cannot take these arguments: {error}") from None
+            problem = f"{self._name}({parameters}) cannot take these arguments: {error}"
+            if _TRITON_OPTIONS.intersection(kwargs).difference(self._parameters.parameters):
+                problem += "; Tegula chooses warps and stages from the tiles, so leave them out"
+            raise LaunchError(problem) from None
         bound.apply_defaults()
         return Arguments(bound.arguments, self.constant_names)
 
@@ -200,11 +204,13 @@ def _interpret(backend: str, specialisation: Specialisation, grid: Grid, argumen
         run(specialisation.function, grid, values)
 
 
-def jit(function: Callable[..., Any]) -> Kernel:
+def jit(function: Callable[..., Any] | None = None, **options: Never) -> Kernel:
     """Makes a kernel of a Python function, as a decorator.
 
     `kernel[grid](*args, **kwargs)` runs one block per grid point. The kernel is compiled at its first
     launch with each combination of dtypes, ranks and constants; sizes and scalar values never matter.
     Other kernels can call it as a helper.
     """
+    if function is None or options:
+        raise TypeError("tg.jit has no options; write `@tg.jit`, without parentheses")
     return Kernel(function)
