@@ -1,16 +1,56 @@
+import contextlib
+import fnmatch
 import os
 
 import pytest
 
 import tegula as tg
+from tests.backends.triton.exceptions import NOT_INTERPRETED
+
+
+def pytest_addoption(parser):
+    parser.addoption("--device", action="store_true", help="run the tests of every back end on the GPU alone")
+    parser.addoption(
+        "--compile-for-gpus",
+        action="store_true",
+        help="also compile each kernel that Triton interprets, for NVIDIA and for AMD",
+    )
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _private_cache(tmp_path_factory):
+def _private_folders(tmp_path_factory):
     os.environ["TEGULA_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ["TEGULA_TUNING_DIR"] = str(tmp_path_factory.mktemp("tuning"))
+    os.environ.setdefault("TRITON_CACHE_DIR", str(tmp_path_factory.mktemp("triton")))
 
 
-@pytest.fixture(params=["cpu", "interpreter"])
+@pytest.fixture(params=["cpu", "interpreter", "triton"])
 def backend(request):
-    with tg.backend(request.param):
+    with contextlib.ExitStack() as stack:
+        if request.config.getoption("--device"):
+            from tests.gpu.staging import on_device
+
+            stack.enter_context(on_device())
+        else:
+            stack.enter_context(tg.backend(request.param))
+        if request.param == "triton" and request.config.getoption("--compile-for-gpus"):
+            from tests.backends.triton.compiling import compiling_too
+
+            stack.enter_context(compiling_too())
         yield request.param
+
+
+def pytest_collection_modifyitems(config, items):
+    def backend_of(item):
+        return item.callspec.params.get("backend") if hasattr(item, "callspec") else None
+
+    if config.getoption("--device"):
+        config.hook.pytest_deselected(
+            items=[item for item in items if backend_of(item) not in (None, "triton")]
+        )
+        items[:] = [item for item in items if backend_of(item) in (None, "triton")]
+        return
+    for item in items:
+        for pattern, reason in NOT_INTERPRETED.items() if backend_of(item) == "triton" else ():
+            if fnmatch.fnmatchcase(item.nodeid, f"tests/{pattern}*"):
+                item.add_marker(pytest.mark.skip(reason=reason))

@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
+import inspect
 from typing import Any, NamedTuple
 
-from tegula.backends.triton.abi import Facts, Parameter, Target
+from tegula.backends.triton.abi import ALIGNMENT, Facts, Parameter, Target
+from tegula.backends.triton.generator import Program, generate
+from tegula.backends.triton.loading import language_lock, load, readable, require_triton
+from tegula.backends.triton.sizing import choose_stages, choose_warps
+from tegula.errors import CompileError
 from tegula.ir.nodes import Function
 
 STAGES = ("triton", "ttir", "ttgir", "llvm", "asm")
+# Code and compile time grow with the lanes of a thread, and beyond this no GPU has the registers.
+MAX_LANES = 2**17
 
 
 class DeviceKernel(NamedTuple):
@@ -34,5 +41,46 @@ class DeviceKernel(NamedTuple):
 def compile_kernel(
     function: Function, facts: Facts, target: Target, warps: int | None = None, stages: int | None = None
 ) -> DeviceKernel:
-    """Warps and stages are chosen from the tiles unless given, and step down until the kernel fits."""
-    raise NotImplementedError
+    """Warps and stages are chosen from the tiles unless given, and stages step down until the kernel fits."""
+    require_triton()
+    program = generate(function, facts, max_lanes=MAX_LANES)
+    warps = warps or choose_warps(function, target)
+    for fewer in range(stages or choose_stages(function, target), 0, -1):
+        compiled = _compile(program, facts, target, warps, fewer)
+        if compiled.metadata.shared <= target.shared_bytes:
+            parameters = tuple(program.parameters.values())
+            return DeviceKernel(compiled, program.text, parameters, program.scratch_bytes, warps, fewer)
+    raise CompileError(
+        f"{function.name} needs {compiled.metadata.shared} bytes of shared memory even with no loads ahead, "
+        f"but a block on {target} has {target.shared_bytes}; use smaller tiles"
+    )
+
+
+def _compile(program: Program, facts: Facts, target: Target, warps: int, stages: int) -> Any:
+    """Triton keeps the result in its own cache on disk."""
+    import triton
+    from triton.backends.compiler import GPUTarget
+    from triton.compiler import ASTSource
+
+    options = {
+        "num_warps": warps,
+        "num_stages": stages,
+        # Assertions vanish without `debug`, which would also make integers that wrap a fault.
+        "debug": True,
+        "sanitize_overflow": False,
+        # The IR says which products fuse with a sum, and subnormals stay.
+        "enable_fp_fusion": False,
+        "enable_reflect_ftz": False,
+    }
+    hints = {
+        (index,): [["tt.divisibility", ALIGNMENT]]
+        for index, each in enumerate(program.parameters.values())
+        if each.source == "scratch" or (each.source == "argument" and each.place in facts.aligned)
+    }
+    architecture = int(target.architecture[3:]) if target.platform == "cuda" else target.architecture
+    with language_lock, readable(program.text):
+        space = load(program.text)
+        space |= {name: triton.JITFunction(each) for name, each in space.items() if inspect.isfunction(each)}
+        signature = {name: each.type for name, each in program.parameters.items()}
+        source = ASTSource(space[program.name], signature, attrs=hints)
+        return triton.compile(source, GPUTarget(target.platform, architecture, target.warp_size), options)

@@ -1,0 +1,146 @@
+"""The state of translating one function: what stands for each of its values."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+from tegula.backends.triton.abi import ALIGNMENT, Facts, Parameter, launch_checks
+from tegula.backends.triton.barriers import accesses_needing_barriers
+from tegula.backends.triton.elementwise.rules import elementwise
+from tegula.backends.triton.source import Code, Val
+from tegula.backends.triton.tiles import padded
+from tegula.errors import CompileError
+from tegula.ir.nodes import Function, Op, Region, Value
+from tegula.ir.ops import Effect
+from tegula.ir.types import BufferType, DType, bool_, float32, int32, int64, uint8
+
+Rule = Callable[..., Val | Sequence[Val] | None]
+"""It takes the block, the operation and its operands, and gives the results."""
+
+# The low 32 bits of these depend only on the low 32 bits of their operands.
+_WRAPPING = ("add", "sub", "mul", "negative")
+
+
+def pointee(type: BufferType) -> DType:
+    """What a buffer's pointer points at, so that offsets add to it directly."""
+    return type.dtype if type.step == type.dtype.itemsize and not type.dtype.is_bool else uint8
+
+
+class Block:
+    """A value's Val may have a smaller shape than the padded tile, to which it broadcasts."""
+
+    def __init__(
+        self,
+        function: Function,
+        facts: Facts,
+        rules: Mapping[str, Rule],
+        max_lanes: int,
+        *,
+        interpreted: bool,
+    ) -> None:
+        self.function = function
+        self.facts = facts
+        self.interpreted = interpreted
+        self.code = Code()
+        self.values: dict[Value, Val] = {}
+        self.parameters: dict[str, Parameter] = {}
+        self.position: list[Val] = []
+        self.grid: list[Val] = []
+        self.scratch_offsets: dict[Op, int] = {}
+        self.scratch_bytes = 0
+        self.checked_earlier = set(launch_checks(function))
+        self.unmasked_products: set[Op] = set()
+        self.reported: list[Op] = []
+        self.uses = Counter(value for op in function.body.walk() for value in op.inputs())
+        self.region_of: dict[Op, Region] = {}
+        self._rules = rules
+        self._max_lanes = max_lanes
+        self._barriers = accesses_needing_barriers(function)
+        self._origins = function.buffer_origins()
+        self._written: set[Value] = set()
+        self._low_words: dict[Val, Val] = {}
+        for op in function.body.walk():
+            if op.definition.effect is Effect.WRITE:
+                self._written |= self._origins.get(op.operands[0], set())
+            elif op.name == "local_buffer":
+                self.scratch_offsets[op] = self.scratch_bytes
+                self.scratch_bytes += -(-op.attributes["size"] // ALIGNMENT) * ALIGNMENT
+
+    def parameter(self, source: str, place: int, type: BufferType | DType) -> Val:
+        if isinstance(type, BufferType):
+            passed = pointee(type)
+        else:
+            passed = int32 if type is bool_ else float32 if type.is_float and type.bits == 16 else type
+        letters = "bf" if passed.name == "bfloat16" else "fp" if passed.is_float else passed.kind
+        name = f"{source}{place}"
+        self.parameters[name] = Parameter(
+            source, place, f"{'*' * isinstance(type, BufferType)}{letters}{passed.bits}"
+        )
+        value = Val(self.code, name, passed)
+        return value if isinstance(type, BufferType) else value.to(type)
+
+    def region(self, region: Region, arguments: Sequence[Val] = ()) -> list[Val]:
+        self.values.update(zip(region.arguments, arguments))
+        self.region_of.update(dict.fromkeys(region.ops, region))
+        self.run(region.ops)
+        return [self.values[value] for value in region.yields]
+
+    def run(self, ops: Iterable[Op]) -> None:
+        for op in ops:
+            if op in self._barriers:
+                self.barrier()
+            operands = [self.values[operand] for operand in op.operands]
+            if op.definition.elementwise:
+                self.values[op.result] = self._elementwise(op, operands)
+            else:
+                results = self._rules[op.name](self, op, *operands)
+                self.values.update(zip(op.results, [results] if isinstance(results, Val) else results or ()))
+            if math.prod(self.code.largest_shape) > self._max_lanes:
+                raise CompileError(
+                    f"this needs a tile of shape {list(self.code.largest_shape)} on a GPU, where extents are "
+                    f"powers of two, but the limit is {self._max_lanes} elements; use smaller tiles",
+                    op.span,
+                )
+
+    @contextmanager
+    def rebinding(self, values: Mapping[Value, Val]) -> Iterator[None]:
+        """For running operations a second time, on other values."""
+        before, self.values = self.values, {**self.values, **values}
+        yield
+        self.values = before
+
+    def _elementwise(self, op: Op, operands: list[Val]) -> Val:
+        result = elementwise(op, operands)
+        if result.dtype is int64 and result.shape and op.name in _WRAPPING:
+            self._low_words[result] = elementwise(op, [self.low_word(operand) for operand in operands])
+        elif result.dtype is int64 and op.name == "convert" and operands[0].dtype is int32:
+            self._low_words[result] = operands[0]
+        return result
+
+    def widen_index(self, index: Val) -> Val:
+        wide = index.to(int64)
+        self._low_words[wide] = index
+        return wide
+
+    def rearranged(self, x: Val, rearrange: Callable[[Val], Val]) -> Val:
+        result = rearrange(x)
+        if x in self._low_words:
+            self._low_words[result] = rearrange(self._low_words[x])
+        return result
+
+    def low_word(self, x: Val) -> Val:
+        """An integer wrapped to int32, computed in 32 bits where it can be."""
+        return self._low_words[x] if x in self._low_words else x.to(int32)
+
+    def whole(self, value: Value) -> Val:
+        """The value with every lane of its padded shape."""
+        return self.values[value].broadcast(padded(value.shape))
+
+    def barrier(self) -> None:
+        self.code.statement("tl.debug_barrier()")
+
+    def is_read_only(self, buffer: Value) -> bool:
+        return self._written.isdisjoint(self._origins.get(buffer, ()))

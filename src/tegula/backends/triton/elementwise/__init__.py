@@ -1,0 +1,1 @@
+"""Elementwise operations under our rules, where those of Triton and of the hardware differ."""

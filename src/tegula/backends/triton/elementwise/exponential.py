@@ -1,0 +1,109 @@
+"""The exponential, and the functions that are made from it."""
+
+from __future__ import annotations
+
+import math
+
+from tegula.backends import coefficients
+from tegula.backends.triton.elementwise.floats import (
+    bits_of,
+    clamp,
+    copy_sign,
+    from_bits,
+    magnitude,
+    multiply_add,
+    nearest_small,
+    polynomial,
+    power_of_two,
+    scale,
+)
+from tegula.backends.triton.source import Val, where
+from tegula.ir.folding import exact_number
+from tegula.ir.types import float32
+
+LOG2_E = 1 / math.log(2)
+# Past this, exp and exp2 of a float64 are 0 or infinite.
+OUT_OF_RANGE = 1100
+# Adding this to a float32 rounds it to a whole number, and leaves that as a biased exponent in the low bits.
+_TO_EXPONENT = 1.5 * 2**23 + 127
+
+
+def _on_hardware(x: Val, factor: float) -> Val:
+    """2^(x * factor) in float32.
+
+    The GPU's exp2 is good to 2 ulp but flushes subnormals, and rounding the product would cost far more.
+    So a normal power of two is taken out first, and the rest is found with fused multiply-adds.
+    """
+    upper = exact_number(factor, float32)
+    biased = multiply_add(x, upper, _TO_EXPONENT)
+    biased = biased.call("maximum", _TO_EXPONENT - 126).call("minimum", _TO_EXPONENT + 127)
+    rest = multiply_add(x, upper, _TO_EXPONENT - biased)
+    if factor != upper:
+        rest = multiply_add(x, factor - upper, rest)
+    return rest.call("exp2") * from_bits(bits_of(biased) << 23)
+
+
+def _split(x: Val, correction: Val | None = None) -> tuple[Val, Val]:
+    """A whole n and a small t, such that exp(x + correction) = 2^n (1 + t)."""
+    n, (upper, lower) = nearest_small(x * LOG2_E), coefficients.LN2[x.dtype.bits]
+    r = multiply_add(n, -lower, multiply_add(n, -upper, x))
+    r = r if correction is None else r + correction
+    return n, multiply_add(r * r, polynomial(r, coefficients.EXPM1[x.dtype.bits][2:]), r)
+
+
+def exp(x: Val, correction: Val | None = None) -> Val:
+    """A float64 may come with a correction around its last place."""
+    if x.dtype is float32:
+        return _on_hardware(x, LOG2_E)
+    n, t = _split(clamp(x, -OUT_OF_RANGE, OUT_OF_RANGE), correction)
+    return scale(t + 1, n)
+
+
+def exp2(x: Val) -> Val:
+    if x.dtype is float32:
+        return _on_hardware(x, 1)
+    x = clamp(x, -OUT_OF_RANGE, OUT_OF_RANGE)
+    n = nearest_small(x)
+    return scale(polynomial(x - n, coefficients.EXP2[64]), n)
+
+
+def expm1(x: Val) -> Val:
+    n, t = _split(clamp(x, -50, 100 if x.dtype is float32 else 800))
+    # 2^n (t + 1 - 2^-n): the part in brackets cannot overflow.
+    return copy_sign(scale(t + (1 - power_of_two(-n.call("minimum", 100))), n), x)
+
+
+def tanh(x: Val) -> Val:
+    n, t = _split(clamp(magnitude(x) * 2, 0, 40))
+    inverse = power_of_two(-n)
+    return copy_sign((t + (1 - inverse)) / (t + (1 + inverse)), x)
+
+
+def sigmoid(x: Val) -> Val:
+    decayed = exp(-magnitude(x))
+    return where(x < 0, decayed, 1) / (1 + decayed)
+
+
+def _half_exponentials(x: Val, sign: int) -> Val:
+    """(exp(|x|) + sign * exp(-|x|)) / 2, by 1 / (1 + t) = 1 - t / (1 + t)."""
+    n, t = _split(clamp(magnitude(x), 0, 100 if x.dtype is float32 else 800))
+    weight = power_of_two(n.call("minimum", 40) * -2) * sign
+    return scale((1 + weight) + multiply_add(t / (t + 1), -weight, t), n - 1)
+
+
+def sinh(x: Val) -> Val:
+    return copy_sign(_half_exponentials(x, -1), x)
+
+
+def cosh(x: Val) -> Val:
+    return _half_exponentials(x, 1)
+
+
+def erf(x: Val) -> Val:
+    width = x.dtype.bits
+    # The second polynomial ends where the result rounds to 1.
+    size = clamp(magnitude(x), 0, 3.93 if width == 32 else 5.93)
+    small = multiply_add(size, polynomial(size * size, coefficients.ERF[width]), size)
+    logarithm = polynomial(size - 1, coefficients.LOG2_ERFC[width])
+    complement = logarithm.call("exp2") if width == 32 else exp2(logarithm)
+    return copy_sign(where(size < 1, small, 1 - complement), x)

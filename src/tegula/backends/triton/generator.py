@@ -1,0 +1,64 @@
+"""From tile IR to the source of a Triton kernel."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from tegula.backends.triton.abi import Facts, Parameter
+from tegula.backends.triton.block import Block
+from tegula.backends.triton.rules import RULES
+from tegula.backends.triton.source import listed
+from tegula.ir.nodes import Function, Op
+from tegula.ir.types import BufferType, int64
+
+
+class Program(NamedTuple):
+    text: str
+    """A module of plain functions, of which the last is the kernel."""
+    name: str
+    parameters: dict[str, Parameter]
+    scratch_bytes: int
+    reported: list[Op]
+    """The operations that the interpreted kernel names when it calls `report`."""
+
+
+def generate(function: Function, facts: Facts, *, max_lanes: int, interpreted: bool = False) -> Program:
+    block = Block(function, facts, RULES, max_lanes, interpreted=interpreted)
+    with _placed(block):
+        arguments = [
+            block.parameter("argument", place, each.type if isinstance(each.type, BufferType) else each.dtype)
+            for place, each in enumerate(function.parameters)
+        ]
+        block.region(function.body, arguments)
+    body = "\n".join(block.code.lines())
+    parameters = {name: each for name, each in block.parameters.items() if _is_passed(function, block, each)}
+    # Profilers show this name.
+    name = "tegula_" + re.sub(r"[^A-Za-z0-9_]", "_", function.name)
+    kernel = f"def {name}({listed(list(parameters))}):\n{body}\n"
+    text = "\n\n\n".join(["import triton.language as tl", *block.code.helpers.values(), kernel])
+    return Program(text, name, parameters, block.scratch_bytes, block.reported)
+
+
+def _is_passed(function: Function, block: Block, parameter: Parameter) -> bool:
+    return parameter.source != "argument" or block.uses[function.parameters[parameter.place]] > 0
+
+
+@contextmanager
+def _placed(block: Block) -> Iterator[None]:
+    """Finds the block's place in our grid. What is written meanwhile runs only if it has one."""
+    block.position, block.grid = (
+        [block.code.value(f"tl.{query}({axis}).to(tl.int64)", int64, ()) for axis in range(3)]
+        for query in ("program_id", "num_programs")
+    )
+    if not block.facts.folded_grid:
+        yield
+        return
+    (x, y, z), (width, height, _) = block.position, block.grid
+    index = (z * height + y) * width + x
+    block.grid = width, height, depth = [block.parameter("grid", axis, int64) for axis in range(3)]
+    block.position = [index % width, index // width % height, index // width // height]
+    with block.code.block(f"if {block.position[2] < depth}"):
+        yield

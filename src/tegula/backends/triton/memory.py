@@ -1,0 +1,102 @@
+"""Loads, stores and the memory of a block."""
+
+from __future__ import annotations
+
+import math
+
+from tegula.backends.triton import tiles
+from tegula.backends.triton.block import Block, pointee
+from tegula.backends.triton.source import Val, signed, type_name, where
+from tegula.ir.nodes import Op, Value
+from tegula.ir.types import BufferType, DType, Shape, broadcast_shapes, int64, uint8
+
+
+def _stored(dtype: DType) -> DType:
+    return uint8 if dtype.is_bool else dtype
+
+
+def _buffer_type(buffer: Value) -> BufferType:
+    assert isinstance(buffer.type, BufferType)
+    return buffer.type
+
+
+def as_pointer(x: Val, dtype: DType) -> Val:
+    """A pointer or an int64 address, as a pointer to `dtype`."""
+    return x.code.value(f"{x}.to(tl.pointer_type({type_name(dtype)}))", dtype, x.shape)
+
+
+def _advance(pointer: Val, offsets: Val) -> Val:
+    return pointer.code.elementwise(f"{pointer} + {offsets}", pointer.dtype, pointer, offsets)
+
+
+def locate(block: Block, op: Op, buffer: Val, offsets: Val, mask: Val) -> tuple[Val, Val]:
+    """A pointer for every lane of an access, and which lanes take part."""
+    shape: Shape | None = op.result.shape if op.results else broadcast_shapes(*(x.shape for x in op.operands))
+    assert shape is not None
+    # Offsets that are masked out may wrap, and the others fit.
+    pointers = _advance(buffer, block.low_word(offsets) if block.facts.narrow_offsets else offsets.to(int64))
+    if (dtype := _stored(op.operands[0].dtype)) is not pointers.dtype:
+        pointers = as_pointer(pointers, dtype)
+    return pointers.broadcast(tiles.padded(shape)), mask & tiles.inside(block.code, shape)
+
+
+def read(pointers: Val, mask: Val, other: Val, *, unchanging: bool = False) -> Val:
+    masking = (
+        ""
+        if mask.constant is True
+        else f", {mask.broadcast(pointers.shape)}, {other.broadcast(pointers.shape)}"
+    )
+    return pointers.code.value(
+        f"tl.load({pointers}{masking})", pointers.dtype, pointers.shape, shared=unchanging
+    )
+
+
+def _write(pointers: Val, mask: Val, values: Val) -> None:
+    masking = "" if mask.constant is True else f", {mask.broadcast(pointers.shape)}"
+    pointers.code.statement(f"tl.store({pointers}, {values.broadcast(pointers.shape)}{masking})")
+
+
+def load(block: Block, op: Op, buffer: Val, offsets: Val, mask: Val, other: Val) -> Val:
+    pointers, mask = locate(block, op, buffer, offsets, mask)
+    loaded = read(pointers, mask, other.to(pointers.dtype), unchanging=block.is_read_only(op.operands[0]))
+    return loaded.to(other.dtype)
+
+
+def store(block: Block, op: Op, buffer: Val, offsets: Val, mask: Val, values: Val) -> None:
+    pointers, mask = locate(block, op, buffer, offsets, mask)
+    values = values.to(pointers.dtype)
+    if op.attributes["unique"] or math.prod(pointers.shape) == 1 or not values.shape:
+        _write(pointers, mask, values)
+    else:
+        _write_in_order(block, pointers, mask, values)
+
+
+def _write_in_order(block: Block, pointers: Val, mask: Val, values: Val) -> None:
+    """Of lanes with one address any may win on a GPU, but the last must.
+
+    So lanes that find another value there write again. In each round the first of those and all before it
+    retire, which means that a lane can never be overwritten by an earlier one once it has retired.
+    Without equal addresses there is one round.
+    """
+    code, bits, end = block.code, signed(values.dtype), math.prod(pointers.shape)
+    places = tiles.row_major(code, pointers.shape)
+    writing, first = code.variable(mask, pointers.shape), code.variable(places.like(-1))
+    with code.block(f"while {first} < {end}"):
+        _write(pointers, writing.get(), values)
+        block.barrier()
+        waiting = mask & (places > first.get())
+        beaten = waiting & read(pointers, waiting, values.like(0)).bitcast(bits).ne(values.bitcast(bits))
+        writing.set(beaten)
+        first.set(tiles.reduce_all(where(beaten, places, end), "minimum"))
+        block.barrier()
+
+
+def no_buffer(block: Block, op: Op) -> Val:
+    return as_pointer(block.code.constant(0, int64), pointee(_buffer_type(op.result)))
+
+
+def local_buffer(block: Block, op: Op) -> list[Val]:
+    (x, y, z), (width, height, _) = block.position, block.grid
+    start = ((z * height + y) * width + x) * block.scratch_bytes + block.scratch_offsets[op]
+    pointer = _advance(block.parameter("scratch", 0, BufferType(uint8, 1)), start)
+    return [as_pointer(pointer, pointee(_buffer_type(view))) for view in op.results]

@@ -1,0 +1,47 @@
+"""Checks and prints. These lines are all that differs between interpreted and compiled source."""
+
+from __future__ import annotations
+
+from tegula.backends.triton import tiles
+from tegula.backends.triton.block import Block
+from tegula.backends.triton.elementwise.conversion import widened
+from tegula.backends.triton.source import Val, listed, where
+from tegula.ir.nodes import Op
+from tegula.ir.types import broadcast_shapes, int32
+
+
+def _literal(text: str) -> str:
+    """Triton passes on printable ASCII only."""
+    return repr("".join(each if " " <= each <= "~" else ascii(each)[1:-1] for each in text))
+
+
+def _report_to_host(block: Block, op: Op, operands: list[Val]) -> None:
+    block.reported.append(op)
+    block.code.statement(f"report({len(block.reported) - 1}, [{listed(block.position)}], {listed(operands)})")
+
+
+def check(block: Block, op: Op, condition: Val, *shown: Val) -> None:
+    if op in block.checked_earlier:
+        return
+    shape = broadcast_shapes(*(operand.shape for operand in op.operands))
+    assert shape is not None
+    holds = where(tiles.inside(block.code, shape), condition, True)
+    if block.interpreted:
+        _report_to_host(block, op, [holds, *shown])
+    else:
+        # An assertion shows no values.
+        message = "?".join(op.attributes["parts"]) + (f" (at {op.span})" if op.span else "")
+        block.code.statement(f"tl.device_assert({holds}, {_literal(message)})")
+
+
+def show(block: Block, op: Op, *_: Val) -> None:
+    values, parts = [block.whole(operand) for operand in op.operands], op.attributes["parts"]
+    if block.interpreted:
+        _report_to_host(block, op, values)
+        return
+    for part, operand, value in zip(parts, op.operands, values):
+        value = value.to(int32) if value.dtype.is_bool else widened(value)
+        value = where(tiles.inside(block.code, operand.shape), value, 0)
+        block.code.statement(f"tl.device_print({_literal(part)}, {value})")
+    if parts[-1] or not values:
+        block.code.statement(f"tl.device_print({_literal(parts[-1])})")

@@ -1,0 +1,92 @@
+"""The rule of each operation that is not elementwise."""
+
+from __future__ import annotations
+
+from tegula.backends.triton import atomics, control, matmul, memory, reports, sorting, tiles
+from tegula.backends.triton.block import Block, Rule
+from tegula.backends.triton.elementwise.conversion import widened
+from tegula.backends.triton.source import Val, where
+from tegula.ir.folding import identity
+from tegula.ir.nodes import Op
+from tegula.ir.types import bool_, int32
+
+
+def _iota(block: Block, op: Op) -> Val:
+    return block.widen_index(block.code.positions(tiles.padded(op.result.shape), 0))
+
+
+def _reshape(block: Block, op: Op, x: Val) -> Val:
+    return block.rearranged(x, lambda each: tiles.reshape_tile(each, op.operands[0].shape, op.result.shape))
+
+
+def _transpose(block: Block, op: Op, x: Val) -> Val:
+    return block.rearranged(x, lambda each: tiles.transpose(each, op.attributes["axes"]))
+
+
+def _slice(block: Block, op: Op, x: Val) -> Val:
+    x = x.with_rank(len(op.result.shape))
+    for axis, pick in enumerate(zip(op.attributes["starts"], op.attributes["steps"], op.result.shape)):
+        x = tiles.slice_axis(x, axis, *pick)
+    return x
+
+
+def _concat(block: Block, op: Op, *_: Val) -> Val:
+    axis = op.attributes["axis"]
+    return tiles.concat([*map(block.whole, op.operands)], [each.shape[axis] for each in op.operands], axis)
+
+
+def _take(block: Block, op: Op, x: Val, indices: Val) -> Val:
+    shape = tiles.padded((*op.result.shape[:-1], op.operands[0].shape[-1]))
+    return tiles.gather(x.broadcast(shape), indices, -1)
+
+
+def _computable(x: Val) -> Val:
+    return x.to(int32) if x.dtype.is_bool else widened(x)
+
+
+def _reduce(block: Block, op: Op, x: Val, mask: Val) -> Val:
+    shape, combine, axes = op.operands[0].shape, op.attributes["combine"], op.attributes["axes"]
+    mask &= tiles.inside(block.code, shape, axes)
+    kept = where(mask, _computable(x), identity(combine, x.dtype)).broadcast(tiles.padded(shape))
+    for axis in reversed(axes):
+        kept = tiles.reduce(kept, combine, axis)
+    return kept.to(x.dtype)
+
+
+def _cumsum(block: Block, op: Op, x: Val) -> Val:
+    return tiles.cumsum(_computable(block.whole(op.operands[0])), op.attributes["axis"]).to(x.dtype)
+
+
+def _ignore(block: Block, op: Op, *_: Val) -> None:
+    """A hint that a GPU has no use for."""
+
+
+RULES: dict[str, Rule] = {
+    "speculate": lambda block, op, condition: block.code.constant(False, bool_),
+    "constant": lambda block, op: block.code.constant(op.attributes["value"], op.result.dtype),
+    "block_idx": lambda block, op: block.position[op.attributes["axis"]],
+    "block_num": lambda block, op: block.grid[op.attributes["axis"]],
+    "iota": _iota,
+    "interval": lambda block, op, start, stop: matmul.interval(block, start, stop, op.result.shape, 0),
+    "broadcast": lambda block, op, x: x,
+    "reshape": _reshape,
+    "transpose": _transpose,
+    "slice": _slice,
+    "concat": _concat,
+    "take": _take,
+    "reduce": _reduce,
+    "cumsum": _cumsum,
+    "argsort": sorting.argsort,
+    "matmul": matmul.matmul,
+    "no_buffer": memory.no_buffer,
+    "local_buffer": memory.local_buffer,
+    "load": memory.load,
+    "store": memory.store,
+    "atomic": atomics.atomic,
+    "prefetch": _ignore,
+    "assume": _ignore,
+    "check": reports.check,
+    "print": reports.show,
+    "if": control.branch,
+    "loop": control.loop,
+}
