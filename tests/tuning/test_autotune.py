@@ -72,7 +72,7 @@ def test_the_faster_configuration_wins():
             t = tg.sqrt(t * t)
         tg.store(t, x, offsets=[0])
     """
-    kernel = tuned(kernel_of(["x", "IDLE: tg.ConstExpr"], body), [{"IDLE": 10**7}, {"IDLE": 1}])
+    kernel = tuned(kernel_of(["x", "IDLE: tg.ConstExpr"], body), [{"IDLE": 10**6}, {"IDLE": 1}])
     assert kernel.best_config(1, np.ones(8)) == {"IDLE": 1}
 
 
@@ -126,17 +126,29 @@ def test_a_tuned_launch_neither_binds_nor_chooses(timings, monkeypatch):
     ],
 )
 def test_forms_of_a_grid(timings, grid):
-    x, out = np.arange(37.0), np.zeros(37)
-    tuned(scale)[grid](x, out)
-    assert np.array_equal(out, 2 * x)
+    kernel, x, out = tuned(scale), np.arange(37.0), np.zeros(37)
+    for factor in 2, 3:
+        kernel[grid](x, out, factor)
+        assert np.array_equal(out, factor * x)
+
+
+def test_grids_that_share_a_wrapper_are_told_apart(timings):
+    def wrapped(function):
+        return functools.wraps(function)(lambda **given: function(**given))
+
+    kernel, x = tuned(increment), np.zeros(8)
+    for grid in 2 * [wrapped(blocks), wrapped(lambda BLOCK: 8 // BLOCK), functools.partial(blocks, x=x), 2]:
+        kernel[grid](x)
+    assert x.tolist() == [8] * 8
 
 
 def test_a_tuned_constant_may_stand_anywhere(timings):
     body = f"{LOAD}tg.store(t + n, x, tile_id=[tg.block_idx()])"
     kernel, x = tuned(kernel_of(["BLOCK: tg.ConstExpr", "x", "/", "n=5"], body)), np.zeros(9)
-    kernel[blocks](x)
-    kernel[blocks](x, 1)
-    assert x.tolist() == [6] * 9
+    for _ in range(2):
+        kernel[blocks](x)
+        kernel[blocks](x, 1)
+    assert x.tolist() == [12] * 9
 
 
 def test_a_configuration_that_disagrees_is_an_error_naming_both(backend, folder):

@@ -126,7 +126,7 @@ def _nodes(root: Launchable) -> tuple[Node, ...]:
 
 def _content(nodes: Sequence[Node], start: int) -> Hashable:
     """Equal for equal kernels, whichever other kernel they came with."""
-    order, content = [start], []
+    order, content = [start], list[Any]()
     for place in order:
         kind, state, links = nodes[place]
         order += [each for each in links if isinstance(each, int) and each not in order]

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import gc
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from itertools import repeat
 from time import perf_counter
 
@@ -20,26 +21,31 @@ def sample_seconds(
     `setup` runs before every call, and is not timed.
     """
     samples, calls, deadline = list[float](), 1, perf_counter() + seconds
-    was_collecting = gc.isenabled()
-    try:
-        while len(samples) < least or perf_counter() < deadline:
-            _finish(setup() if setup else None)
-            gc.disable()
+    while len(samples) < least or perf_counter() < deadline:
+        _finish(setup() if setup else None)
+        with collector_paused():
             start = perf_counter()
             for _ in repeat(None, calls - 1):
                 call()
             _finish(call())
             elapsed = perf_counter() - start
-            if was_collecting:
-                gc.enable()
-            if setup or elapsed >= _BATCH_SECONDS:
-                samples.append(elapsed / calls)
-            else:
-                calls *= 4
-    finally:
-        if was_collecting:
-            gc.enable()
+        if setup or elapsed >= _BATCH_SECONDS:
+            samples.append(elapsed / calls)
+        else:
+            calls *= 4
     return samples
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Only a thread that found the collector running touches it, so that none can leave it stopped."""
+    if was_enabled := gc.isenabled():
+        gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _finish(result: object) -> None:

@@ -8,12 +8,11 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from tegula.errors import LaunchError, TegulaError
-from tegula.frontend.guards import fingerprint
-from tegula.runtime.autotune.grids import Grids
+from tegula.runtime.autotune.grids import extents_of, form_of
 from tegula.runtime.autotune.options import Config, Options, as_call, fitted_options
+from tegula.runtime.autotune.shortcut import Shortcut
 from tegula.runtime.jit import Kernel
-from tegula.runtime.settings import are_launches_skipped, chosen_backend, get_num_threads
-from tegula.views.host import TensorView
+from tegula.runtime.settings import are_launches_skipped
 
 
 class TunedKernel:
@@ -28,14 +27,8 @@ class TunedKernel:
         parameters, tuned = inspect.signature(kernel.function).parameters, options.tuned_names
         given = [each for each in parameters.values() if each.name not in tuned]
         self.__signature__ = inspect.Signature(given)
-        self._given_names = tuple(each.name for each in given)
         self._key_names = (*options.key, *sorted(kernel.constant_names.difference(tuned, options.key)))
-        self._positional_only = [
-            name for name, each in parameters.items() if each.kind is each.POSITIONAL_ONLY
-        ]
-        self._grids = Grids(parameters)
-        self._completions: dict[Hashable, Config] = {}
-        """For each kind of call, the values that it leaves out: the defaults and the winner."""
+        self._shortcuts: dict[Hashable, Shortcut] = {}
         self._winners: dict[str, Config] = {}
 
     def __repr__(self) -> str:
@@ -67,36 +60,23 @@ class TunedKernel:
     def resolve(self, grid: Any, /, *args: Any, **kwargs: Any) -> tuple[Kernel, Any, tuple[Any, ...], Config]:
         """The kernel, grid, arguments and keywords of the plain launch that this launch would be."""
         values = self._bind(args, kwargs) | self.best_config(grid, *args, **kwargs)
-        return self.kernel, self._grids.extents(grid, values), *as_call(self.kernel, values)
+        return self.kernel, extents_of(grid, values), *as_call(self.kernel, values)
 
     def _launch(self, grid: Any, /, *args: Any, **kwargs: Any) -> None:
-        if are_launches_skipped():
+        values = (*args, *kwargs.values()) if kwargs else args
+        form = (form_of(grid), *map(type, values), *kwargs)
+        shortcut = self._shortcuts.get(form)
+        if are_launches_skipped() or (shortcut and shortcut.run(grid, *values)):
             return
-        values = dict(zip(self._given_names, args), **kwargs)
-        # A call of a known form needs no binding, since the first of that form was checked.
-        call = [chosen_backend.get(), get_num_threads(), len(args), *kwargs]
-        for value in values.values():
-            call += getattr(value, "dtype", None), getattr(value, "device", None)
-        for name in self._key_names:
-            value = values.get(name)
-            call.append(value if type(value) is int else _key_fact(value))
-        try:
-            completion = self._completions[tuple(call)]
-        except (KeyError, TypeError):
-            completion = None
-        if completion is None:
-            bound = self._bind(args, kwargs)
-            winner = self._choose(grid, bound)
-            completion = {name: bound[name] for name in bound.keys() - values.keys()}
-            completion |= winner or self.options.configs[0]
-            if winner is not None and all(isinstance(fact, Hashable) for fact in call):
-                self._completions[tuple(call)] = completion
-        values |= completion
-        launch = self.kernel[self._grids.extents(grid, values)]
-        if self._positional_only:
-            launch(*[values.pop(name) for name in self._positional_only], **values)
-        else:
-            launch(**values)
+        bound = self._bind(args, kwargs)
+        if (winner := self._choose(grid, bound)) is not None:
+            if not shortcut:
+                given = dict(zip(bound, args), **kwargs)
+                shortcut = Shortcut(self.kernel, self.options.tuned_names, self._key_names, grid, given)
+            self._shortcuts.setdefault(form, shortcut).learn(values, winner)
+        bound |= self.options.configs[0] if winner is None else winner
+        args, kwargs = as_call(self.kernel, bound)
+        self.kernel[extents_of(grid, bound)](*args, **kwargs)
 
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         try:
@@ -104,7 +84,7 @@ class TunedKernel:
         except TypeError as error:
             name, tuned = self.kernel.function.__name__, ", ".join(self.options.tuned_names)
             raise LaunchError(
-                f"{name}({', '.join(self._given_names)}) cannot take these arguments: {error}. "
+                f"{name}({', '.join(self.__signature__.parameters)}) cannot take these arguments: {error}. "
                 f"Tuning sets {tuned}; to choose by hand, launch `{name}.kernel`"
             ) from None
         bound.apply_defaults()
@@ -115,10 +95,5 @@ class TunedKernel:
         from tegula.runtime.autotune.choosing import choose
         from tegula.runtime.autotune.trials import Trials
 
-        trials = Trials(self.kernel, self.options, values, functools.partial(self._grids.extents, grid))
+        trials = Trials(self.kernel, self.options, values, functools.partial(extents_of, grid))
         return choose(trials, {name: values[name] for name in self._key_names}, self._winners)
-
-
-def _key_fact(value: Any) -> Hashable:
-    is_array = hasattr(type(value), "__dlpack__") or isinstance(value, TensorView)
-    return getattr(value, "shape", None) if is_array else fingerprint(value)

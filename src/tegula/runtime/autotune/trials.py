@@ -25,7 +25,8 @@ from tegula.runtime.stopwatch import sample_seconds
 _ROUNDS = 3
 """Configurations take turns, so that a busy moment of the machine does not decide."""
 _ROUND_SECONDS = 0.01
-_HOPELESS_RATIO = 3
+_HOPELESS_SECONDS = 0.5
+"""A configuration that takes this much more than twice the best time gets no further turn."""
 
 
 class Trials:
@@ -94,8 +95,11 @@ class Trials:
         # Run after run, a kernel that updates an array would drift to other values, or out of bounds.
         reset = partial(copies.reset, updated) if updated else None
         seconds = dict.fromkeys(self.functions, math.inf)
+        # The second launch in a process may have to compile the launcher.
+        copies.reset(updated)
+        self._launcher(copies, min(seconds))()
         for _ in range(_ROUNDS):
-            limit = _HOPELESS_RATIO * min(seconds.values())
+            limit = 2 * min(seconds.values()) + _HOPELESS_SECONDS
             for place in seconds:
                 if seconds[place] <= limit:
                     samples = sample_seconds(self._launcher(copies, place), _ROUND_SECONDS, reset)
