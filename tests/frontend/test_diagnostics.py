@@ -1,6 +1,7 @@
 """Mistakes that a new user makes. Each must be underlined, with advice."""
 
 import inspect
+import pdb
 import random
 
 import numpy as np
@@ -50,6 +51,47 @@ MISTAKES = {
     "y = «tg.zeros(2, 3)»": "put a shape in a list",
     "«t.fill(0)»": "assign it",
     "«t == 1»": "assign it",
+    "y = tg.load(«x + tg.arange(4)»)": "not a pointer",
+    "y = «x.data_ptr»()": "no pointers",
+    "y = «x.stride»(0)": ".strides[axis]",
+    "y = «x.size(0)»": "write x.shape[0]",
+    "«x.store»(t)": "tg.store(value, x",
+    "«ints = i + 1»": "tg.store(value, ints",
+    "y = t.to(«x.dtype.element_ty»)": "already",
+    "y = «t.to(x)»": "give its .dtype",
+    "y = «t.std»()": "tg.sqrt(",
+    "y = «t.clone»()": "never changes",
+    "y = «t.isinf»()": "abs(t) == math.inf",
+    "y = «tg.square»(t)": "t * t",
+    "y = «tg.sign»(t)": "tg.where(t > 0, 1",
+    "y = «tg.stack»([t, t])": "tg.concat(a[None]",
+    "y = «tg.trans»(m)": ".T",
+    "y = «tg.empty»([4])": "tg.zeros",
+    "y = -«tg.inf»": "`math`",
+    "y = t[:, «tg.newaxis»]": "None",
+    "y = «tg.math».exp(t)": "such as tg.exp",
+    "y = «tg.logical_and»(t > 0, t < 1)": "operators &",
+    "y = «tg.block_idx.x»": "block_idx(0)",
+    "«tg.static_assert»(True)": "use assert",
+    "«tg.debug_barrier»()": "take effect in order",
+    "y = «tg.arange(4, dtype=tg.int32)»": ".to(dtype)",
+    "y = «tg.load(x, [4], offsets=[0], other=0.0)»": "use pad_value= for other=",
+    "y = «tg.load(x, [4], offset=[0])»": "use offsets= for offset=",
+    "y = «tg.load(x, [4], tile_id=[0], location='UB')»": "drop location=",
+    "«tg.store(t, x, offsets=[0], mask=t > 0)»": "edges need none",
+    "«tg.atomic_add(t, x, tile_id=[0])»": "use offsets= for tile_id=",
+    "y = «m.sum(dim=1)»": "use axis= for dim=; write sum(",
+    "y = «tg.tensor([1.0, 2.0])»": "to make a tile",
+    "y = «t.max(t)»": "tg.maximum",
+    "y = «t.max(0)[0]»": "drop the index",
+    "«y, z» = t.max(0)": "one name",
+    "y = «t ^ 2»": "**",
+    "y = t < «0 | t» > 1": "parentheses",
+    "print(«'%f' % t.sum()»)": "f-string",
+    "print(«'{}'.format(n)»)": "f-string",
+    "y = «tg.ops.softmax(t)»": "outside the kernel",
+    "«pdb.set_trace()»": "breakpoint()",
+    "«yield t»": "tg.store",
     # Calls
     "y = «tg.block_idx * 4»": "block_idx()",
     "if «tg.block_idx == 0»: pass": "block_idx()",
@@ -163,7 +205,7 @@ def compile_error(body, **names):
 @pytest.mark.parametrize(("marked", "advice"), MISTAKES.items(), ids=range(len(MISTAKES)))
 def test_a_mistake_is_underlined_and_explained(marked, advice):
     before, culprit, after = marked.replace("»", "«").split("«")
-    error = compile_error(before + culprit + after, plain=plain, helper=helper, random=random)
+    error = compile_error(before + culprit + after, plain=plain, helper=helper, random=random, pdb=pdb)
     assert advice in error.message, marked
     assert error.span.line == 4 + before.count("\n")
     # Before Python 3.12, the parts of an f-string have the position of the whole.

@@ -37,6 +37,9 @@ def product(dtype, result, expression="acc"):
 ADD = """
     place = [tg.block_idx()]
     tg.store(tg.load(x, [1024], tile_id=place) + tg.load(y, [1024], tile_id=place), out, tile_id=place)"""
+IN_TURN = """
+    for i in range(tg.block_idx(), tg.num_tiles(x, 0, [8, 64]), tg.block_num()):
+        tg.store(tg.load(x, [8, 64], tile_id=[i, 0]), out, tile_id=[i, 0])"""
 RMS_NORM = """
     row = tg.load(x, [128], tile_id=[tg.block_idx(), 0]).to(tg.float32)
     scaled = row * tg.rsqrt((row * row).mean() + eps) * tg.load(weight, [128], tile_id=[0])
@@ -55,6 +58,7 @@ BRANCH = """
 
 EXPORTS = {
     "add": lambda: (kernel_of(["x", "y", "out"], ADD), 3, [floats(2500), floats(2500, seed=1), zeros(2500)]),
+    "tiles in turn": lambda: (kernel_of(["x", "out"], IN_TURN), 4, [floats(100, 64), zeros(100, 64)]),
     "gelu": lambda: strips("0.5 * a * (1 + tg.tanh(0.7978846 * (a + 0.044715 * a**3)))"),
     "exact gelu": lambda: strips("0.5 * a * (1 + tg.erf(a * 0.7071068))", np.float16),
     "softmax": lambda: strips("tg.softmax(a)"),

@@ -2,54 +2,136 @@
 
 from __future__ import annotations
 
+import ast
 import difflib
 import types
+from collections.abc import Collection, Sequence
 from typing import Any
 
-from tegula.ir.types import as_dtype
-from tegula.language.operands import describe
+from tegula.ir.types import DType, as_dtype
+from tegula.language.operands import describe, is_numeric, kind_of, shape_of
 from tegula.language.tensor import Tensor
 from tegula.language.tile import Tile
 
-_CONVERT = ".to(dtype)"
-_ELSEWHERE = {
-    "all": "(t != 0).min()",
-    "any": "(t != 0).max()",
-    "astype": _CONVERT,
-    "cast": _CONVERT,
-    "cat": "tg.concat",
-    "cdiv": "tg.ceildiv",
-    "clip": "tg.clamp",
-    "concatenate": "tg.concat",
-    "dot": "tg.matmul",
-    "flatten": ".reshape(-1)",
-    "float": ".to(tg.float32)",
-    "half": ".to(tg.float16)",
-    "item": "float(t) or int(t)",
-    "max": "tg.reduce_max or tg.maximum",
-    "mean": "tg.reduce_mean",
-    "min": "tg.reduce_min or tg.minimum",
-    "num_programs": "tg.block_num",
-    "numel": ".size",
-    "ones": "tg.full(shape, 1.0)",
-    "permute": ".transpose(*axes)",
-    "prod": "tg.reduce_prod",
-    "program_id": "tg.block_idx",
-    "sorted": "tg.sort",
-    "sum": "tg.reduce_sum",
-    "unsqueeze": ".expand_dims(axis)",
-    "view": ".reshape(*shape)",
-}
+
+def _table(advice: dict[str, str]) -> dict[str, str]:
+    return {name: text for names, text in advice.items() for name in names.split()}
+
+
+_F_STRING = 'an f-string, as in print(f"sum {t.sum()}")'
+_ELSEWHERE = _table(
+    {
+        "all": "(t != 0).min()",
+        "any": "(t != 0).max()",
+        "array asarray empty empty_like": "tg.zeros, tg.full or tg.arange, or tg.load from an argument",
+        "astype cast": ".to(dtype)",
+        "barrier debug_barrier syncthreads": "nothing: a block's loads and stores take effect in order",
+        "bool": "tg.bool_",
+        "cat concatenate hstack vstack": "tg.concat",
+        "cdiv": "tg.ceildiv",
+        "clip": "tg.clamp",
+        "clone contiguous copy": "the tile itself, which never changes",
+        "constexpr": "tg.ConstExpr",
+        "associative_scan cumprod": "tg.cumsum, or carry the value through a `for` loop",
+        "device_assert static_assert": "assert",
+        "device_print static_print": "print",
+        "dot": "tg.matmul",
+        "e inf nan pi": "the constant in `math`",
+        "flatten ravel": ".reshape(-1)",
+        "flip": "t[::-1]",
+        "float": ".to(tg.float32)",
+        "format str": _F_STRING,
+        "gelu": "0.5 * t * (1 + tg.erf(t * 0.5**0.5))",
+        "half": ".to(tg.float16)",
+        "isfinite": "abs(t) < math.inf",
+        "isinf": "abs(t) == math.inf",
+        "item": "float(t) or int(t)",
+        "libdevice math": "the functions of tg itself, such as tg.exp",
+        "logical_and logical_not logical_or logical_xor": "the operators & | ^ ~ on bool tiles",
+        "make_block_ptr": "tg.load(x, shape, offsets=[...])",
+        "masked_fill": "tg.where",
+        "max": "tg.reduce_max or tg.maximum",
+        "mean": "tg.reduce_mean",
+        "min": "tg.reduce_min or tg.minimum",
+        "newaxis": "None, as in t[:, None]",
+        "next_power_of_2": "any extent: a tile's need not be a power of two",
+        "num_programs": "tg.block_num",
+        "numel": ".size",
+        "ones": "tg.full(shape, 1.0)",
+        "ones_like": "tg.full_like(t, 1)",
+        "outer": "a[:, None] * b",
+        "permute trans": ".T or .transpose(*axes)",
+        "prod": "tg.reduce_prod",
+        "program_id": "tg.block_idx",
+        "set_backend": "`with tg.backend(name):`",
+        "sign": "tg.where(t > 0, 1, tg.where(t < 0, -1, 0))",
+        "silu": "t * tg.sigmoid(t)",
+        "softplus": "tg.relu(t) + tg.log1p(tg.exp(-abs(t)))",
+        "sorted": "tg.sort",
+        "square": "t * t",
+        "stack": "tg.concat(a[None], b[None])",
+        "std": "tg.sqrt(((t - t.mean()) ** 2).mean())",
+        "sum": "tg.reduce_sum",
+        "unsqueeze": ".expand_dims(axis)",
+        "var": "((t - t.mean()) ** 2).mean()",
+        "view": ".reshape(*shape)",
+    }
+)
+_OF_TENSORS = _table(
+    {
+        "data_ptr": "tg.load(x, shape, offsets=[...]), since there are no pointers",
+        "load": "tg.load(x, shape, offsets=[...])",
+        "numel": ".size",
+        "store": "tg.store(value, x, offsets=[...])",
+        "stride": ".strides[axis], though tg.load and tg.store follow strides themselves",
+    }
+)
+_RENAMED_KEYWORDS = _table(
+    {
+        "dim dims": "axis",
+        "keepdim keepdims": "keep_dims",
+        "other padding_option": "pad_value",
+        "tile_id": "offsets",
+    }
+)
+_NEEDLESS_KEYWORDS = _table(
+    {
+        "boundary_check mask": "edges need none; for other elements, use tg.where or a slice of the tensor",
+        "dtype out_dtype": "convert the result with .to(dtype)",
+        "end": "each print is one line",
+        "location": "the compiler places tiles",
+        "out": "assign the result, since tiles never change",
+    }
+)
+_CALL_EXAMPLES = _table(
+    {
+        "arange": "for a start, write start + tg.arange(lanes)",
+        "atomic_add atomic_max atomic_min": "the value comes first, and offsets count elements",
+        "load store": "name the place, as tile_id=[...] or offsets=[...]",
+        "tensor": "to make a tile, use tg.zeros, tg.full or tg.load",
+    }
+)
 
 
 def no_attribute(owner: object, name: str) -> str:
-    close = difflib.get_close_matches(name, [known for known in dir(owner) if not known.startswith("_")], 1)
-    if isinstance(owner, Tensor) and hasattr(Tile, name):
+    is_language = isinstance(owner, Tile) or getattr(owner, "__name__", "") == "tegula"
+    close = difflib.get_close_matches(name, [each for each in dir(owner) if not each.startswith("_")], 1, 0.7)
+    if isinstance(owner, Tensor) and name in _OF_TENSORS:
+        advice = f"; use {_OF_TENSORS[name]}"
+    elif isinstance(owner, Tensor) and (hasattr(Tile, name) or name in _ELSEWHERE):
         advice = owner.instead_of_tile
-    elif name in _ELSEWHERE and (isinstance(owner, Tile) or getattr(owner, "__name__", "") == "tegula"):
+    elif is_language and name in _ELSEWHERE:
         advice = f"; use {_ELSEWHERE[name]}"
+    elif isinstance(owner, DType) and name == "element_ty":
+        advice = "; a tensor's .dtype is already that of its elements"
+    elif isinstance(owner, types.FunctionType):
+        advice = (
+            f"; call it, as in {owner.__name__}(0)" if owner.__name__.startswith("block_") else "; call it"
+        )
+    elif close:
+        advice = f"; did you mean {close[0]}?"
     else:
-        advice = f"; did you mean {close[0]}?" if close else ""
+        advice = "; build it from the operations in the language reference" * is_language
     return f"{describe(owner)} has no attribute {name}{advice}"
 
 
@@ -66,3 +148,50 @@ def cannot_call(callee: Any) -> str:
             f"use {f'tg.{name}' if name in tegula.__all__ else _ELSEWHERE.get(name, 'the functions of tg')}"
         )
     return f"{name} is ordinary Python, and cannot take a run-time value; {advice}"
+
+
+def not_callable(node: ast.Call, callee: object) -> str:
+    if isinstance(callee, DType):
+        return f"{callee} cannot be called; convert with .to(tg.{callee})"
+    if isinstance(node.func, ast.Attribute) and node.func.attr in ("shape", "size") and len(node.args) == 1:
+        owner, axis = ast.unparse(node.func.value), ast.unparse(node.args[0])
+        return f"{ast.unparse(node.func)} cannot be called; write {owner}.shape[{axis}]"
+    return f"{describe(callee)} cannot be called; remove the parentheses"
+
+
+def about_call(name: str, keywords: Collection[str], parameters: Collection[str]) -> str:
+    """What to change in a call that does not fit, ending in a separator; or nothing."""
+    for keyword in (each for each in keywords if each not in parameters):
+        if keyword in _NEEDLESS_KEYWORDS:
+            return f"drop {keyword}=: {_NEEDLESS_KEYWORDS[keyword]}; "
+        renamed = _RENAMED_KEYWORDS.get(keyword, keyword)
+        if close := difflib.get_close_matches(renamed, list(parameters), 1, 0.7):
+            return f"use {close[0]}= for {keyword}=; "
+    return f"{_CALL_EXAMPLES[name]}; " if name in _CALL_EXAMPLES else ""
+
+
+def about_operator(op: ast.AST, operands: Sequence[Any]) -> str | None:
+    """The complaint about an operator that was meant as something else."""
+    left, right = operands[0], operands[-1]
+    if isinstance(op, ast.Mod) and isinstance(left, str):
+        return f"% cannot format a run-time value; use {_F_STRING}"
+    if not is_numeric(right):
+        return None
+    if (
+        isinstance(op, ast.Add)
+        and isinstance(left, Tensor)
+        and isinstance(right, Tile)
+        and right.dtype.is_integer
+    ):
+        read = f"tg.gather({left.name}, [indices])" if shape_of(right) else "tg.gather"
+        return (
+            f"{left} is not a pointer, and cannot be added to; read a tile from it with "
+            f"tg.load({left.name}, shape, offsets=[start]) or {read}"
+        )
+    if is_numeric(left) and any(kind_of(each).dtype.is_float for each in operands):
+        got = f"needs integers, but got {describe(left)} and {describe(right)}"
+        if isinstance(op, ast.BitXor) and not isinstance(right, Tile):
+            return f"bitwise_xor {got}; a power is written **"
+        if isinstance(op, ast.BitAnd | ast.BitOr) and not isinstance(left, Tile):
+            return f"this operator {got}; put each comparison in parentheses, as in (t > 0) & (t < 1)"
+    return None

@@ -50,8 +50,10 @@ def branch(frame: Frame, condition: Any, then: Action, otherwise: Action) -> Non
         with builder.inside(region):
             action()
         paths.append(frame.path)
-    names = dict.fromkeys([*paths[0].variables, *paths[1].variables])
-    frame.path = Path({name: _merge(op, name, paths) for name in names}, paths[0].exits | paths[1].exits)
+    first, second = (path.variables for path in paths)
+    merged = first | second
+    merged |= {name: _merge(op, name, paths) for name in merged if first.get(name) is not second.get(name)}
+    frame.path = Path(merged, paths[0].exits | paths[1].exits)
     builder.region.ops.append(op)
 
 
@@ -101,8 +103,6 @@ def _is_read(name: str, path: Path) -> bool:
 
 def _merge(op: Op, name: str, paths: list[Path]) -> Binding:
     bindings = [path.variables.get(name) for path in paths]
-    if bindings[0] is bindings[1] and bindings[0]:
-        return bindings[0]
     for side in (0, 1):
         if not _is_read(name, paths[side]) and (other := bindings[1 - side]):
             own = bindings[side]

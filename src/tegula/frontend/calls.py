@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import inspect
 import math
+import sys
 import types
 from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any
 
 from tegula.errors import CompileError
-from tegula.frontend.advice import cannot_call
+from tegula.frontend.advice import about_call, cannot_call
+from tegula.frontend.constants import require_cheap, small
 from tegula.frontend.guards import Guards, is_ours, is_watched
 from tegula.frontend.python_builtins import ALWAYS, WITH_RUN_TIME_ARGUMENTS
 from tegula.frontend.structure import has_run_time_part
-from tegula.ir.types import DType
 from tegula.language.limits import MAX_UNROLLED_ITERATIONS
-from tegula.language.operands import describe
+from tegula.language.operands import Traced, describe
+from tegula.language.program import require_unrollable
 
 _PURE_MODULES = ("builtins", "math", "_operator", "numpy")
 # These two groups can take run-time values as they are.
@@ -31,19 +33,18 @@ def listed(items: Any) -> list[Any]:
     except TypeError:
         raise CompileError(f"{describe(items)} has no items; use a range, a list or a tuple") from None
     found = list(islice(iterator, MAX_UNROLLED_ITERATIONS + 1))
-    if len(found) > MAX_UNROLLED_ITERATIONS:
-        raise CompileError(
-            f"cannot unroll more than {MAX_UNROLLED_ITERATIONS:,} iterations; use a run-time range"
-        )
+    require_unrollable(len(found))
     return found
 
 
 def call(callee: Any, arguments: list[Any], keywords: dict[str, Any], guards: Guards) -> Any:
-    if not callable(callee):
-        advice = f"convert with .to(tg.{callee})" if isinstance(callee, DType) else "remove the parentheses"
-        raise CompileError(f"{describe(callee)} cannot be called; {advice}")
+    if getattr(callee, "__name__", "") == "set_trace":
+        raise CompileError("this would stop the compiler, not the kernel; write breakpoint()")
+    require_cheap(callee, arguments)
     run_time = has_run_time_part([arguments, keywords])
     name = getattr(callee, "__name__", "it")
+    if isinstance(callee, types.MethodType) and isinstance(callee.__self__, Traced):
+        name = name.removeprefix("reduce_")
     if isinstance(callee, type | types.BuiltinFunctionType):
         callee = ALWAYS.get(callee) or (run_time and WITH_RUN_TIME_ARGUMENTS.get(callee)) or callee
 
@@ -52,6 +53,8 @@ def call(callee: Any, arguments: list[Any], keywords: dict[str, Any], guards: Gu
         # A loop's body is compiled several times, which would exhaust an iterator.
         return listed(result) if isinstance(result, Iterator) else result
 
+    if run_time and callee is getattr(sys.modules.get("tegula.ops"), name, None):
+        raise CompileError(f"ops.{name} launches kernels on whole arrays; call it outside the kernel")
     if is_ours(callee):
         try:
             return compute()
@@ -70,7 +73,7 @@ def call(callee: Any, arguments: list[Any], keywords: dict[str, Any], guards: Gu
         raise CompileError(cannot_call(callee))
     module = getattr(callee, "__module__", None) or "builtins"
     pure = module in _PURE_MODULES and (isinstance(owner, types.ModuleType) or is_watched(owner))
-    return compute() if pure and is_watched([arguments, keywords]) else guards.result(compute)
+    return small(compute()) if pure and is_watched([arguments, keywords]) else guards.result(compute)
 
 
 def _is_one_of(callee: object, functions: tuple[object, ...]) -> bool:
@@ -85,4 +88,7 @@ def check_arguments(
         return signature.bind(*arguments, **keywords)
     except TypeError as error:
         bare = [each.replace(annotation=each.empty) for each in signature.parameters.values()]
-        raise CompileError(f"cannot call {name}: {error}; write {name}{inspect.Signature(bare)}") from None
+        advice = about_call(name, keywords, signature.parameters)
+        raise CompileError(
+            f"cannot call {name}: {error}; {advice}write {name}{inspect.Signature(bare)}"
+        ) from None

@@ -6,14 +6,17 @@ import ast
 import math
 import operator
 import types
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any, NoReturn
 
 from tegula.errors import CompileError
-from tegula.frontend.advice import no_attribute
+from tegula.frontend.advice import about_operator, no_attribute, not_callable
 from tegula.frontend.branches import choose, truth
 from tegula.frontend.breakpoints import emit_breakpoint
+from tegula.frontend.budget import Repetition, repeated_calls
 from tegula.frontend.calls import call, listed
+from tegula.frontend.constants import require_cheap, require_short, small
 from tegula.frontend.frame import Frame
 from tegula.frontend.guards import is_ours, is_watched
 from tegula.frontend.python_builtins import Message
@@ -51,6 +54,10 @@ OPERATORS: dict[type, Callable[..., Any]] = {
     ast.In: lambda item, items: _contains(items, item),
     ast.NotIn: lambda item, items: _negated(_contains(items, item)),
 }
+_ADVICE: dict[type, str] = {
+    ast.Lambda: "define a @tg.jit function",
+    ast.Yield: "write results to a tensor with tg.store",
+}
 _MUTATORS = frozenset(
     {"add", "append", "clear", "discard", "extend", "insert", "pop", "popitem", "remove", "reverse"}
     | {"setdefault", "sort", "update"}
@@ -66,11 +73,18 @@ def _is_mistaken_for_number(op: ast.AST, operand: Any, operands: Sequence[Any]) 
     )
 
 
+def assigned_names(node: ast.AST) -> list[str]:
+    names = (item for item in ast.walk(node) if isinstance(item, ast.Name))
+    return list(dict.fromkeys(name.id for name in names if isinstance(name.ctx, ast.Store)))
+
+
 def _negated(condition: Any) -> Any:
     return ~condition if isinstance(condition, Tile) else not condition
 
 
 def _contains(items: Any, item: Any) -> Any:
+    if not isinstance(item, int):
+        require_short(items)
     if not has_run_time_part([item, items]):
         return item in items
     if isinstance(items, Tile):
@@ -94,11 +108,15 @@ class Evaluator(Frame):
     def inline(self, helper: KernelFunction, arguments: list[Any], keywords: dict[str, Any]) -> Any:
         raise NotImplementedError
 
+    @cached_property
+    def _calls(self) -> dict[ast.Call, Repetition]:
+        return repeated_calls(self.kernel.definition)
+
     def evaluate(self, node: ast.expr) -> Any:
         with self.at(node):
             method = getattr(self, f"eval_{type(node).__name__}", None)
             if method is None:
-                advice = "define a @tg.jit function" if isinstance(node, ast.Lambda) else "compute it outside"
+                advice = _ADVICE.get(type(node), "compute it outside")
                 raise CompileError(f"a kernel cannot have this kind of expression; {advice}")
             return method(node)
 
@@ -109,7 +127,10 @@ class Evaluator(Frame):
                 return self._short_circuit(node.op, node.values, self.condition)
             if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
                 return _negated(self.condition(node.operand))
-            return self.truth_of(self.evaluate(node))
+            holds = self.truth_of(self.evaluate(node))
+            if isinstance(holds, bool):
+                self.budget.steer(self, node)
+            return holds
 
     def assign(self, target: ast.expr, value: Any) -> None:
         if isinstance(target, ast.Name):
@@ -133,10 +154,14 @@ class Evaluator(Frame):
         function = OPERATORS[type(op)]
         if isinstance(op, ast.Is | ast.IsNot):
             return function(*operands)
+        run_time = has_run_time_part(operands)
+        if run_time and (complaint := about_operator(op, operands)):
+            raise CompileError(complaint)
         for operand in operands:
             if _is_mistaken_for_number(op, operand, operands):
                 kind_of(operand)
-        return function(*operands) if has_run_time_part(operands) else self.guards.apply(function, *operands)
+        require_cheap(function, operands)
+        return small(function(*operands) if run_time else self.guards.apply(function, *operands))
 
     def truth_of(self, value: Any) -> Any:
         return truth(value) if is_watched(value) else self.guards.apply(bool, value)
@@ -173,16 +198,16 @@ class Evaluator(Frame):
         return value
 
     def eval_Tuple(self, node: ast.Tuple) -> Any:
-        return tuple(self._items(node.elts))
+        return small(tuple(self._items(node.elts)))
 
     def eval_List(self, node: ast.List) -> Any:
-        return self._items(node.elts)
+        return small(self._items(node.elts))
 
     def eval_Dict(self, node: ast.Dict) -> Any:
         result: dict[Any, Any] = {}
         for key, value in zip(node.keys, node.values):
             result.update(self.evaluate(value) if key is None else {self.evaluate(key): self.evaluate(value)})
-        return result
+        return small(result)
 
     def eval_Slice(self, node: ast.Slice) -> Any:
         return slice(*(part and self.evaluate(part) for part in (node.lower, node.upper, node.step)))
@@ -281,33 +306,33 @@ class Evaluator(Frame):
         return choose(self, truth(result), lambda: self._compare(right, ops[1:], nodes[1:]), lambda: False)
 
     def eval_ListComp(self, node: ast.ListComp | ast.GeneratorExp) -> Any:
-        names = {
-            item.id
-            for loop in node.generators
-            for item in ast.walk(loop.target)
-            if isinstance(item, ast.Name)
-        }
+        names = [name for loop in node.generators for name in assigned_names(loop.target)]
         shadowed = {name: self.path.variables[name] for name in names if name in self.path.variables}
-        items = listed(self.evaluate(node.elt) for _ in self._iterations(node.generators))
+        items: list[Any] = []
+        self._comprehend(node.elt, node.generators, items)
         for name in names:
             self.path.variables.pop(name, None)
         self.path.variables.update(shadowed)
-        return items
+        return small(items)
 
     eval_GeneratorExp = eval_ListComp
 
-    def _iterations(self, loops: Sequence[ast.comprehension]) -> Iterator[None]:
+    def _comprehend(self, element: ast.expr, loops: Sequence[ast.comprehension], found: list[Any]) -> None:
         if not loops:
-            yield
+            found.append(self.evaluate(element))
             return
-        for item in self.items_of(self.evaluate(loops[0].iter)):
-            self.assign(loops[0].target, item)
-            if all(self.condition(test) for test in loops[0].ifs):
-                yield from self._iterations(loops[1:])
+        loop, items = loops[0], self.items_of(self.evaluate(loops[0].iter))
+        self.budget.steer(self, loop.iter)
+        repetition = Repetition(len(items), self, assigned_names(loop.target))
+        for item in items:
+            with self.budget.turn(repetition):
+                self.assign(loop.target, item)
+                if all(self.condition(test) for test in loop.ifs):
+                    self._comprehend(element, loops[1:], found)
 
     def eval_JoinedStr(self, node: ast.JoinedStr) -> Any:
         pieces = self._items(node.values)
-        return "".join(pieces) if all(isinstance(piece, str) for piece in pieces) else Message(pieces)
+        return small("".join(pieces)) if all(isinstance(piece, str) for piece in pieces) else Message(pieces)
 
     def eval_FormattedValue(self, node: ast.FormattedValue) -> Any:
         value, spec = self.evaluate(node.value), self.evaluate(node.format_spec) if node.format_spec else ""
@@ -331,7 +356,10 @@ class Evaluator(Frame):
             value = self.evaluate(keyword.value)
             keywords.update(value if keyword.arg is None else {keyword.arg: value})
         if isinstance(callee, KernelFunction):
-            return self.inline(callee, arguments, keywords)
+            with self.budget.turn(self._calls.get(node) or Repetition(1)):
+                return self.inline(callee, arguments, keywords)
+        if not callable(callee):
+            raise CompileError(not_callable(node, callee))
         if callee is breakpoint:
             return emit_breakpoint(self)
         return call(callee, arguments, keywords, self.guards)

@@ -11,10 +11,10 @@ from enum import IntEnum
 from typing import Any, NamedTuple
 
 from tegula.errors import CompileError, Span, TegulaError
+from tegula.frontend.budget import Budget
 from tegula.frontend.guards import Guards
 from tegula.frontend.source import KernelFunction
 from tegula.ir.nodes import Region
-from tegula.language.limits import MAX_OPERATIONS
 from tegula.language.tracing import ir
 
 
@@ -32,7 +32,7 @@ EXIT = "the way out"
 RESULT = "the returned value"
 
 _EVALUATING_MODULES = {
-    f"tegula.frontend.{name}" for name in ("calls", "expressions", "guards", "python_builtins")
+    f"tegula.frontend.{name}" for name in ("calls", "constants", "expressions", "guards", "python_builtins")
 }
 
 
@@ -65,6 +65,7 @@ class Frame:
     def __init__(self, kernel: KernelFunction, guards: Guards, caller: Frame | None) -> None:
         self.kernel = kernel
         self.guards = guards
+        self.budget: Budget = caller.budget if caller else Budget(ir())
         self.callers: list[KernelFunction] = [*caller.callers, caller.kernel] if caller else []
         self.call_site = ir().span if caller else None
         self.entry: Region = caller.entry if caller else ir().region
@@ -78,10 +79,7 @@ class Frame:
         builder = ir()
         outer, builder.span = builder.span, self.kernel.span(node, self.call_site)
         try:
-            if builder.count > MAX_OPERATIONS:
-                raise CompileError(
-                    f"the kernel unrolls to over {MAX_OPERATIONS:,} operations; use run-time loops"
-                )
+            self.budget.step()
             yield
         except TegulaError as error:
             if error.span:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -24,14 +25,26 @@ ENDLESS = int64.limits[1]
 def trip_count(steps: Range) -> Tile:
     start, stop, step = map(as_tile, (steps.start, steps.stop, steps.step))
     ir().check((step != 0).value, "the step of a range is 0")
-    if isinstance(steps.step, int):
-        low, high = (start, stop) if steps.step > 0 else (stop, start)
-        if low.value.bounds[0] >= 0:
-            return (maximum(maximum(high, 0) - low, 0) - 1) // abs(steps.step) + 1
+    least, greatest = step.value.bounds
+    if least > 0 or greatest < 0:
+        low, high, stride = (start, stop, steps.step) if least > 0 else (stop, start, -steps.step)
+        if low.value.bounds[0] >= 0 and least > int64.limits[0]:
+            return (maximum(maximum(high, 0) - low, 0) - 1) // stride + 1
     # The distance may be past int64.
     low, high = where(step > 0, start, stop), where(step > 0, stop, start)
     count = ((high - low).to(uint64) - 1) // abs(step).to(uint64) + 1
     return where(low < high, minimum(count, ENDLESS).to(int64), 0)
+
+
+def item_of(steps: Range, iteration: Tile) -> Tile:
+    item: Tile = steps.start + iteration * steps.step
+    # Bounds cannot show that a product with a run-time step does not wrap.
+    if (
+        isinstance(steps.step, Tile)
+        and min(to_value(each).bounds[0] for each in (steps.start, steps.step)) >= 0
+    ):
+        return maximum(item, 0)
+    return item
 
 
 def run_time_loop(
@@ -48,12 +61,12 @@ def run_time_loop(
         return False
     trips = to_value(count, int64)
     entry = {name: before.variables[name] for name in assigned if name in before.variables}
-    forms = entry
+    forms = first_forms = dict(entry)
     # The body is compiled again until it gives each variable the type that it started with.
     while True:
         region = Region([Value(TileType(int64), bounds=(0, max(trips.bounds[1] - 1, 0)))])
         carried = {name: _map_leaves(partial(_argument, region), form) for name, form in forms.items()}
-        with builder.inside(region):
+        with builder.inside(region), nullcontext() if forms is first_forms else frame.budget.retyping():
             frame.path = Path({**before.variables, **carried}, before.exits)
             frame.leave(Exit.NONE)
             body(wrap(region.arguments[0], weak=True))

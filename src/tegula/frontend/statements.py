@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Sequence
-from functools import partial
+from contextlib import nullcontext
+from functools import cached_property, partial
 from typing import Any
 
 from tegula.errors import CompileError
 from tegula.frontend.branches import branch, unless_left
 from tegula.frontend.calls import check_arguments
-from tegula.frontend.expressions import Evaluator
+from tegula.frontend.expressions import Evaluator, assigned_names
 from tegula.frontend.frame import RESULT, Exit
-from tegula.frontend.loops import ENDLESS, run_time_loop, trip_count
+from tegula.frontend.loops import ENDLESS, item_of, run_time_loop, trip_count
 from tegula.frontend.python_builtins import shown
 from tegula.frontend.source import KernelFunction
 from tegula.frontend.structure import has_run_time_part
@@ -23,6 +24,7 @@ from tegula.language import program
 from tegula.language.limits import MAX_HELPER_DEPTH
 from tegula.language.masking import Mask
 from tegula.language.operands import Traced, describe, to_value
+from tegula.language.tensor import Tensor
 from tegula.language.tracing import ir
 
 _ADVICE = {
@@ -34,11 +36,6 @@ _ADVICE = {
     ast.Global: "globals are constants here, so write results to a tensor",
     ast.Nonlocal: "captured values are constants here, so write results to a tensor",
 }
-
-
-def _assigned_names(node: ast.stmt) -> list[str]:
-    names = (item for item in ast.walk(node) if isinstance(item, ast.Name))
-    return list(dict.fromkeys(name.id for name in names if isinstance(name.ctx, ast.Store)))
 
 
 class Call(Evaluator):
@@ -69,7 +66,8 @@ class Call(Evaluator):
                 raise CompileError(
                     f"{parameter} of {name} is a ConstExpr, but got {describe(value)}; pass a constant"
                 )
-        return Call(helper, self.guards, self).run(bound.arguments)
+        with self.budget.recursing(name) if helper in (*self.callers, self.kernel) else nullcontext():
+            return Call(helper, self.guards, self).run(bound.arguments)
 
     def block(self, statements: Sequence[ast.stmt]) -> None:
         for place, node in enumerate(statements):
@@ -101,7 +99,23 @@ class Call(Evaluator):
     def run_Assign(self, node: ast.Assign) -> None:
         value = self.evaluate(node.value)
         for target in node.targets:
+            if isinstance(target, ast.Name) and isinstance(value, Traced) and not self.callers:
+                self._refuse_lost_output(target.id)
             self.assign(target, value)
+
+    def _refuse_lost_output(self, name: str) -> None:
+        """`out = result` would quietly write nothing."""
+        old = self.path.variables.get(name)
+        if old and isinstance(old.value, Tensor) and old.value.name == name and name not in self._names_read:
+            raise CompileError(
+                f"this only rebinds the name {name}, and leaves the array as it is; "
+                f"write to it with tg.store(value, {name}, offsets=[...])"
+            )
+
+    @cached_property
+    def _names_read(self) -> set[str]:
+        names = (node for node in ast.walk(self.kernel.definition) if isinstance(node, ast.Name))
+        return {name.id for name in names if isinstance(name.ctx, ast.Load)}
 
     def run_AnnAssign(self, node: ast.AnnAssign) -> None:
         if node.value:
@@ -174,21 +188,22 @@ class Call(Evaluator):
                 steps = program.range(steps.start, steps.stop, steps.step)
             count = trip_count(steps) if isinstance(steps, program.Range) else self.items_of(steps)
         if isinstance(count, list):
-            unrolled_loop(self, _assigned_names(node), count, body)
+            self.budget.steer(self, node.iter)
+            unrolled_loop(self, assigned_names(node), count, body)
         else:
             run_time_loop(
                 self,
-                _assigned_names(node),
+                assigned_names(node),
                 count,
                 lambda: True,
-                lambda iteration: body(steps.start + iteration * steps.step),
+                lambda iteration: body(item_of(steps, iteration)),
                 steps.unroll_factor,
             )
 
     def run_While(self, node: ast.While) -> None:
         self._refuse_else(node)
         test = partial(self.condition, node.test)
-        breaks = run_time_loop(self, _assigned_names(node), ENDLESS, test, lambda _: self.block(node.body))
+        breaks = run_time_loop(self, assigned_names(node), ENDLESS, test, lambda _: self.block(node.body))
         if isinstance(node.test, ast.Constant) and node.test.value and not breaks:
             if Exit.RETURN not in self.path.exits:
                 raise CompileError("this loop never ends; add a `break` or a `return`")

@@ -23,13 +23,17 @@ def _is_record(value: object) -> bool:
 
 
 def has_run_time_part(value: Any) -> bool:
+    if isinstance(value, (int, float, str)):
+        return False
+    if isinstance(value, Traced):
+        return True
     if isinstance(value, list | tuple):
         return any(map(has_run_time_part, value))
     if isinstance(value, dict):
         return any(map(has_run_time_part, value.values()))
     if _is_record(value):
         return any(has_run_time_part(getattr(value, field.name)) for field in dataclasses.fields(value))
-    return isinstance(value, Traced | Value)
+    return isinstance(value, Value)
 
 
 def same(a: Any, b: Any) -> bool:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 from tegula.frontend.branches import absorb, unless_left
+from tegula.frontend.budget import Repetition
 from tegula.frontend.frame import Exit, Frame
 from tegula.frontend.structure import MismatchError, map_leaves, zip_leaves
 from tegula.ir.types import int64
@@ -16,7 +17,7 @@ from tegula.language.tracing import current_trace, ir
 
 
 def unrolled_loop(
-    frame: Frame, assigned: Sequence[str], items: Iterable[Any], body: Callable[[Any], None]
+    frame: Frame, assigned: Sequence[str], items: Sequence[Any], body: Callable[[Any], None]
 ) -> None:
     def iteration(item: Any, certain: bool) -> None:
         defined = set(frame.path.variables)
@@ -25,15 +26,22 @@ def unrolled_loop(
             frame.forget_new(defined, "may have been skipped by `break` or `continue`")
         absorb(frame, Exit.CONTINUE)
 
+    repetition, growing = Repetition(len(items), frame, assigned), set[str]()
     for item in items:
         if Exit.NONE not in frame.path.exits:
             break
-        _carrying(frame, assigned, partial(iteration, item, len(frame.path.exits) == 1))
+        with frame.budget.turn(repetition):
+            _carrying(frame, assigned, growing, partial(iteration, item, len(frame.path.exits) == 1))
     absorb(frame, Exit.BREAK)
 
 
-def _carrying(frame: Frame, assigned: Sequence[str], iteration: Callable[[], None]) -> None:
-    """Compiles one iteration between marks on the data in its variables."""
+def _carrying(
+    frame: Frame, assigned: Sequence[str], growing: set[str], iteration: Callable[[], None]
+) -> None:
+    """Compiles one iteration between marks on the data in its variables.
+
+    The lists in `growing` changed their length last time. They probably will again, and then need no marks.
+    """
     builder, before = ir(), frame.path
     entry = {name: before.variables[name].value for name in assigned if name in before.variables}
     checkpoint = builder.checkpoint()
@@ -44,14 +52,25 @@ def _carrying(frame: Frame, assigned: Sequence[str], iteration: Callable[[], Non
         iteration()
         return starts
 
-    starts = attempt({name: map_leaves(_start, value) for name, value in entry.items()})
+    starts = attempt(
+        {name: old if name in growing else map_leaves(_start, old) for name, old in entry.items()}
+    )
     # A literal stays a constant, unless it proves to be the start of data. Then it needs a mark too.
     following = {name: frame.path.variables[name].value for name in entry}
-    if any(_starts_data(*pair) for name in entry for pair in _pairs(entry[name], following[name])):
+    resized = {name for name in entry if _is_resized(entry[name], following[name])}
+    pairs = (pair for name in entry for pair in _pairs(entry[name], following[name]))
+    if growing - resized or any(_starts_data(*pair) for pair in pairs):
         builder.roll_back(checkpoint)
-        starts = attempt({name: _zipped(_start, entry[name], following[name]) for name in entry})
+        with frame.budget.retyping():
+            starts = attempt({name: _zipped(_start, entry[name], following[name]) for name in entry})
+    growing.clear()
+    growing |= resized
     ends = {name: frame.path.variables[name].value for name in entry}
     _rebind(frame, {name: _zipped(_end, ends[name], starts[name]) for name in entry})
+
+
+def _is_resized(value: Any, other: Any) -> bool:
+    return isinstance(value, list | tuple) and isinstance(other, list | tuple) and len(value) != len(other)
 
 
 def _rebind(frame: Frame, values: dict[str, Any]) -> None:

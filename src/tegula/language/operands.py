@@ -234,6 +234,8 @@ def constant_int(operand: object, what: str) -> int:
         )
     if isinstance(number, bool) or not isinstance(number, int | np.integer):
         advice = "; use // to divide, or int()" if isinstance(number, float) else ""
+        if what == "an axis" and isinstance(number, Traced):
+            advice = "; to compare two tiles, use tg.maximum or tg.minimum"
         raise CompileError(f"{what} must be an integer, but is {describe(operand)}{advice}")
     return int(number)
 
@@ -277,9 +279,11 @@ def dtype_of(description: object) -> DType:
     except TypeError:  # An abstract type, such as np.floating.
         dtype = None
     if dtype is None:
-        advice = (
-            "put a shape in a list" if isinstance(description, int) else f"use one of {', '.join(DTYPES)}"
-        )
+        advice = f"use one of {', '.join(DTYPES)}"
+        if isinstance(description, int):
+            advice = "put a shape in a list"
+        elif hasattr(description, "dtype") and not isinstance(description, type):
+            advice = "give its .dtype"
         raise CompileError(f"{describe(description)} is not a dtype that tiles have; {advice}")
     return dtype
 

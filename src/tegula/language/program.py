@@ -106,8 +106,12 @@ def static_range(start: int, stop: int | None = None, step: int = 1) -> tuple[in
     first, last, stride = (constant_int(bound, "each bound of a static_range") for bound in bounds)
     _check_step(stride)
     steps = builtins.range(first, last, stride)
-    if steps[MAX_UNROLLED_ITERATIONS:]:
+    require_unrollable(len(steps[: MAX_UNROLLED_ITERATIONS + 1]))
+    return tuple(steps)
+
+
+def require_unrollable(iterations: int) -> None:
+    if iterations > MAX_UNROLLED_ITERATIONS:
         raise CompileError(
             f"cannot unroll more than {MAX_UNROLLED_ITERATIONS:,} iterations; use a run-time range"
         )
-    return tuple(steps)

@@ -117,7 +117,8 @@ def spelled_out(key: Any, rank: int) -> list[Any]:
     gaps = [place for place, item in enumerate(items) if item is Ellipsis]
     missing = rank - sum(item is not None and item is not Ellipsis for item in items)
     if missing < 0 or len(gaps) > 1:
-        raise CompileError(f"too many indices for rank {rank}; give at most one for each axis")
+        advice = "give at most one for each axis" if rank else "this is a scalar already, so drop the index"
+        raise CompileError(f"too many indices for rank {rank}; {advice}")
     place = gaps[0] if gaps else len(items)
     return [*items[:place], *[slice(None)] * missing, *items[place + 1 :]]
 
@@ -146,7 +147,8 @@ def _positions(item: Any, extent: int) -> range:
         if isinstance(part, Traced) and part.value.constant is None:
             raise CompileError(
                 f"a tile's index must be a constant, but is {describe(part)}; "
-                "load at that offset, select with tg.where, or loop with tg.static_range"
+                "load at that offset, loop with tg.static_range, "
+                "or select, as in tg.where(tg.arange(len(t)) == i, t, 0).sum()"
             )
     numbers = [None if part is None else constant_int(part, "a tile's index") for part in parts]
     if isinstance(item, slice):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, NoReturn, Self
+from typing import Any, NoReturn, Self
 
 from tegula.errors import CompileError
 from tegula.ir.nodes import Value
@@ -52,14 +52,18 @@ class Tensor(View):
     """No two indices of that array share an element."""
     name: str = field(compare=False)
 
-    instead_of_tile: ClassVar[str] = "; read a tile from it with tg.load"
-
     @classmethod
     def plain(cls, memory: Value, array: Embed, name: str, *, distinct: bool = True) -> Self:
         return cls(memory, array, TensorAdaptor.over(array.upper_lengths), "set", distinct, name)
 
     def __repr__(self) -> str:
         return f"the tensor {self.name}"
+
+    @property
+    def instead_of_tile(self) -> str:
+        """The advice for one who takes this for a tile."""
+        scalar = f"; pass a Python number, or read it with tg.load({self.name})"
+        return "; read a tile from it with tg.load" if self.ndim else scalar
 
     @property
     def buffer(self) -> Tensor:

@@ -10,6 +10,7 @@ from tegula.errors import CompileError
 from tegula.ir.types import DType, Shape
 from tegula.language import absence, arithmetic, ordering, product, reductions, shapes, softmax, unary
 from tegula.language.operands import Traced, describe
+from tegula.language.program import require_unrollable
 
 
 def _reflected(function: Callable[[Any, Any], Tile]) -> Callable[[Tile, Any], Tile]:
@@ -55,10 +56,13 @@ class Tile(Traced):
 
     def __len__(self) -> int:
         if not self.shape:
-            raise CompileError(f"{self} has no length and cannot be unpacked")
+            raise CompileError(
+                f"{self} has no length and cannot be unpacked; it is one number, so give it one name"
+            )
         return self.shape[0]
 
     def __iter__(self) -> Iterator[Tile]:
+        require_unrollable(len(self))
         return (self[row] for row in range(len(self)))
 
     def __bool__(self) -> NoReturn:

@@ -28,10 +28,20 @@ from tegula.runtime.jit import Launchable, from_ir
 class Module:
     """`module["name"][grid](*arrays_and_scalars)` launches a function. Iterating gives the names."""
 
-    def __init__(self, functions: dict[str, Function], attributes: dict[str, Any]) -> None:
+    def __init__(self, source: str, file: str) -> None:
+        with _collector_paused():
+            functions, attributes = Parser(source, file).module()
+            check_module(functions)
+        self._source, self._file = source, file
         self._functions = functions
         self._attributes = attributes
         self._kernels: dict[str, Launchable] = {}
+        self._at_level_1: dict[str, Function] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from tegula.runtime.pickling import restore_once
+
+        return restore_once, (Module, self._source, self._file)
 
     def __repr__(self) -> str:
         return f"<PTO module of {', '.join(self)}>"
@@ -42,9 +52,18 @@ class Module:
     def __getitem__(self, name: str) -> Launchable:
         if name not in self._kernels:
             parameters = self.parameters(name)
-            build = partial(lift, to_values(self._functions[name], self._functions))
-            self._kernels[name] = from_ir(name, parameters, build)
+            self._in_values(name)
+            self._kernels[name] = from_ir(name, parameters, partial(self._lift, name))
         return self._kernels[name]
+
+    def _in_values(self, name: str) -> Function:
+        if name not in self._at_level_1:
+            self._at_level_1[name] = to_values(self._functions[name], self._functions)
+        return self._at_level_1[name]
+
+    def _lift(self, name: str, signature: Any) -> Any:
+        """A method, so that a kernel pickles as its module's text."""
+        return lift(self._in_values(name), signature)
 
     @property
     def entries(self) -> list[str]:
@@ -105,10 +124,7 @@ def parse(text: str | bytes, file: str = "<pto>") -> Module:
     source = text if isinstance(text, str) else text.decode("utf-8", errors="replace")
     if "\0" in source[:64]:
         raise PtoError(f"{file}:1:1: this is a binary or UTF-16 file; save it as UTF-8 text")
-    with _collector_paused():
-        functions, attributes = Parser(source, file).module()
-        check_module(functions)
-    return Module(functions, attributes)
+    return Module(source, file)
 
 
 def read(path: str | os.PathLike[str]) -> Module:

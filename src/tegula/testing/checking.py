@@ -13,13 +13,14 @@ from tegula.backends.interpreter.intervals import Interval, magnitude
 from tegula.backends.interpreter.memory import Array, Memory
 from tegula.errors import CheckError, TegulaError
 from tegula.ir.reports import name_block
+from tegula.runtime.autotune.kernel import TunedKernel
 from tegula.runtime.copies import Copies
 from tegula.runtime.jit import Launchable
 from tegula.runtime.settings import backend, current_backend
 
 
 def check(
-    kernel: Launchable,
+    kernel: Launchable | TunedKernel,
     grid: Any,
     /,
     *args: Any,
@@ -35,19 +36,23 @@ def check(
     `atol + rtol * abs(interpreted)` instead. With `find_nan`, storing a NaN is an error too, which shows the
     line where that NaN first appeared.
     """
-    if not isinstance(kernel, Launchable):
+    if not isinstance(kernel, Launchable | TunedKernel):
         raise TegulaError(
             f"check needs a kernel and then its grid, but got {kernel!r}; write check(f, grid, ...)"
         )
     if not all(each is None or (isinstance(each, int | float) and each >= 0) for each in (rtol, atol)):
         raise TegulaError(f"rtol and atol must be numbers from 0 up, but are {rtol!r} and {atol!r}")
     tolerance = None if rtol is None and atol is None else (rtol or 0, atol or 0)
+    # The interpreter would always agree with itself.
+    rival = "cpu" if current_backend() == "interpreter" else current_backend()
+    if isinstance(kernel, TunedKernel):
+        with backend(rival):
+            kernel, grid, args, kwargs = kernel.resolve(grid, *args, **kwargs)
     values, launch = _bound(kernel, grid, args, kwargs)
     with backend("interpreter"), examining(find_nan=find_nan) as examination:
-        launch(Copies(values).values)
+        launch(Copies(values, on_host=True).values)
     compiled = Copies(values)
-    # The interpreter would always agree with itself.
-    with backend("cpu" if current_backend() == "interpreter" else current_backend()):
+    with backend(rival):
         launch(compiled.values)
     for memory in examination.outputs:
         _compare(examination, memory, compiled.elements(memory.name), tolerance)

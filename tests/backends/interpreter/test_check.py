@@ -9,7 +9,7 @@ from tegula.errors import CheckError
 from tegula.runtime.cpu import CpuLauncher
 from tegula.testing import check
 from tegula.views import TensorView
-from tests.support import LAYOUTS, bfloat16, kernel_of, sample
+from tests.support import LAYOUTS, bfloat16, define, kernel_of, sample
 
 
 def rows(expression, setup="pass"):
@@ -159,3 +159,15 @@ def test_find_nan_passes_over_absent_and_unselected_elements():
     x, y, out = arrays()
     check(kernel, 3, x, y, out, find_nan=True)
     assert not out.any()
+
+
+def test_a_tuned_kernel_is_checked_in_one_configuration():
+    source = """
+        @tg.autotune([{"N": 16}, {"N": 64}])
+        @tg.jit
+        def kernel(x, N: tg.ConstExpr):
+            tg.store(tg.load(x, [N], tile_id=[tg.block_idx()]).exp(), x, tile_id=[tg.block_idx()])
+    """
+    x = np.ones(100, np.float32)
+    check(define(source)["kernel"], lambda N: tg.ceildiv(100, N), x)
+    assert (x == 1).all()
