@@ -8,9 +8,10 @@ CHANNELS = 128
 
 
 @tg.jit
-def selective_scan_kernel(y, x, delta, rates, B, C, D, STATES: tg.ConstExpr):
+def selective_scan_kernel(y, x, delta, A, B, C, D, STATES: tg.ConstExpr):
     first, batch = tg.block_idx(0) * CHANNELS, tg.block_idx(1)
-    rate = tg.load(rates, [STATES, CHANNELS], offsets=[0, first])
+    # With channels last, the sum over states adds whole vectors.
+    rate = tg.load(A, [CHANNELS, STATES], offsets=[first, 0]).T
     skip = tg.load(D, [CHANNELS], offsets=[first])
     state = 0.0
     for t in range(x.shape[1]):
@@ -31,8 +32,7 @@ def selective_scan(x, delta, A, B, C, D):
     if shapes != expected:
         raise ValueError(f"delta, A, B, C and D must have the shapes {expected}, but have {shapes}")
     y = np.empty_like(x)
-    rates = np.ascontiguousarray(A.T)  # With channels last, the sum over states adds whole vectors.
-    selective_scan_kernel[tg.ceildiv(channels, CHANNELS), batches](y, x, delta, rates, B, C, D, states)
+    selective_scan_kernel[tg.ceildiv(channels, CHANNELS), batches](y, x, delta, A, B, C, D, states)
     return y
 
 
