@@ -50,5 +50,5 @@ def form_of(grid: Any) -> Hashable:
         return form_of(grid.func), len(grid.args), *grid.keywords
     if kind is MethodType:
         return (form_of(grid.__func__),)
-    own = grid.__code__ if kind is FunctionType else kind
+    own: Any = grid.__code__ if kind is FunctionType else kind
     return (own, form_of(grid.__wrapped__)) if hasattr(grid, "__wrapped__") else own
