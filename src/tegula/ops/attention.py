@@ -10,10 +10,8 @@ from typing import Any
 import tegula as tg
 from tegula.ops.arrays import Array, Shape, on_gpu, require, require_array, require_shape, result
 from tegula.ops.entry import operation
-from tegula.ops.launch import launch, power_of_two, widened
+from tegula.ops.launch import exp_of_gap, launch, power_of_two, product_padding, widened
 from tegula.ops.options import flag, function, integer, number
-
-_LOG2_E = math.log2(math.e)
 
 
 @tg.jit
@@ -30,15 +28,9 @@ def masked(scores: Any, first: Any, key: Any, window: Any, causal: Any) -> Any:
 
 @tg.jit
 def _rows(array: Any, shape: Any, place: Any, stop: Any, gpu: Any) -> Any:
-    """Keys or values. A CPU skips those past `stop`, while tensor cores are best fed whole tiles."""
-    if gpu:
-        return tg.load(array, shape, offsets=place, pad_value=0)
-    return tg.load(array, shape, offsets=place).valid(0, stop - place[2])
-
-
-@tg.jit
-def _exp(x: Any, gpu: Any) -> Any:
-    return tg.exp2(x * _LOG2_E) if gpu else tg.exp(x)
+    """Keys or values, of which a CPU skips those past `stop`."""
+    rows = tg.load(array, shape, offsets=place, pad_value=product_padding(gpu))
+    return rows if gpu else rows.valid(0, stop - place[2])
 
 
 @tg.jit
@@ -59,7 +51,7 @@ def _attention(
     # The last queries see the most keys, so they go first.
     tile, head, batch = tg.block_num(0) - 1 - tg.block_idx(0), tg.block_idx(1), tg.block_idx(2)
     kv_head = head // (q.shape[1] // k.shape[1])
-    queries = tg.load(q, [QUERIES, DIM], tile_id=[batch, head, tile, 0], pad_value=0 if GPU else None)
+    queries = tg.load(q, [QUERIES, DIM], tile_id=[batch, head, tile, 0], pad_value=product_padding(GPU))
     # Tensor cores multiply 16-bit floats as they are, so a GPU scales the scores instead.
     queries = queries if GPU else widened(queries) * scale
 
@@ -71,6 +63,7 @@ def _attention(
         # One key more than needed, so that usual windows end on whole vectors.
         start = max(first - window, 0)
 
+    exp = exp_of_gap if GPU else tg.exp
     peak: Any = -math.inf
     total: Any = 0.0
     acc: Any = 0.0
@@ -86,7 +79,7 @@ def _attention(
             scores = tg.where(key_index < stop, scores, -math.inf)
         higher = tg.maximum(peak, scores.max(1, keep_dims=True))
         shift = tg.where(higher == -math.inf, 0, higher)
-        weights, decay = _exp(scores - shift, GPU), _exp(peak - shift, GPU)
+        weights, decay = exp(scores - shift), exp(peak - shift)
         total = total * decay + weights.sum(1, keep_dims=True)
         acc = acc * decay + (weights.to(v.dtype) if GPU and q.dtype == v.dtype else weights) @ values
         peak = higher

@@ -8,14 +8,14 @@ from typing import Any
 import tegula as tg
 from tegula.ops.arrays import Array, on_gpu, require, require_array, result
 from tegula.ops.entry import operation
-from tegula.ops.launch import grid_for, launch, tile_of_block
+from tegula.ops.launch import grid_for, launch, power_of_two, tile_of_block
 from tegula.ops.matmul import gpu_product_tile, operand_bits, product_dtype, product_tile
 from tegula.ops.options import integer
 
 _FEW_CHANNELS = 32
 _LARGEST_STEP = 2**24
 # The addresses of a patch take registers too.
-_LARGEST_GPU_TILE = 64, 128, 32
+_LARGEST_GPU_TILE = 128, 128, 64
 
 Pair = tuple[int, int]
 
@@ -52,6 +52,37 @@ def _conv2d(
     acc: Any = 0
     for k in range(tg.num_tiles(patches, 1, K)):
         acc += tg.load(patches, [M, K], tile_id=[i, k]) @ tg.load(filters, [K, N], tile_id=[k, j])
+    tg.store(acc, pixels, tile_id=[i, j])
+
+
+@tg.jit
+def _conv2d_by_taps(
+    out: Any,
+    x: Any,
+    weight: Any,
+    stride_h: int,
+    stride_w: int,
+    padding_h: int,
+    padding_w: int,
+    dilation_h: int,
+    dilation_w: int,
+    TILE: tg.ConstExpr[Any],
+) -> None:
+    """A GPU loads 16 bytes at once only if a whole tile shows it can, so each step stays within one tap."""
+    assert out is not x and out is not weight
+    M, N, K = TILE
+    windows = x.pad([0, padding_h, padding_w, 0]).windows(2, weight.shape[1], stride_w, dilation_w)
+    # (pixel of the result, tap row, tap column, channel)
+    patches = windows.windows(1, weight.shape[0], stride_h, dilation_h).merge(0, 1, 3)
+    pixels, depth = out.merge(0, 1, 2), tg.num_tiles(x, 3, K)
+
+    i, j = tile_of_block(pixels, [M, N])
+    acc: Any = 0
+    for step in range(weight.shape[0] * weight.shape[1] * depth):
+        tap = step // depth
+        place = [tap // weight.shape[1], tap % weight.shape[1], step % depth]
+        left = tg.load(patches, [M, 1, 1, K], tile_id=[i, *place], pad_value=0).reshape(M, K)
+        acc += left @ tg.load(weight, [K, N], tile_id=[*place, j], pad_value=0)
     tg.store(acc, pixels, tile_id=[i, j])
 
 
@@ -95,11 +126,11 @@ def conv2d(
     steps = _pair("stride", stride, 1), _pair("padding", padding, 0), _pair("dilation", dilation, 1)
     shape = _result_shape(x.shape, weight.shape, *steps)
     matrix = shape[0] * shape[1] * shape[2], shape[3]
+    out, numbers = result(out, x, shape, dtype), (number for pair in steps for number in pair)
     if on_gpu(x):
-        tile = tuple(map(min, gpu_product_tile(1, *matrix, operand_bits(*dtypes)), _LARGEST_GPU_TILE))
-    else:
-        tile = *product_tile(1, *matrix), 1024
-    out = result(out, x, shape, dtype)
+        m, n, k = map(min, gpu_product_tile(1, *matrix, operand_bits(*dtypes)), _LARGEST_GPU_TILE)
+        k = min(k, max(power_of_two(x.shape[3]), 16))
+        return launch(_conv2d_by_taps, grid_for(matrix, (m, n)), out, x, weight, *numbers, (m, n, k))
+    tile = product_tile(1, *matrix)
     whole_rows = steps[2][1] == 1 and 0 < x.shape[3] < _FEW_CHANNELS
-    numbers = (number for pair in steps for number in pair)
-    return launch(_conv2d, grid_for(matrix, tile[:2]), out, x, weight, *numbers, whole_rows, tile)
+    return launch(_conv2d, grid_for(matrix, tile), out, x, weight, *numbers, whole_rows, (*tile, 1024))

@@ -20,14 +20,13 @@ _LONG_ROW = 1024
 _CROSSING_EXTENT = 64
 # A transposed tile is long in the direction that it is read.
 _TRANSPOSED_ELEMENTS = 32768
+_LOG2_E = math.log2(math.e)
 # The language's limits on a tile, less an axis for kernels to add.
 _MAX_ELEMENTS, _MAX_RANK = 2**26, 15
 
 # A GPU keeps a tile in registers. This gives each thread a few loads of 16 bytes to overlap.
-_GPU_TILE_ELEMENTS = 2048
-_GPU_TRANSPOSED_ELEMENTS = 4096
+_GPU_TILE_ELEMENTS = 4096
 _GPU_LONGEST_ROW = 16384
-_GPU_STEP_ELEMENTS = 4096
 # Rows that lie across memory are taken this many at a time, to use all of each 32-byte sector.
 _GPU_CROSSING_EXTENT = 16
 
@@ -64,7 +63,7 @@ def row_tiling(shape: Shape, strides: Shape, axis: int, gpu: bool) -> tuple[Shap
     if not gpu or math.prod(tile) <= _GPU_LONGEST_ROW:
         return tile, grid, False
     step = list(tile)
-    step[axis] = _GPU_STEP_ELEMENTS * tile[axis] // math.prod(tile)
+    step[axis] = _GPU_TILE_ELEMENTS * tile[axis] // math.prod(tile)
     return tuple(step), grid, True
 
 
@@ -99,10 +98,9 @@ def _gpu_tile(shape: Shape, orders: list[list[int]], whole: int | None) -> list[
         tile[axis] = min(power_of_two(shape[axis]), crossing)
     if whole is not None:
         tile[whole] = power_of_two(shape[whole])
-    room = _GPU_TRANSPOSED_ELEMENTS if len(fastest) > 1 else _GPU_TILE_ELEMENTS
     for axis in orders[0]:
         others = math.prod(tile) // tile[axis]
-        tile[axis] = max(tile[axis], min(power_of_two(shape[axis]), room // others))
+        tile[axis] = max(tile[axis], min(power_of_two(shape[axis]), _GPU_TILE_ELEMENTS // others))
     return tile
 
 
@@ -127,6 +125,18 @@ def tile_of_block(tensor: Any, tile: Any) -> Any:
 def moved(place: Any, axis: Any, position: Any) -> Any:
     """A `tile_id` with another position along `axis`."""
     return [position if each == axis % len(place) else place[each] for each in range(len(place))]
+
+
+@tg.jit
+def product_padding(gpu: Any) -> Any:
+    """The `pad_value` of a product's operands. A CPU skips absent elements, but a GPU takes whole tiles."""
+    return 0 if gpu else None
+
+
+@tg.jit
+def exp_of_gap(gap: Any) -> Any:
+    """A GPU's quick `exp`, for a rounded difference. It loses no more than that rounding did."""
+    return tg.exp2(gap * _LOG2_E)
 
 
 @tg.jit

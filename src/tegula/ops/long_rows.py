@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 import tegula as tg
-from tegula.ops.launch import moved, tile_of_block, widened
+from tegula.ops.launch import exp_of_gap, moved, tile_of_block, widened
 
 
 @tg.jit
@@ -18,7 +18,7 @@ def peak_and_total(x: Any, place: Any, tile: Any, axis: Any) -> Any:
         rows = widened(tg.load(x, tile, tile_id=moved(place, axis, step), pad_value=-math.inf))
         higher = tg.maximum(peak, rows.max(axis, keep_dims=True))
         shift = tg.where(higher == -math.inf, 0, higher)
-        total = total * tg.exp(peak - shift) + tg.exp(rows - shift).sum(axis, keep_dims=True)
+        total = total * exp_of_gap(peak - shift) + exp_of_gap(rows - shift).sum(axis, keep_dims=True)
         peak = higher
     return tg.where(peak == -math.inf, 0, peak), total
 
@@ -30,7 +30,7 @@ def softmax_in_steps(out: Any, x: Any, TILE: tg.ConstExpr[Any], AXIS: tg.ConstEx
     scale = tg.where(total == 0, 0, 1 / total)
     for step in range(tg.num_tiles(x, AXIS, TILE)):
         place = moved(first, AXIS, step)
-        tg.store(tg.exp(widened(tg.load(x, TILE, tile_id=place)) - peak) * scale, out, tile_id=place)
+        tg.store(exp_of_gap(widened(tg.load(x, TILE, tile_id=place)) - peak) * scale, out, tile_id=place)
 
 
 @tg.jit

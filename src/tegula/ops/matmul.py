@@ -13,7 +13,7 @@ import tegula as tg
 from tegula.ops.activations import ACTIVATIONS, finish
 from tegula.ops.arrays import Array, Shape, dtype_of, on_gpu, require, require_array, require_shape, result
 from tegula.ops.entry import operation
-from tegula.ops.launch import covering, grid_for, launch, power_of_two, tile_of_block
+from tegula.ops.launch import covering, grid_for, launch, power_of_two, product_padding, tile_of_block
 from tegula.ops.options import function
 
 # The accumulator stays in the second-level cache.
@@ -36,10 +36,10 @@ def _batch_of(operand: Any, batch: Any) -> Any:
 
 
 @tg.jit
-def _in_bands(i: Any, j: Any, band: Any) -> Any:
-    """The tile for block (i, j), when blocks go down `band` rows of tiles before they go across."""
-    top = i // band * band
-    order, height = (i - top) * tg.block_num(0) + j, min(tg.block_num(1) - top, band)
+def _in_bands() -> Any:
+    """This block's row and column of tiles, when blocks go down a band of rows before they go across."""
+    top, row = tg.block_idx(1) // _GPU_BAND * _GPU_BAND, tg.block_idx(1) % _GPU_BAND
+    order, height = row * tg.block_num(0) + tg.block_idx(0), tg.clamp(tg.block_num(1) - top, 1, _GPU_BAND)
     return top + order % height, order // height
 
 
@@ -48,14 +48,15 @@ def _matmul(
     out: Any, a: Any, b: Any, bias: Any, ACTIVATION: tg.ConstExpr[Any], TILE: tg.ConstExpr[Any]
 ) -> None:
     assert out is not a and out is not b
-    M, N, K, BAND = TILE
+    M, N, K, GPU = TILE
     *batch, i, j = tile_of_block(out, [M, N])
-    if BAND > 1:
-        i, j = _in_bands(i, j, BAND)
+    if GPU and M > 16:
+        i, j = _in_bands()
+    pad = product_padding(GPU)
     acc: Any = 0
     for k in range(tg.num_tiles(a, -1, K)):
-        left = tg.load(a, [M, K], tile_id=[*_batch_of(a, batch), i, k])
-        acc += left @ tg.load(b, [K, N], tile_id=[*_batch_of(b, batch), k, j])
+        left = tg.load(a, [M, K], tile_id=[*_batch_of(a, batch), i, k], pad_value=pad)
+        acc += left @ tg.load(b, [K, N], tile_id=[*_batch_of(b, batch), k, j], pad_value=pad)
     tg.store(finish(acc, bias, j, ACTIVATION), out, tile_id=[*batch, i, j])
 
 
@@ -110,9 +111,9 @@ def _plan(a: Shape, b: Shape, gpu_bits: int) -> tuple[Shape, Shape, Shape]:
     require(agree and a[-1] == k, "cannot multiply the shapes {} and {}", a, b)
     batch = np.broadcast_shapes(a[:-2], b[:-2])
     if gpu_bits:
-        tile = *gpu_product_tile(math.prod(batch), m, n, gpu_bits), _GPU_BAND if m > 16 else 1
+        tile = *gpu_product_tile(math.prod(batch), m, n, gpu_bits), True
     else:
-        tile = *product_tile(math.prod(batch), m, n), 1024, 1
+        tile = *product_tile(math.prod(batch), m, n), 1024, False
     return (*batch, *a[-2:-1], *b[1:][-1:]), tile, grid_for((*batch, m, n), tile[:2])
 
 

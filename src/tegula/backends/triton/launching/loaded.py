@@ -10,9 +10,6 @@ from tegula.backends.triton.abi import Grid
 from tegula.backends.triton.compiler import DeviceKernel
 from tegula.errors import CompileError
 
-# Triton unloads a kernel that nothing refers to, but a queued launch or a captured graph may still need it.
-_EVER_LOADED: list[object] = []
-
 
 class LoadedKernel:
     """It is made, and started, while its device is the current one."""
@@ -30,7 +27,8 @@ class LoadedKernel:
                 f"the kernel needs {error.required} of the GPU's {error.name}, which has {error.limit}; "
                 "use smaller tiles"
             ) from error
-        _EVER_LOADED.append(self._compiled)
+        # Triton would unload the module with this object, but a queued launch or a graph may still need it.
+        self._compiled.module = None
 
     def start(self, grid: Grid, stream: int, values: Sequence[int | float]) -> None:
         """Queues the kernel, with an address or a number for each of `parameters`."""
