@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import ml_dtypes
 import numpy as np
+import pytest
 
 import tegula as tg
 
@@ -20,6 +21,11 @@ NUMBERS = INTEGERS + FLOATS
 DTYPES = [np.dtype(bool), *NUMBERS]
 
 _serial = itertools.count()
+
+
+def on_backends(*names):
+    """The marks that run a module's tests on some back ends only."""
+    return [pytest.mark.usefixtures("backend"), pytest.mark.parametrize("backend", names, indirect=True)]
 
 
 def define(source, **names):

@@ -7,9 +7,10 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from tegula.backends.triton.abi import ALIGNMENT, Facts, Parameter, launch_checks
+from tegula.backends.triton.abi import ALIGNMENT, Facts, Parameter, Target, launch_checks
 from tegula.backends.triton.barriers import accesses_needing_barriers
 from tegula.backends.triton.elementwise.rules import elementwise
+from tegula.backends.triton.interiors import ragged_ends
 from tegula.backends.triton.source import Code, Val
 from tegula.backends.triton.tiles import padded
 from tegula.errors import CompileError
@@ -20,6 +21,10 @@ from tegula.ir.types import BufferType, DType, bool_, float32, int32, int64, uin
 Rule = Callable[..., Val | Sequence[Val] | None]
 """It takes the block, the operation and its operands, and gives the results."""
 
+# Code and compile time grow with the lanes of a thread, and beyond this no GPU has the registers.
+MAX_LANES = 2**17
+# Triton's own limit on a tensor.
+MAX_INTERPRETED_LANES = 2**20
 # The low 32 bits of these depend only on the low 32 bits of their operands.
 _WRAPPING = ("add", "sub", "mul", "negative")
 
@@ -33,18 +38,13 @@ class Block:
     """A value's Val may have a smaller shape than the padded tile, to which it broadcasts."""
 
     def __init__(
-        self,
-        function: Function,
-        facts: Facts,
-        rules: Mapping[str, Rule],
-        max_lanes: int,
-        *,
-        interpreted: bool,
+        self, function: Function, facts: Facts, rules: Mapping[str, Rule], target: Target | None
     ) -> None:
         self.function = function
         self.facts = facts
-        self.interpreted = interpreted
-        self.code = Code()
+        self.target = target
+        # The interpreter runs what NVIDIA's GPUs get.
+        self.code = Code(target.platform if target else "cuda")
         self.values: dict[Value, Val] = {}
         self.parameters: dict[str, Parameter] = {}
         self.position: list[Val] = []
@@ -52,12 +52,13 @@ class Block:
         self.scratch_offsets: dict[Op, int] = {}
         self.scratch_bytes = 0
         self.checked_earlier = set(launch_checks(function))
+        self.ragged_ends = ragged_ends(function, facts)
         self.unmasked_products: set[Op] = set()
         self.reported: list[Op] = []
         self.uses = Counter(value for op in function.body.walk() for value in op.inputs())
         self.region_of: dict[Op, Region] = {}
         self._rules = rules
-        self._max_lanes = max_lanes
+        self._max_lanes = MAX_LANES if target else MAX_INTERPRETED_LANES
         self._barriers = accesses_needing_barriers(function)
         self._origins = function.buffer_origins()
         self._written: set[Value] = set()

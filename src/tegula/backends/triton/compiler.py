@@ -13,8 +13,6 @@ from tegula.errors import CompileError
 from tegula.ir.nodes import Function
 
 STAGES = ("triton", "ttir", "ttgir", "llvm", "asm")
-# Code and compile time grow with the lanes of a thread, and beyond this no GPU has the registers.
-MAX_LANES = 2**17
 
 
 class DeviceKernel(NamedTuple):
@@ -43,7 +41,7 @@ def compile_kernel(
 ) -> DeviceKernel:
     """Warps and stages are chosen from the tiles unless given, and stages step down until the kernel fits."""
     require_triton()
-    program = generate(function, facts, max_lanes=MAX_LANES)
+    program = generate(function, facts, target)
     warps = warps or choose_warps(function, target)
     for fewer in range(stages or choose_stages(function, target), 0, -1):
         compiled = _compile(program, facts, target, warps, fewer)
@@ -78,7 +76,7 @@ def _compile(program: Program, facts: Facts, target: Target, warps: int, stages:
         if each.source == "scratch" or (each.source == "argument" and each.place in facts.aligned)
     }
     architecture = int(target.architecture[3:]) if target.platform == "cuda" else target.architecture
-    with language_lock, readable(program.text):
+    with language_lock(), readable(program.text):
         space = load(program.text)
         space |= {name: triton.JITFunction(each) for name, each in space.items() if inspect.isfunction(each)}
         signature = {name: each.type for name, each in program.parameters.items()}

@@ -33,6 +33,8 @@ def interpreter(kernel: Callable[..., None]) -> Iterator[Any]:
         patches.set_attr(_builder, "create_dot", _dot)
         patches.set_attr(_builder, "create_fma", _multiply_add)
         patches.set_attr(_builder, "create_atomic_rmw", _atomic)
+        patches.set_attr(_builder, "create_splat", _splat)
+        patches.set_attr(tl, "inline_asm_elementwise", _assembly)
         patches.set_attr(tl, "reduce", _reduce)
         patches.set_attr(tl, "associative_scan", _scan)
         # Triton 3.6 converts an array of one element, which NumPy 2.4 refuses.
@@ -40,6 +42,11 @@ def interpreter(kernel: Callable[..., None]) -> Iterator[Any]:
         yield _builder
     finally:
         patches.restore()
+
+
+def _splat(type: Any, x: Any) -> Any:
+    """The interpreter would give the result of a comparison the dtype of its operands."""
+    return TensorHandle(np.full(type.shape, x.data), type.scalar)
 
 
 # The interpreter keeps bfloat16 as its bits. It truncates to them, and multiplies and adds them as integers.
@@ -82,6 +89,13 @@ def _multiply_add(a: Any, b: Any, c: Any) -> Any:
     if c.data.dtype == np.float64:
         return InterpreterBuilder.create_fma(_builder, a, b, c)
     return TensorHandle((a.data.astype(np.float64) * b.data + c.data).astype(np.float32), tl.float32)
+
+
+def _assembly(text: str, constraints: str, operands: list[Any], *_: Any) -> Any:
+    assert text.startswith("ex2.approx.ftz.f32"), text
+    powers = np.exp2(operands[0].handle.data)
+    flushed = np.where(powers < np.finfo(np.float32).tiny, np.float32(0), powers)
+    return tl.tensor(TensorHandle(flushed, tl.float32), operands[0].type)
 
 
 # The interpreter would call `combine` once for each element. These call it on whole arrays.

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from tegula.backends.triton.abi import Facts, Parameter
+from tegula.backends.triton.abi import Facts, Parameter, Target
 from tegula.backends.triton.block import Block
 from tegula.backends.triton.rules import RULES
 from tegula.backends.triton.source import listed
@@ -25,8 +25,9 @@ class Program(NamedTuple):
     """The operations that the interpreted kernel names when it calls `report`."""
 
 
-def generate(function: Function, facts: Facts, *, max_lanes: int, interpreted: bool = False) -> Program:
-    block = Block(function, facts, RULES, max_lanes, interpreted=interpreted)
+def generate(function: Function, facts: Facts, target: Target | None) -> Program:
+    """Without a target, the source is for Triton's interpreter."""
+    block = Block(function, facts, RULES, target)
     with _placed(block):
         arguments = [
             block.parameter("argument", place, each.type if isinstance(each.type, BufferType) else each.dtype)

@@ -17,13 +17,10 @@ from tegula.ir import reports
 from tegula.ir.nodes import Function, Op
 from tegula.ir.types import BufferType
 
-# Triton's own limit on a tensor.
-MAX_LANES = 2**20
-
 
 class _Kernel:
     def __init__(self, function: Function, facts: Facts) -> None:
-        self.program = generate(function, facts, max_lanes=MAX_LANES, interpreted=True)
+        self.program = generate(function, facts, None)
         reported = self.program.reported
         space = load(self.program.text, report=lambda place, *rest: _report(reported[place], *rest))
         self.entry = space[self.program.name]
@@ -34,7 +31,7 @@ _kernels: WeakKeyDictionary[Function, dict[Facts, _Kernel]] = WeakKeyDictionary(
 
 def _kernel(function: Function, facts: Facts) -> _Kernel:
     require_triton()
-    with language_lock:
+    with language_lock():
         known = _kernels.setdefault(function, {})
         return known.get(facts) or known.setdefault(facts, _Kernel(function, facts))
 
@@ -66,7 +63,7 @@ def run_kernel(function: Function, facts: Facts, device_grid: Grid, values: Sequ
     kernel, (width, height, depth) = _kernel(function, facts), device_grid
     from tegula.backends.triton import emulation
 
-    with language_lock, np.errstate(all="ignore"), emulation.interpreter(kernel.entry) as builder:
+    with language_lock(), np.errstate(all="ignore"), emulation.interpreter(kernel.entry) as builder:
         types = (each.type for each in kernel.program.parameters.values())
         passed = [emulation.scalar(value, type) for value, type in zip(values, types, strict=True)]
         builder.set_grid_dim(width, height, depth)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import linecache
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,10 +11,14 @@ from typing import Any
 
 from tegula.errors import TegulaError
 
-# Triton's interpreter patches `triton.language` while it runs, so nothing else may use that meanwhile.
-language_lock = threading.RLock()
-
 _FILE = "<tegula kernel>"
+_locks: dict[int, threading.RLock] = {}
+
+
+def language_lock() -> threading.RLock:
+    """Triton's interpreter patches `triton.language` while it runs, so nothing else may use that meanwhile."""
+    # A forked child gets its own, since the thread that held its parent's is not there to release it.
+    return _locks.setdefault(os.getpid(), threading.RLock())
 
 
 def require_triton() -> None:

@@ -40,9 +40,7 @@ def written_part(block: Block, op: Op) -> Val:
 
 def matmul(block: Block, op: Op, _a: Val, _b: Val, acc: Val, *bounds: Val) -> Val:
     a, b = (
-        _zeroed(block, op, operand, interval(block, bounds[2], bounds[3], operand.shape, axis)).broadcast(
-            tiles.padded(operand.shape)
-        )
+        _zeroed(block, op, operand, axis).broadcast(tiles.padded(operand.shape))
         for operand, axis in zip(op.operands, (-1, -2))
     )
     shape = tiles.padded(op.result.shape)
@@ -57,9 +55,13 @@ def _is_tiny(a: Val, shape: Shape) -> bool:
     return min(a.shape[-1], *shape[-2:]) < 16 and math.prod(shape) * a.shape[-1] <= _MOST_PRODUCTS
 
 
-def _zeroed(block: Block, product: Op, value: Value, keep: Val) -> Val:
-    """An operand with 0 outside `keep`. One that was just loaded is loaded under that mask instead."""
-    op = value.op
+def _zeroed(block: Block, product: Op, value: Value, axis: int) -> Val:
+    """An operand with 0 outside the product's inner interval, which lies along `axis`, counted from the end.
+
+    One that was just loaded is loaded under that mask instead.
+    """
+    start, stop = (block.values[bound] for bound in product.operands[5:7])
+    op, keep = value.op, interval(block, start, stop, value.shape, axis)
     if keep.constant is True:
         return block.values[value]
     if op and block.region_of.get(op) is block.region_of[product]:
@@ -67,15 +69,16 @@ def _zeroed(block: Block, product: Op, value: Value, keep: Val) -> Val:
         if op.name == "load" and block.is_read_only(source):
             buffer, offsets, mask, other = (block.values[operand] for operand in op.operands)
             other = other if other.constant == 0 else where(keep, other, 0)
-            return memory.load(block, op, buffer, offsets, mask & keep, other)
+            return memory.load_at_once(
+                block, op, *memory.locate(block, op, buffer, offsets, mask & keep), other
+            )
         if op.name == "transpose":
             axes = op.attributes["axes"]
-            keep = tiles.transpose(keep, [axes.index(axis) for axis in range(len(axes))])
-            return tiles.transpose(_zeroed(block, product, source, keep), axes)
+            return tiles.transpose(_zeroed(block, product, source, axes[axis] - len(axes)), axes)
         if op.name == "convert":
-            return elementwise(op, [_zeroed(block, product, source, keep)])
-        if op.name == "reshape" and source.shape[-2:] == value.shape[-2:] and len(keep.shape) <= 2:
-            return tiles.reshape_tile(_zeroed(block, product, source, keep), source.shape, value.shape)
+            return elementwise(op, [_zeroed(block, product, source, axis)])
+        if op.name == "reshape" and source.shape[axis:] == value.shape[axis:]:
+            return tiles.reshape_tile(_zeroed(block, product, source, axis), source.shape, value.shape)
     return where(keep, block.values[value], 0)
 
 

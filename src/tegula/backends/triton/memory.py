@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
+from collections.abc import Iterator
 
 from tegula.backends.triton import tiles
 from tegula.backends.triton.block import Block, pointee
-from tegula.backends.triton.source import Val, signed, type_name, where
+from tegula.backends.triton.interiors import conjuncts
+from tegula.backends.triton.source import Val, Variable, signed, type_name, where
 from tegula.ir.nodes import Op, Value
-from tegula.ir.types import BufferType, DType, Shape, broadcast_shapes, int64, uint8
+from tegula.ir.types import BufferType, DType, Shape, bool_, broadcast_shapes, int64, uint8
 
 
 def _stored(dtype: DType) -> DType:
@@ -29,10 +33,15 @@ def _advance(pointer: Val, offsets: Val) -> Val:
     return pointer.code.elementwise(f"{pointer} + {offsets}", pointer.dtype, pointer, offsets)
 
 
+def _shape(access: Op) -> Shape:
+    shape = broadcast_shapes(*(value.shape for value in access.operands + access.results))
+    assert shape is not None
+    return shape
+
+
 def locate(block: Block, op: Op, buffer: Val, offsets: Val, mask: Val) -> tuple[Val, Val]:
     """A pointer for every lane of an access, and which lanes take part."""
-    shape: Shape | None = op.result.shape if op.results else broadcast_shapes(*(x.shape for x in op.operands))
-    assert shape is not None
+    shape = _shape(op)
     # Offsets that are masked out may wrap, and the others fit.
     pointers = _advance(buffer, block.low_word(offsets) if block.facts.narrow_offsets else offsets.to(int64))
     if (dtype := _stored(op.operands[0].dtype)) is not pointers.dtype:
@@ -56,8 +65,31 @@ def _write(pointers: Val, mask: Val, values: Val) -> None:
     pointers.code.statement(f"tl.store({pointers}, {values.broadcast(pointers.shape)}{masking})")
 
 
+def _interior_and_edge(block: Block, op: Op, mask: Val) -> Iterator[Val]:
+    """Opens a branch for tiles that end within the array, then one for the rest, and gives each its mask."""
+    code, ragged = block.code, block.ragged_ends[op]
+    is_interior = code.constant(True, bool_)
+    for interval in ragged:
+        start, stop = (block.values[bound] for bound in interval.operands)
+        is_interior &= start.eq(0) & stop.eq(interval.result.shape[0])
+    with code.block(f"if {is_interior}"):
+        others = (block.values[each] for each in conjuncts(op.operands[2]) if each.op not in ragged)
+        yield functools.reduce(operator.and_, others, tiles.inside(code, _shape(op)))
+    with code.block("else"):
+        yield mask
+
+
 def load(block: Block, op: Op, buffer: Val, offsets: Val, mask: Val, other: Val) -> Val:
     pointers, mask = locate(block, op, buffer, offsets, mask)
+    if op not in block.ragged_ends:
+        return load_at_once(block, op, pointers, mask, other)
+    loaded = Variable(block.code, other.dtype, pointers.shape)
+    for each in _interior_and_edge(block, op, mask):
+        loaded.set(load_at_once(block, op, pointers, each, other))
+    return loaded.get()
+
+
+def load_at_once(block: Block, op: Op, pointers: Val, mask: Val, other: Val) -> Val:
     loaded = read(pointers, mask, other.to(pointers.dtype), unchanging=block.is_read_only(op.operands[0]))
     return loaded.to(other.dtype)
 
@@ -66,7 +98,8 @@ def store(block: Block, op: Op, buffer: Val, offsets: Val, mask: Val, values: Va
     pointers, mask = locate(block, op, buffer, offsets, mask)
     values = values.to(pointers.dtype)
     if op.attributes["unique"] or math.prod(pointers.shape) == 1 or not values.shape:
-        _write(pointers, mask, values)
+        for each in _interior_and_edge(block, op, mask) if op in block.ragged_ends else [mask]:
+            _write(pointers, each, values)
     else:
         _write_in_order(block, pointers, mask, values)
 

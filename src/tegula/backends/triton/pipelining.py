@@ -38,7 +38,7 @@ def check_ahead(block: Block, loop: Op, count: Val) -> None:
     ]
     if not checks:
         return
-    with code.repeat((count - 1 >> _ITERATIONS_AT_ONCE.bit_length() - 1) + 1) as batch:
+    with code.repeat((count + (_ITERATIONS_AT_ONCE - 1)) // _ITERATIONS_AT_ONCE) as batch:
         iterations = batch * _ITERATIONS_AT_ONCE + code.positions((_ITERATIONS_AT_ONCE,), 0).to(int64)
         with block.rebinding({counter: iterations.call("minimum", count - 1)}):
             block.run(_recipe(body, [value for op in checks for value in op.operands], [counter]) or ())

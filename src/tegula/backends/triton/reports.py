@@ -5,9 +5,12 @@ from __future__ import annotations
 from tegula.backends.triton import tiles
 from tegula.backends.triton.block import Block
 from tegula.backends.triton.elementwise.conversion import widened
+from tegula.backends.triton.sizing import has_tensor_products
 from tegula.backends.triton.source import Val, listed, where
 from tegula.ir.nodes import Op
 from tegula.ir.types import broadcast_shapes, int32
+
+_TRAP_IF_ZERO = "{ .reg .pred failed; setp.eq.s32 failed, $1, 0; @failed trap; mov.b32 $0, 0; }"
 
 
 def _literal(text: str) -> str:
@@ -26,8 +29,13 @@ def check(block: Block, op: Op, condition: Val, *shown: Val) -> None:
     shape = broadcast_shapes(*(operand.shape for operand in op.operands))
     assert shape is not None
     holds = where(tiles.inside(block.code, shape), condition, True)
-    if block.interpreted:
+    if not block.target:
         _report_to_host(block, op, [holds, *shown])
+    elif block.target.architecture == "sm_90" and has_tensor_products(block.function):
+        # An assertion is a call, and with one anywhere in a kernel ptxas waits for each product to finish.
+        holds.to(int32).assembly(_TRAP_IF_ZERO, "r", pure=False)
+        if holds.shape:
+            block.barrier()
     else:
         # An assertion shows no values.
         message = "?".join(op.attributes["parts"]) + (f" (at {op.span})" if op.span else "")
@@ -36,7 +44,7 @@ def check(block: Block, op: Op, condition: Val, *shown: Val) -> None:
 
 def show(block: Block, op: Op, *_: Val) -> None:
     values, parts = [block.whole(operand) for operand in op.operands], op.attributes["parts"]
-    if block.interpreted:
+    if not block.target:
         _report_to_host(block, op, values)
         return
     for part, operand, value in zip(parts, op.operands, values):

@@ -17,14 +17,21 @@ def _products(ops: list[Op]) -> list[Op]:
     return [op for op in ops if op.name == "matmul" and min(op.result.shape[-2:]) > 1]
 
 
+def has_tensor_products(function: Function) -> bool:
+    return any(
+        op.operands[0].dtype.bits <= 16 or op.attributes["precision"]
+        for op in _products(list(function.body.walk()))
+    )
+
+
 def choose_warps(function: Function, target: Target) -> int:
     ops = list(function.body.walk())
     if products := _products(ops):
         # Tensor cores take four warps at a time, and a thread has registers for some 128 sums.
         return 8 if sum(_lanes(op.result) for op in products) >= 128 * 128 else 4
     largest = max((_lanes(result) for op in ops for result in op.results), default=1)
-    # Eight elements to a thread make 16-byte accesses. Past 256 threads, more work for each is better.
-    threads = max(min(largest // 8, 256), min(largest // 32, 1024))
+    # Eight elements to a thread make 16-byte accesses. Past 128 threads, more work for each is better.
+    threads = max(min(largest // 8, 128), min(largest // 32, 1024))
     return max(1, threads // target.warp_size)
 
 

@@ -95,6 +95,11 @@ class Val:
         operands = [self, *map(self.like, others)]
         return self.code.elementwise(f"tl.{function}({listed(operands)})", self.dtype, *operands)
 
+    def assembly(self, text: str, register: str, *, pure: bool = True) -> Val:
+        """PTX that reads each lane as `$1` and writes `$0`."""
+        call = f"tl.inline_asm_elementwise({text!r}, '={register},{register}', [{self}], {type_name(self.dtype)}, {pure}, 1)"
+        return (self.code.value if pure else self.code.effect)(call, self.dtype, self.shape)
+
     def to(self, dtype: DType) -> Val:
         """Triton's cast: it wraps integers, rounds to nearest, and is undefined out of an integer's range."""
         if dtype is self.dtype:
@@ -174,7 +179,8 @@ class _Line(NamedTuple):
 class Code:
     """The body of a kernel. Equal expressions are written once, and unused ones not at all."""
 
-    def __init__(self) -> None:
+    def __init__(self, platform: str) -> None:
+        self.platform = platform
         self.helpers: dict[str, str] = {}
         self.largest_shape: Shape = ()
         self._lines: list[_Line] = []

@@ -9,6 +9,7 @@ from tegula.backends.triton.elementwise.floats import (
     bits_of,
     clamp,
     copy_sign,
+    divide_moderate,
     from_bits,
     magnitude,
     multiply_add,
@@ -28,19 +29,18 @@ OUT_OF_RANGE = 1100
 _TO_EXPONENT = 1.5 * 2**23 + 127
 
 
-def _on_hardware(x: Val, factor: float) -> Val:
-    """2^(x * factor) in float32.
+def _normal_exp2(x: Val) -> Val:
+    """The GPU's instruction, which is good to 2 ulp but flushes subnormals."""
+    return x.assembly("ex2.approx.ftz.f32 $0, $1;", "f") if x.code.platform == "cuda" else x.call("exp2")
 
-    The GPU's exp2 is good to 2 ulp but flushes subnormals, and rounding the product would cost far more.
-    So a normal power of two is taken out first, and the rest is found with fused multiply-adds.
-    """
-    upper = exact_number(factor, float32)
+
+def _float32_exp(x: Val) -> Val:
+    """Rounding x log2(e) would cost many ulp, so a normal power of two is taken out within a multiply-add."""
+    upper = exact_number(LOG2_E, float32)
     biased = multiply_add(x, upper, _TO_EXPONENT)
     biased = biased.call("maximum", _TO_EXPONENT - 126).call("minimum", _TO_EXPONENT + 127)
-    rest = multiply_add(x, upper, _TO_EXPONENT - biased)
-    if factor != upper:
-        rest = multiply_add(x, factor - upper, rest)
-    return rest.call("exp2") * from_bits(bits_of(biased) << 23)
+    rest = multiply_add(x, LOG2_E - upper, multiply_add(x, upper, _TO_EXPONENT - biased))
+    return _normal_exp2(rest) * from_bits(bits_of(biased) << 23)
 
 
 def _split(x: Val, correction: Val | None = None) -> tuple[Val, Val]:
@@ -54,14 +54,16 @@ def _split(x: Val, correction: Val | None = None) -> tuple[Val, Val]:
 def exp(x: Val, correction: Val | None = None) -> Val:
     """A float64 may come with a correction around its last place."""
     if x.dtype is float32:
-        return _on_hardware(x, LOG2_E)
+        return _float32_exp(x)
     n, t = _split(clamp(x, -OUT_OF_RANGE, OUT_OF_RANGE), correction)
     return scale(t + 1, n)
 
 
 def exp2(x: Val) -> Val:
     if x.dtype is float32:
-        return _on_hardware(x, 1)
+        tiny = x < -126
+        power = _normal_exp2(where(tiny, x + 32, x))
+        return where(tiny, power * 2.0**-32, power)
     x = clamp(x, -OUT_OF_RANGE, OUT_OF_RANGE)
     n = nearest_small(x)
     return scale(polynomial(x - n, coefficients.EXP2[64]), n)
@@ -76,19 +78,19 @@ def expm1(x: Val) -> Val:
 def tanh(x: Val) -> Val:
     n, t = _split(clamp(magnitude(x) * 2, 0, 40))
     inverse = power_of_two(-n)
-    return copy_sign((t + (1 - inverse)) / (t + (1 + inverse)), x)
+    return copy_sign(divide_moderate(t + (1 - inverse), t + (1 + inverse)), x)
 
 
 def sigmoid(x: Val) -> Val:
     decayed = exp(-magnitude(x))
-    return where(x < 0, decayed, 1) / (1 + decayed)
+    return divide_moderate(where(x < 0, decayed, 1), 1 + decayed)
 
 
 def _half_exponentials(x: Val, sign: int) -> Val:
     """(exp(|x|) + sign * exp(-|x|)) / 2, by 1 / (1 + t) = 1 - t / (1 + t)."""
     n, t = _split(clamp(magnitude(x), 0, 100 if x.dtype is float32 else 800))
     weight = power_of_two(n.call("minimum", 40) * -2) * sign
-    return scale((1 + weight) + multiply_add(t / (t + 1), -weight, t), n - 1)
+    return scale((1 + weight) + multiply_add(divide_moderate(t, t + 1), -weight, t), n - 1)
 
 
 def sinh(x: Val) -> Val:
@@ -105,5 +107,5 @@ def erf(x: Val) -> Val:
     size = clamp(magnitude(x), 0, 3.93 if width == 32 else 5.93)
     small = multiply_add(size, polynomial(size * size, coefficients.ERF[width]), size)
     logarithm = polynomial(size - 1, coefficients.LOG2_ERFC[width])
-    complement = logarithm.call("exp2") if width == 32 else exp2(logarithm)
+    complement = _normal_exp2(logarithm) if width == 32 else exp2(logarithm)
     return copy_sign(where(size < 1, small, 1 - complement), x)

@@ -47,6 +47,15 @@ def multiply_add(a: Val, b: Val | Number, c: Val | Number) -> Val:
     return first.call("fma", *rest)
 
 
+def divide_moderate(a: Val, b: Val) -> Val:
+    """For finite numbers whose quotient and 1 / b cannot overflow. Unlike exact division it has no branch."""
+    if a.dtype is float64:
+        return a / b
+    inverse = b.code.elementwise(f"{b.like(1)} / {b}", b.dtype, b)
+    estimate = a * inverse
+    return multiply_add(multiply_add(-estimate, b, a), inverse, estimate)
+
+
 def polynomial(x: Val, coefficients: Sequence[float]) -> Val:
     """The coefficients start at the constant term."""
     total = x.like(coefficients[-1])

@@ -11,6 +11,7 @@ from tegula.backends.triton.elementwise.floats import (
     bits_of,
     clamp,
     copy_sign,
+    divide_moderate,
     exact_sum,
     exponent_bias,
     fraction_bits,
@@ -41,7 +42,7 @@ def _with_edges(x: Val, logarithm: Val) -> Val:
 
 def _beyond_linear(f: Val) -> Val:
     """log(1 + f) - f, which uses 2 s = f - f s."""
-    s = f / (2 + f)
+    s = divide_moderate(f, 2 + f)
     return s * multiply_add(s * s, polynomial(s * s, coefficients.ATANH[f.dtype.bits][1:]), -f)
 
 
