@@ -77,7 +77,7 @@ class Simulator:
     def __init__(self):
         self.log, self.host_waits = [], 0
         self._device, self._streams, self._handles = 0, [0, 0], itertools.count(64, 64)
-        self._compiled, self._modules = [], [None]
+        self._compiled, self._modules = {}, [None]
         self._callbacks = stub_driver.OnLoad(self._load), stub_driver.OnLaunch(self._launch)
         for name, callback in zip(("on_load", "on_launch"), self._callbacks):
             stub_driver.connect(name, callback)
@@ -144,14 +144,14 @@ class Simulator:
 
     def _compile(self, compile_kernel, function, facts, target):
         kernel = compile_kernel(function, facts, target)
-        self._compiled.append((function, facts, kernel))
+        image = ctypes.cast(kernel.compiled.kernel, ctypes.c_void_p).value
+        self._compiled[image] = function, facts, kernel
         return kernel
 
     def _load(self, image, module):
         """A module that Tegula did not compile is launched without being run."""
-        ours = self._compiled.pop() if self._compiled else None
         module[0] = len(self._modules)
-        self._modules.append((self._device, ours))
+        self._modules.append((self._device, self._compiled.get(image)))
         return 0
 
     def _launch(self, config, handle, pointers):

@@ -28,6 +28,7 @@ def three():
 def test_a_launch_is_queued_on_the_current_stream_and_does_not_wait():
     x, y, out = three()
     axpy[4](x, y, out)
+    axpy[4](x, out, out)
     x.add_(0)
     torch.cuda.synchronize()
     with torch.cuda.stream(stream := torch.cuda.Stream()):

@@ -9,10 +9,12 @@ import pytest
 import torch
 
 import tegula as tg
+from tegula.backends.triton import abi
 from tegula.backends.triton.launching import device
 from tegula.runtime.gpu.launcher import GpuLauncher
 from tegula.views import TensorView
 from tests.gpu.kernels import axpy, put, shifted
+from tests.pto.writing import Program
 
 RAMP = np.arange(256, dtype=np.float32)
 
@@ -34,6 +36,7 @@ def slow_launches():
 def test_a_repeated_launch_takes_a_shortcut(gpu, arrays, slow_launches):
     assert arrays[2].tolist() == RAMP.tolist()
     x, y, out = gpu.put(RAMP + 1), gpu.put(RAMP), gpu.put(RAMP)
+    versions = x._version, out._version
     for factor, launch in {
         2: lambda: axpy[4](x, y, out),
         3: lambda: axpy[4, 1](x, y, out, 3.0),
@@ -42,7 +45,7 @@ def test_a_repeated_launch_takes_a_shortcut(gpu, arrays, slow_launches):
         launch()
         assert out.tolist() == (factor * (RAMP + 1) + RAMP).tolist()
     assert not slow_launches.called
-    assert (x._version, out._version) == (0, 3)
+    assert (x._version, out._version - 3) == versions
 
 
 def test_other_sizes_and_layouts_are_noticed(gpu, arrays):
@@ -174,6 +177,32 @@ def test_a_view_of_a_device_array(arrays):
     assert out[:64].tolist() == RAMP.reshape(16, 16).T.ravel()[:64].tolist()
     with pytest.raises(tg.LaunchError, match="on device cuda:0, but is needed on the cpu"):
         np.asarray(view)
+
+
+def test_a_pto_program_gets_its_scratch_memory(gpu):
+    program = Program()
+    program.load(RAMP[:32].reshape(4, 8), shape=(4, 8), addr=0)
+    program.store(program.tile("i32", (2, 16), (2, 16), addr=0))
+    kernel = tg.pto.parse(program.text)["f"]
+    for _ in range(2):
+        x, out = map(gpu.put, program.arrays)
+        kernel[1](x, out)
+        assert out.ravel().tolist() == RAMP[:32].view(np.int32).tolist()
+    assert kernel.compile(x, out).scratch_bytes >= 128
+
+
+def test_a_grid_past_the_devices_limits_is_folded(gpu, monkeypatch):
+    @tg.jit
+    def kernel(out):
+        place = [tg.block_idx(axis) for axis in range(3)]
+        tg.atomic_add(1 + tg.block_num(1), out, place)
+
+    # The real limits would take the interpreter too long.
+    monkeypatch.setattr(abi, "GRID_LIMITS", (4, 4, 4))
+    for height in 3, 7, 7:
+        out = gpu.put(np.zeros((2, 8, 3), np.int32))
+        kernel[2, height, 3](out)
+        assert (out[:, :height] == 1 + height).all() and not out[:, height:].any()
 
 
 def test_compile_takes_the_target_from_the_arrays(arrays):
