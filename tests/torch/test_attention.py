@@ -48,6 +48,13 @@ def test_dtypes_and_layouts(dtype, layout, threads):
     assert check(tt.attention, *tensors, causal=True, layout=layout).dtype == dtype
 
 
+def test_no_blocks_race(threads):
+    for count in 1, 8:
+        threads(count)
+        with tg.backend("interpreter"):
+            check(tt.attention, *inputs(batch=1), window=30)
+
+
 def test_long_sequences(threads):
     check(tt.attention, *inputs(1100, 1100, heads=1, kv_heads=1, batch=1), causal=True)
 

@@ -46,6 +46,11 @@ def test_on_triton(shape):
         check_rows(shape)
 
 
+def test_no_blocks_race():
+    with tg.backend("interpreter"):
+        check_rows((300, 20))
+
+
 def test_norms_without_parameters():
     x, weight, bias = sample(47, 100), sample(100), sample(100)
     check(tt.layer_norm, x, None, None, eps=0.5)

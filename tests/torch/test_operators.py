@@ -233,6 +233,16 @@ def test_a_cell_can_run_again(name):
             check(run, sample(5), reference=lambda x, factor=factor: factor * x)
 
 
+def test_other_code_has_another_name_in_torchs_disk_cache():
+    def stem(forward, backward, factor=2.0):
+        cell = f"scale = tt.op(lambda x: {forward}, backward=lambda grad: {backward})"
+        exec(cell, space := {"tt": tt, "FACTOR": factor})
+        return repr(space["scale"]).rpartition("_")[0]
+
+    stems = {stem("x", "grad"), stem("x", "grad"), stem("x[1:]", "grad"), stem("x", "-grad")}
+    assert len(stems | {stem("x * FACTOR", "grad", factor) for factor in (2.0, 3.0)}) == 5
+
+
 def test_operators_from_one_factory_stay_apart():
     double, triple = (tt.op(lambda x, factor=factor: multiply(x, None, factor)) for factor in (2.0, 3.0))
     function, _ = compiled(lambda x: double(x) + triple(x))

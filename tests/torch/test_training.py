@@ -1,12 +1,11 @@
-import json
-import os
 from itertools import islice
 
+import numpy as np
 import pytest
 import torch
-from click.testing import CliRunner
 
-from benchmarks.__main__ import main
+from benchmarks import contestant
+from benchmarks.libraries import training
 from examples import train_transformer as example
 
 
@@ -30,13 +29,13 @@ def test_the_model_compiles_as_one_graph():
     assert compiled == pytest.approx(losses(example.TORCH, 3), rel=1e-5)
 
 
-@pytest.mark.skipif(os.name != "posix", reason="the harness pauses processes with signals")
-def test_the_benchmark_checks_and_times_a_step(tmp_path):
-    stem = tmp_path / "results"
-    size = ["--size", "2", "40", "32", "2", "1"]
-    result = CliRunner().invoke(
-        main, ["training", "-l", "tegula", *size, "--rounds", "1", "--threads", "1", "--output", str(stem)]
-    )
-    assert result.exit_code == 0, result.output
-    [row] = json.loads(stem.with_suffix(".json").read_bytes())["measurements"]
-    assert [library["seconds"] > 0 for library in row["libraries"].values()] == [True, True]
+def test_the_benchmark_times_the_step_that_it_checks():
+    size = np.array([32, 2, 1])
+    tokens, expected = training.draw(8, 40, size)
+    for variants in training.TEGULA, training.TEGULA_BUT_LINEAR, training.TORCH:
+        run = variants["training"]["eager"](tokens, size, None)
+        for _ in range(2):
+            run.rewind()
+            contestant.check(run.read(run.call()), expected, "float32")
+    with pytest.raises(contestant.WrongResult):
+        contestant.check(run.read(run.call()), expected, "float32")

@@ -62,7 +62,8 @@ def _sum_groups(sums: Any, matrix: Any, TILE: tg.ConstExpr[Any]) -> None:
 
 def sum_rows(out: Tensor, matrix: Tensor) -> None:
     gpu = on_gpu(matrix)
-    tile = (64, 32) if gpu else (_CPU_LEAST_ROWS, min(covering(matrix.shape[1]), 1024))
+    height = min(covering(matrix.shape[0]), 64) if gpu else _CPU_LEAST_ROWS
+    tile = height, min(covering(matrix.shape[1]), 2048 // height if gpu else 1024)
     columns = -(-matrix.shape[1] // tile[1])
     if matrix.shape[0] > (_GPU_MOST_GROUPS if gpu else _CPU_MOST_GROUPS):
         groups = group_count(matrix, tile[0])
