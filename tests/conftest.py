@@ -1,5 +1,4 @@
 import contextlib
-import fnmatch
 import os
 
 import pytest
@@ -51,6 +50,6 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if backend_of(item) in (None, "triton")]
         return
     for item in items:
-        for pattern, reason in NOT_INTERPRETED.items() if backend_of(item) == "triton" else ():
-            if fnmatch.fnmatchcase(item.nodeid, f"tests/{pattern}*"):
+        for start, reason in NOT_INTERPRETED.items() if backend_of(item) == "triton" else ():
+            if item.nodeid.startswith(f"tests/{start}"):
                 item.add_marker(pytest.mark.skip(reason=reason))

@@ -1,5 +1,10 @@
 """Faults that other kernel languages have shipped, each with a small input and the right answer."""
 
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
@@ -125,3 +130,66 @@ def test_a_changed_carried_type_names_both_lines():
     body = "a = tg.zeros([4])\nfor i in range(n):\n    a = a.to(tg.int32)"
     with pytest.raises(tg.CompileError, match=r"float32\[4\] at \S+:3 but a tile int32\[4\] at \S+:5"):
         kernel_of(["n"], body)[1](2)
+
+
+def test_eight_python_threads_each_get_their_own_answer(backend):
+    kernel = kernel_of("xn", "tg.store(tg.load(x, [8], offsets=[0]) + n, x, offsets=[0])")
+
+    def launch_often(number):
+        x = np.zeros(8, np.int64 if number % 2 else np.float32)
+        with tg.backend(backend):
+            for _ in range(5):
+                kernel[1](x, number)
+        return x.tolist()
+
+    with ThreadPoolExecutor(8) as executor:
+        assert list(executor.map(launch_often, range(8))) == [[5 * number] * 8 for number in range(8)]
+
+
+_SCRIPT = """
+import os, signal, sys, threading
+import numpy as np
+import tegula as tg
+
+GLOBAL, IN_HELPER, enclosed = map(int, sys.argv[1:])
+
+@tg.jit
+def helper():
+    return IN_HELPER
+
+def make(enclosed):
+    @tg.jit
+    def kernel(out):
+        tg.store(GLOBAL * 100 + helper() * 10 + enclosed, out, offsets=[tg.block_idx()])
+    return kernel
+
+def launch(kernel=make(enclosed)):
+    out = np.zeros(64, np.int64)
+    kernel[64](out)
+    return set(out.tolist())
+
+def keep_launching():
+    while True:
+        launch()
+
+first = launch()
+if hasattr(os, "fork"):
+    threading.Thread(target=keep_launching, daemon=True).start()
+    if (child := os.fork()) == 0:
+        signal.alarm(60)
+        os._exit(launch() != first)
+    assert os.waitpid(child, 0)[1] == 0
+print(*first | launch(), flush=True)
+os._exit(0)
+"""
+
+
+def test_processes_that_share_a_cache_and_fork_each_get_their_own_answer(backend, tmp_path):
+    (tmp_path / "script.py").write_text(_SCRIPT, "utf-8")
+    environment = os.environ | {"TEGULA_BACKEND": backend, "PYTHONPATH": os.pathsep.join(sys.path)}
+    for captured in "222", "333":
+        command = [sys.executable, "script.py", *captured]
+        done = subprocess.run(
+            command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=120
+        )
+        assert done.stdout.strip() == captured, done.stderr

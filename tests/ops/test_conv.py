@@ -8,7 +8,9 @@ import tegula as tg
 from tegula import ops
 from tegula.ops.conv import _conv2d
 from tests.ops.reference import FLOATS, LAYOUTS, assert_close, exact, normal
-from tests.support import sample
+from tests.support import on_backends, sample
+
+pytestmark = on_backends("cpu", "triton")
 
 
 def expected(x, weight, **geometry):

@@ -7,6 +7,9 @@ import tegula as tg
 from tegula import ops
 from tests.ops import reference
 from tests.ops.reference import FLOATS, LAYOUTS, assert_close, exact, normal
+from tests.support import on_backends
+
+pytestmark = on_backends("cpu", "triton")
 
 
 @pytest.mark.parametrize(

@@ -37,7 +37,7 @@ class HostNames:
     views, arange = tg.views, np.arange
 
 
-@pytest.fixture(params=["host", "interpreter", "cpu"])
+@pytest.fixture(params=["host", "interpreter", "cpu", "triton"])
 def run(request):
     def run(body, **arguments):
         if request.param == "host":

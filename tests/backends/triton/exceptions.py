@@ -1,3 +1,8 @@
-"""The tests of every back end that Triton's interpreter does not run, each with its reason."""
+"""The tests of every back end that are left out on Triton's interpreter, each with its reason.
 
-NOT_INTERPRETED = {}
+A key is the start of a test's id, under tests/. `pytest --device` runs them all.
+"""
+
+NOT_INTERPRETED = {
+    "ops/test_products.py::test_matmul_shapes[left0-right0": "thousands of steps of a loop take half a minute",
+}

@@ -5,7 +5,7 @@ import pytest
 
 from tegula.ir.ops import OPS
 from tegula.ir.types import DTYPES, bool_, float32, float64
-from tests.backends.cpu.test_elementwise import (
+from tests.backends.numerics import (
     ELEMENTARY,
     ELEMENTWISE,
     Case,

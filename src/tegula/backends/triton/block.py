@@ -53,6 +53,7 @@ class Block:
         self.scratch_bytes = 0
         self.checked_earlier = set(launch_checks(function))
         self.ragged_ends = ragged_ends(function, facts)
+        self.prepared_operands: dict[tuple[Op, int], Val] = {}
         self.unmasked_products: set[Op] = set()
         self.reported: list[Op] = []
         self.uses = Counter(value for op in function.body.walk() for value in op.inputs())

@@ -52,6 +52,7 @@ def loop(block: Block, op: Op, count: Val, proceed: Val, *initial: Val) -> list[
         return [each.get() for each in carried]
 
     pipelining.check_ahead(block, op, count)
+    pipelining.prepare_operands(block, op)
     accumulators = pipelining.accumulators(block, op)
     with code.repeat(count, op.attributes["unroll"] or 1) as iteration:
         _assign(carried, block.region(body, [iteration, *(each.get() for each in carried)])[1:])

@@ -8,7 +8,7 @@ from tegula.backends.triton import memory, tiles
 from tegula.backends.triton.block import Block
 from tegula.backends.triton.elementwise.rules import elementwise
 from tegula.backends.triton.source import Val, type_name, where
-from tegula.ir.nodes import Op, Value
+from tegula.ir.nodes import Op, Region, Value
 from tegula.ir.types import Shape, bool_, float32, int8
 
 # Up to this many products are all made at once, where tensor cores are of no use.
@@ -40,7 +40,7 @@ def written_part(block: Block, op: Op) -> Val:
 
 def matmul(block: Block, op: Op, _a: Val, _b: Val, acc: Val, *bounds: Val) -> Val:
     a, b = (
-        _zeroed(block, op, operand, axis).broadcast(tiles.padded(operand.shape))
+        _operand(block, op, operand, axis).broadcast(tiles.padded(operand.shape))
         for operand, axis in zip(op.operands, (-1, -2))
     )
     shape = tiles.padded(op.result.shape)
@@ -55,16 +55,22 @@ def _is_tiny(a: Val, shape: Shape) -> bool:
     return min(a.shape[-1], *shape[-2:]) < 16 and math.prod(shape) * a.shape[-1] <= _MOST_PRODUCTS
 
 
-def _zeroed(block: Block, product: Op, value: Value, axis: int) -> Val:
+def _operand(block: Block, product: Op, value: Value, axis: int) -> Val:
+    if (product, axis) in block.prepared_operands:
+        return block.prepared_operands[product, axis]
+    return zeroed(block, product, value, axis, block.region_of[product])
+
+
+def zeroed(block: Block, product: Op, value: Value, axis: int, region: Region) -> Val:
     """An operand with 0 outside the product's inner interval, which lies along `axis`, counted from the end.
 
-    One that was just loaded is loaded under that mask instead.
+    One that was loaded in the current `region` is loaded under that mask instead.
     """
     start, stop = (block.values[bound] for bound in product.operands[5:7])
     op, keep = value.op, interval(block, start, stop, value.shape, axis)
     if keep.constant is True:
         return block.values[value]
-    if op and block.region_of.get(op) is block.region_of[product]:
+    if op and block.region_of.get(op) is region:
         source = op.operands[0] if op.operands else value
         if op.name == "load" and block.is_read_only(source):
             buffer, offsets, mask, other = (block.values[operand] for operand in op.operands)
@@ -74,11 +80,11 @@ def _zeroed(block: Block, product: Op, value: Value, axis: int) -> Val:
             )
         if op.name == "transpose":
             axes = op.attributes["axes"]
-            return tiles.transpose(_zeroed(block, product, source, axes[axis] - len(axes)), axes)
+            return tiles.transpose(zeroed(block, product, source, axes[axis] - len(axes), region), axes)
         if op.name == "convert":
-            return elementwise(op, [_zeroed(block, product, source, axis)])
+            return elementwise(op, [zeroed(block, product, source, axis, region)])
         if op.name == "reshape" and source.shape[axis:] == value.shape[axis:]:
-            return tiles.reshape_tile(_zeroed(block, product, source, axis), source.shape, value.shape)
+            return tiles.reshape_tile(zeroed(block, product, source, axis, region), source.shape, value.shape)
     return where(keep, block.values[value], 0)
 
 

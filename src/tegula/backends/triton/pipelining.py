@@ -47,6 +47,20 @@ def check_ahead(block: Block, loop: Op, count: Val) -> None:
     block.checked_earlier.update(checks)
 
 
+def prepare_operands(block: Block, loop: Op) -> None:
+    """Masks the operands that never change before the loop, where they can stay in shared memory."""
+    body = loop.regions[0]
+    for op in body.ops:
+        if op.name == "matmul" and (recipe := _recipe(body, op.operands[5:7])) is not None:
+            with block.rebinding({}):
+                block.run(recipe)
+                for value, axis in zip(op.operands, (-1, -2)):
+                    if value in block.values:
+                        block.prepared_operands[op, axis] = matmul.zeroed(
+                            block, op, value, axis, block.region_of[loop]
+                        )
+
+
 class Accumulator:
     """A carried tile to which a product adds the same rows and columns in every iteration.
 

@@ -1,4 +1,4 @@
-"""Checks and prints. These lines are all that differs between interpreted and compiled source."""
+"""Checks and prints, which are all that differs between the source that is interpreted and NVIDIA's."""
 
 from __future__ import annotations
 
