@@ -8,9 +8,10 @@ import pytest
 from tests.support import define
 
 ROOT = Path(__file__).parent.parent
+PAGES = "tutorial ops debugging profiling tuning torch clusters from-triton from-pyasc"
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md", "docs/ops.md"])
+@pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in PAGES.split())])
 def test_the_examples_run(page):
     blocks = re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(encoding="utf-8"), re.M | re.S)
     assert any("assert " in block for block in blocks)

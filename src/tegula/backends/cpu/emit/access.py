@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from tegula.backends.cpu.elementwise.lanes import any_lane
-from tegula.backends.cpu.llvm.builder import BOOL, I32, PTR, U8, VOID, Builder, Type, Val, register_type
+from tegula.backends.cpu.llvm.builder import BOOL, F32, I32, PTR, U8, VOID, Builder, Type, Val, register_type
 from tegula.ir.types import DType, uint8
 
 _STREAMED = "!1"
@@ -113,7 +113,18 @@ def store(value: Val, place: Place, mask: Val | None) -> None:
         with builder.if_(mask):
             builder.store(value, place.address)
     else:
-        builder.call(f"llvm.masked.store.{value.type.suffix}.p0", VOID, value, place.address, mask)
+        _masked_store(value, place.address, mask)
+
+
+def _masked_store(value: Val, address: Val, mask: Val) -> None:
+    builder, type = value.builder, value.type
+    if builder.target.has_avx512 and type.kind != "f" and type.bits < 64:
+        # LLVM 22 folds a truncation into the store, and if the mask then proves to be one lane, it writes
+        # that lane at its full width. A fence keeps the two apart, but only floats have one.
+        if type.bits * type.lanes < 32:
+            value, mask = (_spread(vector, [0, 1], 4) for vector in (value, mask))
+        value = builder.intrinsic("arithmetic.fence", value.bitcast(F32)).bitcast(type.times(1))
+    builder.call(f"llvm.masked.store.{value.type.suffix}.p0", VOID, value, address, mask)
 
 
 def stream(value: Val, address: Val, piece_bytes: int) -> None:
