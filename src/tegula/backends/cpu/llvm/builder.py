@@ -201,10 +201,11 @@ class Variable:
 
 
 class Module:
-    """A set of functions and globals for one target."""
+    """A set of functions and globals for one target. Every function has the given `attributes`."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, attributes: str = "") -> None:
         self.target = target
+        self.attributes = attributes + (f' "tune-cpu"="{target.tuned_for}"' if target.tuned_for else "")
         self.functions: dict[str, Builder] = {}
         self.declarations: dict[str, str] = {}
 
@@ -243,8 +244,7 @@ class Builder:
         self.target = module.target
         self.parameters = [Val(self, type, f"%p{index}") for index, type in enumerate(parameters)]
         width, linkage = self.target.vector_bytes * 8, "" if exported else "internal "
-        if self.target.tuned_for:
-            attributes += f' "tune-cpu"="{self.target.tuned_for}"'
+        attributes += module.attributes and f" {module.attributes}"
         self._header = (
             f"define {linkage}{result} @{name}({', '.join(map(str, self.parameters))}) "
             f'nounwind {attributes} "prefer-vector-width"="{width}" "min-legal-vector-width"="{width}" {{'

@@ -70,7 +70,7 @@ def define_arguments(module: Module) -> None:
     _read_numpy(module)
     _read_described(module)
     _read_exchanged(module)
-    _is_same_array(module)
+    define_is_same_array(module)
     _read_arguments(module)
 
 
@@ -231,7 +231,7 @@ def _read_exchanged(module: Module) -> None:
         b.return_(b.call("read_layout", BOOL, array.address, data_type, *memory, _itemsize(data_type)))
 
 
-def _is_same_array(module: Module) -> None:
+def define_is_same_array(module: Module) -> None:
     """is_same_array(earlier, array), for two at one address."""
     with define(module, "is_same_array", BOOL, PTR, PTR) as b:
         earlier, array = (Record(Passed, parameter) for parameter in b.parameters)

@@ -8,10 +8,14 @@ from tegula.backends.cpu.native.codegen.support import Record, absolute, define,
 
 
 def define_overlap(module: Module) -> None:
+    define_overlap_proofs(module)
+    _may_write(module)
+
+
+def define_overlap_proofs(module: Module) -> None:
     _is_nested(module)
     _reach(module)
     _are_apart(module)
-    _may_write(module)
 
 
 def _is_nested(module: Module) -> None:
