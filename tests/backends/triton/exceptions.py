@@ -4,5 +4,5 @@ A key is the start of a test's id, under tests/. `pytest --device` runs them all
 """
 
 NOT_INTERPRETED = {
-    "ops/test_products.py::test_matmul_shapes[left0-right0": "thousands of steps of a loop take half a minute",
+    "ops/test_products.py::test_matmul_shapes[left0-right0": "its thousands of iterations are too slow",
 }

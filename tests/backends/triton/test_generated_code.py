@@ -85,7 +85,10 @@ def test_products_are_pipelined_on_tensor_cores(kernel, count, tmp_path):
 
 
 def test_float32_products_use_tf32_only_if_asked():
-    body = "a = tg.load(x, [64, 64], tile_id=[0, 0]); tg.store(tg.matmul(a, a, precision=P), out, tile_id=[0, 0])"
+    body = """
+        a = tg.load(x, [32, 32], tile_id=[0, 0])
+        tg.store(tg.matmul(a, a, precision=P), out, tile_id=[0, 0])
+        """
     for precision in None, "tf32":
         compiled = kernel_of(["out", "x"], body, P=precision).compile(*matrices(2, np.float32), target=NVIDIA)
         assert (".tf32" in compiled.text("asm")) == bool(precision)

@@ -16,7 +16,7 @@ _locks: dict[int, threading.RLock] = {}
 
 
 def language_lock() -> threading.RLock:
-    """Triton's interpreter patches `triton.language` while it runs, so nothing else may use that meanwhile."""
+    """Triton's interpreter patches `triton.language` while it runs, so nothing else may then use it."""
     # A forked child gets its own, since the thread that held its parent's is not there to release it.
     return _locks.setdefault(os.getpid(), threading.RLock())
 

@@ -65,7 +65,7 @@ class Accumulator:
     """A carried tile to which a product adds the same rows and columns in every iteration.
 
     Keeping the others as they were would take a second copy of the tile. Instead the product writes them all,
-    and a stand-in follows what the others should hold. That is at most a column, if the tile is only rescaled.
+    and a stand-in follows what the others should hold. It is a mere column if the tile is only rescaled.
     """
 
     def __init__(self, block: Block, loop: Op, slot: int, steps: list[Op], product: Op, written: Val) -> None:

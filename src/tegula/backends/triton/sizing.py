@@ -26,10 +26,11 @@ def has_tensor_products(function: Function) -> bool:
 
 def choose_warps(function: Function, target: Target) -> int:
     ops = list(function.body.walk())
+    largest = max((_lanes(result) for op in ops for result in op.results), default=1)
     if products := _products(ops):
         # Tensor cores take four warps at a time, and a thread has registers for some 128 sums.
-        return 8 if sum(_lanes(op.result) for op in products) >= 128 * 128 else 4
-    largest = max((_lanes(result) for op in ops for result in op.results), default=1)
+        warps = 8 if sum(_lanes(op.result) for op in products) >= 128 * 128 else 4
+        return max(warps, largest // 128 // target.warp_size)
     # Eight elements to a thread make 16-byte accesses. Past 128 threads, more work for each is better.
     threads = max(min(largest // 8, 128), min(largest // 32, 1024))
     return max(1, threads // target.warp_size)

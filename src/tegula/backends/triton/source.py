@@ -97,7 +97,8 @@ class Val:
 
     def assembly(self, text: str, register: str, *, pure: bool = True) -> Val:
         """PTX that reads each lane as `$1` and writes `$0`."""
-        call = f"tl.inline_asm_elementwise({text!r}, '={register},{register}', [{self}], {type_name(self.dtype)}, {pure}, 1)"
+        operands = f"'={register},{register}', [{self}], {type_name(self.dtype)}"
+        call = f"tl.inline_asm_elementwise({text!r}, {operands}, {pure}, 1)"
         return (self.code.value if pure else self.code.effect)(call, self.dtype, self.shape)
 
     def to(self, dtype: DType) -> Val:
