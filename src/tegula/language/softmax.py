@@ -37,7 +37,7 @@ def softmax(input: TileLike, axis: int = -1) -> Tile:
     guess = where(is_far, first, 0)
     tried = weigh(guess)
     suits = (tried[1] >= _LEAST_TOTAL) & (tried[1] <= where(is_far, math.exp(_FAR / 2), _GREATEST_TOTAL))
-    all_suit, row_suits = (_speculate(each) for each in (suits.min(), suits))
+    all_suit, row_suits = (_speculate(each) for each in (suits.fill(True).min(), suits))
 
     branches = Region(), Region()
     with builder.inside(branches[1]):

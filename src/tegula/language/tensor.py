@@ -152,7 +152,8 @@ class Tensor(View):
         return wrap(to_value(values, self.dtype, wrapping=True))
 
     def _assume(self, holds: Condition) -> None:
-        lanes = ["lane ", arange(*shape_of(holds)).value, " of "] if shape_of(holds) else []
+        shape = shape_of(holds)
+        lanes: list[str | Value] = ["lane ", arange(*shape).value, " of "] if shape else []
         advice = "; turn the check on, or give is_valid_element"
         ir().report("assume", [to_value(holds)], [BROKEN_PROMISE, ": ", *lanes, self.name, advice])
 

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import gc
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -23,13 +21,15 @@ from tegula.pto.text.printer import print_module
 from tegula.pto.text.tokens import brief
 from tegula.pto.types import Buffer, Tile, Type
 from tegula.runtime.jit import Launchable, from_ir
+from tegula.runtime.stopwatch import collector_paused
 
 
 class Module:
     """`module["name"][grid](*arrays_and_scalars)` launches a function. Iterating gives the names."""
 
     def __init__(self, source: str, file: str) -> None:
-        with _collector_paused():
+        # Parsing leaves no garbage, and searching a large program for some would take a third of the time.
+        with collector_paused():
             functions, attributes = Parser(source, file).module()
             check_module(functions)
         self._source, self._file = source, file
@@ -100,18 +100,6 @@ def _passes_tiles(function: Function) -> bool:
     return any(
         isinstance(value.type, Tile | Buffer) for value in function.body.arguments + function.body.yields
     )
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Parsing leaves no garbage, and searching a large program for some would take a third of the time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def parse(text: str | bytes, file: str = "<pto>") -> Module:

@@ -9,6 +9,7 @@ from tegula.errors import CheckError
 from tegula.runtime.cpu import CpuLauncher
 from tegula.testing import check
 from tegula.views import TensorView
+from tests.pto.kernels import strips
 from tests.support import LAYOUTS, bfloat16, define, kernel_of, sample
 
 
@@ -171,3 +172,8 @@ def test_a_tuned_kernel_is_checked_in_one_configuration():
     x = np.ones(100, np.float32)
     check(define(source)["kernel"], lambda N: tg.ceildiv(100, N), x)
     assert (x == 1).all()
+
+
+def test_a_pto_program_may_fuse_its_products():
+    kernel, grid, arguments = strips("a * b + a")
+    check(tg.pto.parse(kernel.compile(*arguments).text("pto2"))["kernel"], grid, *arguments)

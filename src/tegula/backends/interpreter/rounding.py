@@ -30,6 +30,13 @@ def _twin(memory: Memory) -> Memory:
     return Memory(copy, memory.step)
 
 
+def _is_product(value: Value) -> bool:
+    """Other back ends do not see the select that marks the unwritten part of a PTO tile."""
+    select = value.made_by("where")
+    marks = select and select.operands[2].made_by("unwritten")
+    return bool((select.operands[1] if select and marks else value).made_by("mul"))
+
+
 class Rounding(Shadow[Interval]):
     """`alone` says that there is one block, and `shifts` that there is a softmax, whose shift is free."""
 
@@ -78,7 +85,7 @@ class Rounding(Shadow[Interval]):
 
     def _operand(self, op: Op, operand: Value, value: Array) -> Interval | None:
         interval = self.facts.get(operand)
-        may_fuse = op.name in ("add", "sub") and operand.made_by("mul")
+        may_fuse = op.name in ("add", "sub") and _is_product(operand)
         is_shifted = self._shifts and op.name == "exp" and operand.made_by("sub")
         if operand.dtype.is_float and (may_fuse or is_shifted):
             return within_ulps(interval or Interval(value, value), 1, operand.dtype)
