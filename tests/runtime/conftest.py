@@ -17,6 +17,7 @@ from tegula.runtime.jit import Kernel
 
 ROOT = Path(__file__).parents[2]
 PRELUDE = "import os, sys\nimport numpy as np\nimport tegula as tg\nfrom tests.runtime.kernels import *\n"
+NATIVE_PRELUDE = f"{PRELUDE}from tegula.runtime.cpu import native_engine\nnative_engine(compiling=True)\n"
 
 
 def _record_calls(monkeypatch: pytest.MonkeyPatch, owner: object, name: str) -> list[None]:
@@ -68,16 +69,16 @@ def threads() -> Iterator[Callable[[int], None]]:
 class Scripts:
     """Runs Python in new processes, with NumPy, Tegula and the shared kernels imported."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, prelude: str = PRELUDE, **variables: str) -> None:
+        self._folder, self._prelude, self._variables = folder, prelude, variables
         self._count = 0
 
-    def start(self, source: str, prelude: str = PRELUDE, **variables: str) -> subprocess.Popen[str]:
+    def start(self, source: str, prelude: str | None = None, **variables: str) -> subprocess.Popen[str]:
         self._count += 1
         path = self._folder / f"script{self._count}.py"
-        path.write_text(prelude + textwrap.dedent(source))
+        path.write_text((self._prelude if prelude is None else prelude) + textwrap.dedent(source))
         environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path])}
-        environment |= {"TEGULA_BACKEND": "", "TEGULA_NUM_THREADS": "2", **variables}
+        environment |= {"TEGULA_BACKEND": "", "TEGULA_NUM_THREADS": "2", **self._variables, **variables}
         pipe = subprocess.PIPE
         return subprocess.Popen([sys.executable, path], env=environment, stdout=pipe, stderr=pipe, text=True)
 
@@ -89,10 +90,16 @@ class Scripts:
         assert process.returncode == 0, errors
         return output.strip()
 
-    def run(self, source: str, prelude: str = PRELUDE, **variables: str) -> str:
+    def run(self, source: str, prelude: str | None = None, **variables: str) -> str:
         return self.finish(self.start(source, prelude, **variables))
 
 
 @pytest.fixture
 def scripts(tmp_path: Path) -> Scripts:
     return Scripts(tmp_path)
+
+
+@pytest.fixture(params=["native", "python"])
+def each_launcher(tmp_path: Path, request: pytest.FixtureRequest) -> Scripts:
+    """Scripts that use one launcher from their first launch on."""
+    return Scripts(tmp_path, NATIVE_PRELUDE, TEGULA_LAUNCHER=request.param)

@@ -76,8 +76,8 @@ def in_child(test):
 
 
 @needs_fork
-def test_parent_and_child_both_launch_after_a_fork(scripts):
-    scripts.run(
+def test_parent_and_child_both_launch_after_a_fork(each_launcher):
+    each_launcher.run(
         FORK
         + """
 import threading
@@ -102,13 +102,15 @@ for _ in range(3):
 
 @needs_fork
 @needs_proc
-def test_torch_lends_its_threads_but_never_to_a_forked_child(scripts):
+def test_torch_lends_its_threads_but_never_to_a_forked_child(scripts, native_launcher):
     scripts.run(
         FORK
         + """
 def launch():
     import tegula as tg
+    from tegula.runtime.cpu import native_engine
     from tests.runtime.kernels import run_at_once
+    native_engine(compiling=True)
     return run_at_once(2)
 
 import torch
@@ -127,7 +129,7 @@ assert launch()
 
 
 @pytest.mark.skipif(os.name != "posix", reason="a process cannot send itself SIGINT")
-def test_ctrl_c_stops_a_long_grid_and_the_next_launch_works(scripts):
+def test_ctrl_c_stops_a_long_grid_and_the_next_launch_works(each_launcher):
     source = """
         import signal, threading, time
 
@@ -155,10 +157,10 @@ def test_ctrl_c_stops_a_long_grid_and_the_next_launch_works(scripts):
             except KeyboardInterrupt:
                 print("stopped", run_at_once(count))
         """
-    assert scripts.run(source).splitlines() == ["stopped True"] * 3
+    assert each_launcher.run(source).splitlines() == ["stopped True"] * 3
 
 
-def test_the_interpreter_exits_while_a_daemon_thread_is_in_a_launch(scripts):
+def test_the_interpreter_exits_while_a_daemon_thread_is_in_a_launch(each_launcher):
     source = """
         import threading, time
 
@@ -168,7 +170,7 @@ def test_the_interpreter_exits_while_a_daemon_thread_is_in_a_launch(scripts):
         while not out[1]:
             time.sleep(0.01)
         """
-    scripts.run(source)
+    each_launcher.run(source)
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="there is no CPU affinity")
