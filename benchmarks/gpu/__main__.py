@@ -1,11 +1,13 @@
 """Runs the GPU benchmark and the GPU tests within a time limit, from a checkout with nothing installed."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from pathlib import Path
 
 import click
@@ -14,7 +16,7 @@ ROOT = Path(__file__).resolve().parents[2]
 _COMMON_SUITE = "tests/language", "tests/views", "tests/pto", "tests/ops", "tests/test_pitfalls.py"
 # The time that tests in progress get to finish in, after the last has started.
 _GRACE_SECONDS = 25
-_SHOWN_LINES = 25
+_SHOWN_LINES = 20
 
 
 @click.command(context_settings={"show_default": True})
@@ -25,13 +27,22 @@ _SHOWN_LINES = 25
 def main(seconds, output, workers, rehearse):
     """Runs the benchmark, tests/gpu, and as much of the common suite on the GPU as there is time for.
 
-    Logs and results.json go to the folder OUTPUT. The exit status is 1 if a test failed, a result was wrong
-    or a step had to be stopped. A missed target does not change it.
+    Logs and results.json go to the folder OUTPUT. The exit status is 1 if a test failed, a result was wrong,
+    or there was no time for all of the benchmark and tests/gpu. A missed target does not change it.
     """
     output = output.resolve()
     output.mkdir(parents=True, exist_ok=True)
     end = time.time() + seconds
-    pytest = ["pytest", "-q", "-rfE", "--tb=short", "-p", "no:cacheprovider", "-p", "benchmarks.gpu.deadline"]
+    pytest = [
+        "pytest",
+        "-q",
+        "--no-summary",
+        "--tb=short",
+        "-p",
+        "no:cacheprovider",
+        "-p",
+        "benchmarks.gpu.deadline",
+    ]
     pytest += ["--continue-on-collection-errors", *(["-n", str(workers)] if workers > 1 else [])]
     # Each step may take this share of the time that is left.
     steps = {
@@ -87,9 +98,16 @@ def _run(name, arguments, environment, seconds, log):
         finally:
             if process.poll() is None:
                 os.killpg(process.pid, signal.SIGKILL)
-    click.echo(f"== {name}: {outcome} after {time.time() - started:.0f} s")
-    click.echo("\n".join(log.read_text("utf-8", "replace").splitlines()[-_SHOWN_LINES:]))
-    return process.wait() == 0
+    text = log.read_text("utf-8", "replace")
+    outcomes = Counter(re.findall(r"^\[(passed|failed|skipped|out of time)\] ", text, re.MULTILINE))
+    counts = "".join(f", {count} {kind}" for kind, count in outcomes.items())
+    click.echo(f"== {name}: {outcome} after {time.time() - started:.0f} s{counts}")
+    shown = re.findall(r"^\[failed\] .*", text, re.MULTILINE) if outcomes else text.splitlines()
+    for line in shown[-_SHOWN_LINES:]:
+        click.echo(line)
+    if name == "common-suite":
+        return outcomes["passed"] > 0 and not outcomes["failed"]
+    return process.wait() == 0 and not outcomes["out of time"]
 
 
 if __name__ == "__main__":

@@ -1,4 +1,7 @@
-"""A pytest plugin that skips the tests that have not started by TEGULA_DEADLINE, in seconds since 1970."""
+"""A pytest plugin for a run that is cut short at TEGULA_DEADLINE, in seconds since 1970.
+
+Later tests are skipped. Each outcome is printed at once, since pytest may be stopped before its summary.
+"""
 
 import math
 import os
@@ -6,6 +9,8 @@ import random
 import time
 
 import pytest
+
+_LATE = "out of time"
 
 
 def has_passed():
@@ -20,4 +25,16 @@ def pytest_collection_modifyitems(items):
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup():
     if has_passed():
-        pytest.skip("out of time")
+        pytest.skip(_LATE)
+
+
+def pytest_runtest_logreport(report):
+    if "PYTEST_XDIST_WORKER" in os.environ or (report.passed and report.when != "call"):
+        return
+    outcome = _LATE if report.skipped and _LATE in report.longreprtext else report.outcome
+    print(f"\n[{outcome}] {report.nodeid}\n{report.longreprtext if report.failed else ''}", flush=True)
+
+
+def pytest_collectreport(report):
+    if report.failed:
+        print(f"\n[failed] {report.nodeid}\n{report.longreprtext}", flush=True)

@@ -13,18 +13,32 @@ import tegula as tg
 from tegula.backends.triton.abi import launch_checks
 from tegula.runtime import jit
 from tegula.runtime.arrays import DeviceArray
+from tegula.runtime.compiled import CompiledKernel
 from tegula.runtime.gpu.launcher import GpuLauncher
 from tests.gpu.devices import the_gpu
 
 _MOST_BYTES = 2**28
 _ALIGNMENT = 64
-_interpret = jit._interpret
+_interpret, _compile_for = jit._interpret, jit.Launchable.compile
 
 
 @contextlib.contextmanager
 def on_device():
-    with the_gpu().running(), tg.backend("triton"), mock.patch.object(jit, "_interpret", _run):
+    with (
+        the_gpu().running(),
+        tg.backend("triton"),
+        mock.patch.object(jit, "_interpret", _run),
+        mock.patch.object(jit.Launchable, "compile", _compile),
+    ):
         yield
+
+
+def _compile(kernel, /, *args, target=None, **kwargs):
+    """Tests that name no target read only the stages that need none, and a GPU machine may lack llvmlite."""
+    if target:
+        return _compile_for(kernel, *args, target=target, **kwargs)
+    arguments = kernel._bind(args, kwargs)
+    return CompiledKernel(kernel._specialisations.get(arguments.signature).function, None, arguments)
 
 
 def _run(backend, specialisation, grid, arguments):

@@ -13,6 +13,8 @@ from tegula.views import TensorView, make_tensor_adaptor_coordinate
 from tests.ops.reference import normal
 
 X, V, HEADS = normal(6, 16), normal(16), normal(1, 2, 6, 16)
+with tg.backend("interpreter"):
+    QUANTIZED = ops.quantize_int4(normal(16, 16), 8)
 CALLS = {
     "softmax": (X,),
     "layer_norm": (X, V, V),
@@ -23,7 +25,7 @@ CALLS = {
     "transpose": (X,),
     "rope": (X, normal(6, 8), normal(6, 8)),
     "matmul": (V, normal(16, 16), V),
-    "matmul_int4": (X, ops.quantize_int4(normal(16, 16), 8), V),
+    "matmul_int4": (X, QUANTIZED, V),
     "conv2d": (HEADS, normal(2, 2, 16, 3)),
     "attention": (HEADS, HEADS, HEADS),
 }
