@@ -24,7 +24,8 @@ MAX_BYTES = 256 * 2**20
 _SHARDS = 64
 # The user may keep other things in the folder, so only files with such a name are ever removed.
 _OUR_FILES = r"[0-9a-f]{64}\.tegula(\.\w+\.partial)?"
-_COMPILER_FOLDERS = ("ir", "passes", "backends/cpu")
+_COMPILER_FOLDERS = ("ir", "passes", "backends")
+_UNRELATED_FOLDERS = ("__pycache__", "interpreter", "triton")
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 
 
@@ -89,7 +90,7 @@ def _compiler_digest() -> str:
     digest = hashlib.sha256()
     for folder in _COMPILER_FOLDERS:
         for parent, subfolders, files in os.walk(os.path.join(_PACKAGE, folder)):
-            subfolders[:] = sorted(name for name in subfolders if name != "__pycache__")
+            subfolders[:] = sorted(name for name in subfolders if name not in _UNRELATED_FOLDERS)
             for name in sorted(name for name in files if name.endswith((".py", ".pyc"))):
                 with open(os.path.join(parent, name), "rb") as file:
                     digest.update(b"%b\0%b\0" % (os.fsencode(name), file.read()))

@@ -68,7 +68,8 @@ def _read_array(member: Member, argument: ArrayArgument, source: Val, slots: Val
         fail_if(extent.cast(U64) > MAX_ARRAY_EXTENT, fault, _BAD, complaint, extent)
         is_empty |= extent.eq(0)
     fail_if(word(PTR, slots, 0).eq(0) & ~is_empty, fault, _BAD, f"{name}.data is NULL")
-    if (axis := argument.unit_axis) is not None:
+    if argument.unit_axis is not None:
+        axis = argument.unit_axis
         stride, unit = word(I64, slots, 1 + rank + axis), itemsize if argument.byte_strides else 1
         complaint = f"{name}.{strides_name(argument)}[{axis}] is %lld, but the kernel was compiled for {unit}"
         fail_if(stride.ne(unit) & (shape[axis] > 1) & ~is_empty, fault, _BAD, complaint, stride)

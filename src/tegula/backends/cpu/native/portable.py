@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _thread
 import ctypes
 import math
 import threading
@@ -82,7 +83,8 @@ class _Job:
         # Each thread starts the next, so a short grid ends before many have been paid for.
         if more_helpers and self._next < self._limit:
             with suppress(RuntimeError):
-                threading.Thread(target=self._help, args=(more_helpers - 1,), daemon=True).start()
+                # `Thread.start` would wait until the system has found the new thread a core.
+                _thread.start_new_thread(self._help, (more_helpers - 1,))
         pace = 1
         while chunk := self._take(pace):
             start = perf_counter_ns()

@@ -112,11 +112,9 @@ class Variant:
 
 def fill_slots(grid: Sequence[int], values: Iterable[Any]) -> Slots:
     """The slots of a launch, from one value per IR parameter: an address for a buffer, else a number."""
-    words = [_slot_bits(value) for value in values]
-    slots = (ctypes.c_int64 * (abi.HEADER_SLOTS + len(words)))()
-    slots[abi.GRID_SLOT : abi.GRID_SLOT + 3] = grid
-    slots[abi.HEADER_SLOTS :] = words
-    return slots
+    words = [0] * abi.HEADER_SLOTS + [_slot_bits(value) for value in values]
+    words[abi.GRID_SLOT : abi.GRID_SLOT + 3] = grid
+    return (ctypes.c_int64 * len(words))(*words)
 
 
 def _slot_bits(value: Any) -> int:
