@@ -64,7 +64,13 @@ def test_rounding_is_no_difference(expression, dtype):
 
 @pytest.mark.parametrize(
     ("expression", "error"),
-    [("a + b", 2e-7), ("tg.exp(a)", 1e-6), ("tg.softmax(a)", 2e-5), ("(abs(a) @ abs(b).T) @ abs(a)", 2e-5)],
+    [
+        ("a + b", 2e-7),
+        ("tg.exp(a)", 1e-6),
+        ("tg.softmax(a)", 2e-5),
+        ("tg.where(tg.exp(-inf - abs(a)) == 0, b, a)", 2e-7),
+        ("(abs(a) @ abs(b).T) @ abs(a)", 2e-5),
+    ],
 )
 def test_an_error_past_the_accuracy_rules_is_found(miscompile, expression, error):
     def damage(out):

@@ -71,7 +71,7 @@ def widened(interval: Interval, radius: Any, dtype: DType) -> Interval:
     return Interval(*ends).or_anything(~np.isfinite(radius), dtype)
 
 
-def within_ulps(interval: Interval, ulps: int, dtype: DType) -> Interval:
+def within_ulps(interval: Interval, ulps: Any, dtype: DType) -> Interval:
     return widened(interval, rounding_error(np.maximum(*map(magnitude, interval)), ulps, dtype), dtype)
 
 
@@ -112,8 +112,9 @@ def _elementwise(op: Op, operands: Sequence[Array], intervals: Sequence[Interval
             product = magnitude(operands[0]) * magnitude(operands[1])
             hull = widened(hull, rounding_error(product + magnitude(result), 1, dtype), dtype)
         elif op.definition.approximate:
-            # The interpreter's own result is up to an ulp from the true one.
-            hull = within_ulps(hull, 1 + (2 if op.name in _TWO_ULP else 4), dtype)
+            # The interpreter's own result is up to an ulp from the true one. Limits at infinity are exact.
+            is_limit = np.isinf(operands[0]) & ~intervals[0].is_open
+            hull = within_ulps(hull, ~is_limit * (1 + (2 if op.name in _TWO_ULP else 4)), dtype)
     return hull.or_anything(jumps, dtype)
 
 
