@@ -82,9 +82,9 @@ class Scripts:
         pipe = subprocess.PIPE
         return subprocess.Popen([sys.executable, path], env=environment, stdout=pipe, stderr=pipe, text=True)
 
-    def finish(self, process: subprocess.Popen[str]) -> str:
+    def finish(self, process: subprocess.Popen[str], timeout: int = 120) -> str:
         try:
-            output, errors = process.communicate(timeout=120)
+            output, errors = process.communicate(timeout=timeout)
         finally:
             process.kill()
         assert process.returncode == 0, errors

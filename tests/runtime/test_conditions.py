@@ -103,9 +103,10 @@ def test_launches_and_compilations_leak_nothing(scripts):
         launch({100_000 * SCALE}), compile_and_drop(range(64, {64 + 100 * SCALE}))
         print(*measure() - before)
         """
-    resident, objects, mappings = map(int, scripts.run(source).split())
-    print(resident, objects, mappings)
-    assert resident < 1_500_000 and objects < 100 and mappings < 50
+    resident, objects, mappings = map(int, scripts.finish(scripts.start(source), 120 * SCALE).split())
+    print(f"growth: {resident} bytes, {objects} objects, {mappings} mappings")
+    # llvmlite keeps 1.8 KB of each run of LLVM's passes, and has no call that frees it.
+    assert resident < 600_000 + 200_000 * SCALE and objects < 100 and mappings < 50
 
 
 def test_python_threads_stand_in_for_the_native_launcher(scripts):
