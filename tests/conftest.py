@@ -4,7 +4,6 @@ import os
 import pytest
 
 import tegula as tg
-from tests.backends.triton.exceptions import NOT_INTERPRETED
 
 
 def pytest_addoption(parser):
@@ -48,8 +47,3 @@ def pytest_collection_modifyitems(config, items):
             items=[item for item in items if backend_of(item) not in (None, "triton")]
         )
         items[:] = [item for item in items if backend_of(item) in (None, "triton")]
-        return
-    for item in items:
-        for start, reason in NOT_INTERPRETED.items() if backend_of(item) == "triton" else ():
-            if item.nodeid.startswith(f"tests/{start}"):
-                item.add_marker(pytest.mark.skip(reason=reason))

@@ -106,6 +106,11 @@ def test_atomics_that_the_hardware_lacks(dtype):
     launches_agree(kernel_of(["x", "high", "low", "total", "old"], body), 1, *arrays)
 
 
+def test_narrow_atomics_with_more_lanes_than_threads():
+    kernel = kernel_of("xo", "tg.scatter_add(tg.load(x, [700], offsets=[0]), o, [tg.arange(700) % 301])")
+    launches_agree(kernel, 1, sample(700, np.int16), np.ones(301, np.int16))
+
+
 @pytest.mark.parametrize("update", ["acc + p", "acc * tg.full([16, 1], 2.0, tg.float32) + p"])
 def test_absent_rows_of_an_accumulator_never_see_infinities(update):
     setup = f"""

@@ -13,8 +13,6 @@ from tegula.backends.triton.source import Val, signed, unsigned, where
 from tegula.ir.nodes import Op
 from tegula.ir.types import int64, uint32
 
-_MOST_THREADS = 1024
-
 
 def atomic(block: Block, op: Op, buffer: Val, offsets: Val, mask: Val, values: Val) -> Val:
     pointers, mask = locate(block, op, buffer, offsets, mask)
@@ -24,7 +22,7 @@ def atomic(block: Block, op: Op, buffer: Val, offsets: Val, mask: Val, values: V
     elif dtype.bits >= 32:
         old = _float_extreme(combine, pointers, mask, values)
     else:
-        old = _within_words(combine, pointers, mask, values)
+        old = _within_words(combine, pointers, mask, values, block.threads)
     return where(mask, old, 0)
 
 
@@ -54,31 +52,40 @@ def _float_extreme(combine: str, pointers: Val, mask: Val, values: Val) -> Val:
     return old
 
 
-def _within_words(combine: str, pointers: Val, mask: Val, values: Val) -> Val:
-    """Swaps the aligned 32 bits around each element, until no other lane has changed them meanwhile."""
+def _within_words(combine: str, pointers: Val, mask: Val, values: Val, threads: int) -> Val:
+    """Swaps the aligned 32 bits around each element, until no other lane has changed them meanwhile.
+
+    Each thread swaps one word at a time. Threads that shared a lane might each swap it, and with several
+    lanes to a thread Triton 3.6 fails for AMD.
+    """
     code, dtype, narrow = pointers.code, values.dtype, unsigned(values.dtype)
-    # Threads that share a lane might each swap it, so there is a lane for every thread.
-    shape = (max(1, _MOST_THREADS // math.prod(pointers.shape)), *pointers.shape)
-    mask = (mask & code.positions(shape, 0).eq(0)).broadcast(shape)
-    addresses = code.value(f"{pointers}.to(tl.int64)", int64, pointers.shape).broadcast(shape)
-    words, shift = addresses & -4, (addresses & 3).to(uint32) * 8
-    # A swap has no mask. Lanes with nothing to do swap 0 for 0, in a word that is known to exist.
+    extended = (max(1, threads // math.prod(pointers.shape)), *pointers.shape)
+    shape = (math.prod(extended) // threads, threads)
+    addresses = code.value(f"{pointers}.to(tl.int64)", int64, pointers.shape)
+    addresses, mask, values = (
+        tiles.reshape(x.broadcast(extended), shape)
+        for x in (addresses, mask & code.positions(extended, 0).eq(0), values)
+    )
+    words, shift, rows = addresses & -4, (addresses & 3).to(uint32) * 8, code.positions(shape, 0)
+    # A swap has no mask. Threads with nothing to do swap 0 for 0, in a word that is known to exist.
     spare = tiles.reduce_all(where(mask, words, 0), "maximum")
     seen = code.variable(read(as_pointer(words, uint32), mask, shift.like(0)))
     waiting, unfinished = code.variable(mask), code.variable(tiles.any_lane(mask))
-
     with code.block(f"while {unfinished}"):
-        expected, active = seen.get(), waiting.get()
+        expected, pending = seen.get(), waiting.get()
+        active = rows.eq(tiles.reduce(where(pending, rows, shape[0]), "minimum", 0))
         rule = (FLOAT_RULES if dtype.is_float else INTEGER_RULES)[combine]
         current = (expected >> shift).to(narrow).bitcast(dtype)
         combined = rule(widened(current), widened(values)).to(dtype).bitcast(narrow).to(uint32)
         wanted = expected & ~(shift.like(narrow.limits[1]) << shift) | combined << shift
-        targets = as_pointer(where(active, words, spare), uint32)
-        operands = f"{targets}, {where(active, expected, 0)}, {where(active, wanted, 0)}"
-        found = code.effect(f'tl.atomic_cas({operands}, sem="relaxed")', uint32, shape)
+        target, old, new = (
+            tiles.reduce(where(active, x, 0), "maximum", 0) for x in (words, expected, wanted)
+        )
+        operands = f"{as_pointer(where(target.eq(0), spare, target), uint32)}, {old}, {new}"
+        found = code.effect(f'tl.atomic_cas({operands}, sem="relaxed")', uint32, (1, threads))
         seen.set(where(active, found, expected))
-        waiting.set(active & found.ne(expected))
+        waiting.set(where(active, found.ne(expected), pending))
         unfinished.set(tiles.any_lane(waiting.get()))
     # The added lanes have read 0.
-    old = tiles.reshape(tiles.reduce(seen.get() >> shift, "maximum", 0), pointers.shape)
-    return old.to(narrow).bitcast(dtype)
+    before = tiles.reduce(tiles.reshape(seen.get() >> shift, extended), "maximum", 0)
+    return tiles.reshape(before, pointers.shape).to(narrow).bitcast(dtype)

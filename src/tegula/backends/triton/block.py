@@ -38,11 +38,12 @@ class Block:
     """A value's Val may have a smaller shape than the padded tile, to which it broadcasts."""
 
     def __init__(
-        self, function: Function, facts: Facts, rules: Mapping[str, Rule], target: Target | None
+        self, function: Function, facts: Facts, rules: Mapping[str, Rule], target: Target | None, threads: int
     ) -> None:
         self.function = function
         self.facts = facts
         self.target = target
+        self.threads = threads
         # The interpreter runs what NVIDIA's GPUs get.
         self.code = Code(target.platform if target else "cuda")
         self.values: dict[Value, Val] = {}

@@ -41,8 +41,8 @@ def compile_kernel(
 ) -> DeviceKernel:
     """Warps and stages are chosen from the tiles unless given, and stages step down until the kernel fits."""
     require_triton()
-    program = generate(function, facts, target)
     warps = warps or choose_warps(function, target)
+    program = generate(function, facts, target, warps * target.warp_size)
     for fewer in range(stages or choose_stages(function, target), 0, -1):
         compiled = _compile(program, facts, target, warps, fewer)
         if compiled.metadata.shared <= target.shared_bytes:

@@ -25,9 +25,9 @@ class Program(NamedTuple):
     """The operations that the interpreted kernel names when it calls `report`."""
 
 
-def generate(function: Function, facts: Facts, target: Target | None) -> Program:
+def generate(function: Function, facts: Facts, target: Target | None, threads: int = 128) -> Program:
     """Without a target, the source is for Triton's interpreter."""
-    block = Block(function, facts, RULES, target)
+    block = Block(function, facts, RULES, target, threads)
     with _placed(block):
         arguments = [
             block.parameter("argument", place, each.type if isinstance(each.type, BufferType) else each.dtype)

@@ -70,8 +70,11 @@ def gather(x: Val, indices: Val, axis: int) -> Val:
     if x.dtype.is_bool:
         return gather(x.to(int8), indices, axis).ne(0)
     shape = with_extent(x.shape, axis, indices.with_rank(len(x.shape)).shape[axis])
-    indices = (indices.to(int32) & x.shape[axis] - 1).broadcast(shape)
-    return x.code.value(f"tl.gather({x}, {indices}, {axis % len(shape)})", x.dtype, shape)
+    indices, axis = (indices.to(int32) & x.shape[axis] - 1).broadcast(shape), axis % len(shape)
+    if (copies := shape[axis] // x.shape[axis]) > 1:
+        # Triton 3.6 cannot compile a gather that lengthens the axis.
+        x = reshape(x.expand([axis]).broadcast(with_extent(x.shape, axis, copies, x.shape[axis])), shape)
+    return x.code.value(f"tl.gather({x}, {indices}, {axis})", x.dtype, shape)
 
 
 def reshape_tile(x: Val, source: Shape, target: Shape) -> Val:
