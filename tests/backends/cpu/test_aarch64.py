@@ -78,6 +78,7 @@ def test_layouts_masks_gathers_and_atomics(on_both, layout):
     def launch():
         x, out = (LAYOUTS[layout](small((21, 13), np.float32, seed)) for seed in (0, 1))
         totals = np.zeros((8, 13), np.float32), np.zeros((8, 13), np.int32), np.zeros(5, np.int32)
+        totals = [LAYOUTS[layout](each) for each in totals]
         kernel[3](x, out, *totals)
         return [each.tolist() for each in (out, *totals)]
 

@@ -6,7 +6,7 @@ from contextlib import nullcontext
 
 from tegula.backends.cpu.elementwise import emit_elementwise
 from tegula.backends.cpu.emit.expressions import Emitter
-from tegula.backends.cpu.llvm.builder import Type, Val
+from tegula.backends.cpu.llvm.builder import I32, I64, PTR, Type, Val
 from tegula.backends.cpu.loops import Effect
 
 _NATIVE = {"add": "add", "maximum": "max", "minimum": "min"}
@@ -17,13 +17,36 @@ def emit_atomic(emit: Emitter, effect: Effect, value: Val, mask: Val | None) -> 
     builder, dtype = emit.builder, effect.memory.dtype
     with nullcontext() if mask is None else builder.if_(mask), emit.scope():
         address = emit.place(effect.memory, effect.offset, 1).address
-        if dtype.is_float:
-            old = _compare_and_swap(effect, address, value)
+        if builder.target.is_x86 or dtype.itemsize == 1:
+            old = _update(effect, address, value)
         else:
-            name = "u" * (dtype.kind == "u" and effect.combine != "add") + _NATIVE[effect.combine]
-            old = builder.emit(value.type, f"atomicrmw {name} {address}, {value} seq_cst")
+            found = builder.variable(value)
+            for is_aligned in builder.if_else((address.cast(I64) & dtype.itemsize - 1).eq(0)):
+                found.set((_update if is_aligned else _update_under_lock)(effect, address, value))
+            old = found.get()
         if effect.result:
             builder.store(old, emit.place(effect.result.memory, effect.result.offset, 1).address)
+
+
+def _update(effect: Effect, address: Val, value: Val) -> Val:
+    dtype = effect.memory.dtype
+    if dtype.is_float:
+        return _compare_and_swap(effect, address, value)
+    name = "u" * (dtype.kind == "u" and effect.combine != "add") + _NATIVE[effect.combine]
+    return value.builder.emit(value.type, f"atomicrmw {name} {address}, {value} seq_cst")
+
+
+def _update_under_lock(effect: Effect, address: Val, value: Val) -> Val:
+    """Arm's atomic instructions fault on an unaligned element, so the kernel's blocks take turns at those."""
+    builder, dtype = value.builder, effect.memory.dtype
+    builder.module.declarations["unaligned_lock"] = "@unaligned_lock = internal global i32 0"
+    lock = Val(builder, PTR, "@unaligned_lock")
+    with builder.loop() as taken:
+        builder.leave_unless(builder.emit(I32, f"atomicrmw xchg {lock}, i32 1 seq_cst").ne(0), taken)
+    old = builder.load(value.type, address)
+    builder.store(emit_elementwise(effect.combine, [old, value], dtype, dtype), address)
+    builder.do(f"store atomic i32 0, {lock} seq_cst, align 4")
+    return old
 
 
 def _compare_and_swap(effect: Effect, address: Val, value: Val) -> Val:
