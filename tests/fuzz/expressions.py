@@ -10,6 +10,7 @@ from tests.fuzz.arrays import SMALL
 from tests.fuzz.program import (
     ANY,
     BOOL,
+    BYTES,
     FLOAT32,
     FLOAT64,
     INT64,
@@ -59,7 +60,7 @@ def condition(p):
 
 def boxed(p, operand):
     """A tile that can be reduced. A few are left as they are, since refusals are compared too."""
-    return operand.filled(p.pick(0, 1)) if p.chance(0.98) and operand.region == MIXED else operand
+    return operand.filled(p.pick(0, 1)) if p.chance(0.95) and operand.region == MIXED else operand
 
 
 def _leaf(p, dtype, shape):
@@ -177,7 +178,7 @@ _OTHER_ELEMENTWISE = [
 
 
 def _multiply_add(p, dtype, shape, depth):
-    dtype = p.dtype("if", dtype)
+    dtype = p.pick(FLOAT32, FLOAT64, p.dtype("if", dtype))
     a, b, c = (tile(p, dtype, shape, level).small() for level in (depth, 0, 0))
     return Tile(f"({a} * {b} + {c})", dtype, shape, SMALL * SMALL + SMALL, joined(a, b, c))
 
@@ -188,9 +189,9 @@ def _promoted(p, dtype, shape, depth):
     return Tile(text, None, shape, ANY, joined(a, b))
 
 
-def _converted(p, dtype, shape, depth):
+def _converted(mode, p, dtype, shape, depth):
     a = tile(p, p.pick(*DTYPES, FLOAT32, FLOAT64), shape, depth)
-    return a.then(f".to({spelled(dtype)}, {p.pick(*ROUND_MODES, None)!r})", dtype=dtype, bound=ANY)
+    return a.then(f".to({spelled(dtype)}, {mode!r})", dtype=dtype, bound=ANY)
 
 
 def _bitcast(p, dtype, shape, depth):
@@ -287,8 +288,8 @@ def _matmul(p, dtype, shape, depth):
         left, right = p.pick(((*shape, inner), (inner,)), ((inner,), (inner, *shape)))
     if max(math.prod(left), math.prod(right)) > 4 * _MOST_ELEMENTS:
         return _reduced("sum", p, dtype, shape, depth)
-    other = p.dtype("iu") if kind(dtype) in "iu" and dtype.itemsize < 4 else dtype
-    other = dtype if other.itemsize == 8 else other
+    other = p.pick(dtype, *BYTES) if kind(dtype) in "iu" else dtype
+    other = dtype if dtype.itemsize == 8 else other
     a, b = boxed(p, tile(p, dtype, left, depth)), boxed(p, tile(p, other, right, p.pick(0, depth)))
     a, b = p.pick((a.filled(1), b), (a, b.filled(1)))
     if kind(dtype) == "f":
@@ -328,8 +329,8 @@ def _sliced(p, dtype, shape, depth):
     return a.moved(f"[{':, ' * axis}{key}]", shape)
 
 
-def _picked(p, dtype, shape, depth):
-    axis, extent = p.random.randint(0, len(shape)), p.pick(1, 1, 2, 4)
+def _picked(extent, p, dtype, shape, depth):
+    axis = p.random.randint(0, len(shape))
     a = tile(p, dtype, (*shape[:axis], extent, *shape[axis:]), depth)
     return a.moved(f".squeeze({axis})" if extent == 1 else f"[{':, ' * axis}{p.pick(0, 1, -1)}]", shape)
 
@@ -380,7 +381,8 @@ def _looked_up(p, dtype, shape, depth):
 _REDUCTIONS = ["sum", "sum", "prod", "max", "min", "mean", "argmax", "argmin"]
 ROW_FORMS = [partial(_reduced_and_spread, name) for name in _REDUCTIONS]
 _REDUCING = [partial(_reduced, name) for name in _REDUCTIONS]
-_POINTWISE = [*_ARITHMETIC * 3, *_OTHER_ELEMENTWISE, _multiply_add, _promoted, *[_converted] * 3, _bitcast]
+_POINTWISE = [*_ARITHMETIC * 3, *_OTHER_ELEMENTWISE, *[_multiply_add] * 3, _promoted, _bitcast]
+_POINTWISE += [partial(_converted, mode) for mode in (*ROUND_MODES, None)]
 SCALAR_FORMS = [*_POINTWISE, *_REDUCING * 6]
 FORMS = [
     *_POINTWISE,
@@ -390,5 +392,6 @@ FORMS = [
     *(partial(_sorted, name) for name in ("sort", "argsort", "topk")),
     *[_matmul, _transposed, _sliced, reads.through_view] * 5,
     *[_scanned, _reshaped, _stretched, _concatenated, _banded, _limited, _filled, reads.gathered] * 3,
-    *(_picked, _looked_up, _chosen_by_helper, _random, _created, reads.anywhere, reads.vector),
+    *(partial(_picked, extent) for extent in (1, 1, 2, 4)),
+    *(_looked_up, _chosen_by_helper, _random, _created, reads.anywhere, reads.vector),
 ]

@@ -19,6 +19,7 @@ from tests.fuzz.choices import Choices
 from tests.support import DTYPES, FLOATS
 
 BOOL, INT32, INT64, FLOAT32, FLOAT64 = map(np.dtype, ["bool", "int32", "int64", "float32", "float64"])
+BYTES = np.dtype("int8"), np.dtype("uint8")
 ANY = math.inf
 MIXED = "mixed"
 """The region of a tile that may be ragged, or combined from tiles whose regions differ."""

@@ -104,7 +104,7 @@ def _view_step(p, shape):
         rest, length = after[1:], f"{{v}}.shape[{axis}] // {after[0]} * {after[0]}"
         windows = f".windows({axis}, {after[0]}, {p.pick(1, 2, 'n + 1')}, {p.pick(1, 1, 2)})"
         swizzle = _transformed(rank, [axis, axis + 1], f"Xor({{v}}.shape[{axis}], 16)")
-        options += [
+        options += 2 * [
             (f"[{skipped}:{length}].split({axis}, [-1, {after[0]}])", [*before, extent * after[0], *rest]),
             (windows, [*before, extent + after[0], *rest]),
             (f"[{skipped}None]", [*before, *after]),

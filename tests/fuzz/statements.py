@@ -107,6 +107,25 @@ def _store_through_view(p, depth):
     p.line(f"tg.store({made}, {tensor}, offsets={listed(p.pick(0, 0, p.index()) for _ in made.shape)})")
 
 
+def _interleave(p, depth):
+    """Stores with a small constant stride."""
+    dtype, ways = p.dtype(), p.pick(2, 2, 3, 4)
+    array = p.array(dtype, (*p.shape[:-1], p.shape[-1] * ways), written=True, fresh=True)
+    for way in p.random.sample(range(ways), p.pick(1, ways)):
+        p.line(f"tg.store({value(p, dtype, p.shape)}, {array}[..., {way}::{ways}], {p.own_tile(p.shape)})")
+
+
+def _chain(p, depth):
+    """One very deep expression."""
+    dtype, k = p.dtype("iu"), p.name("k")
+    step, total = (
+        p.let(value(p, dtype, p.shape).filled()),
+        p.let(value(p, dtype, p.shape)._replace(bound=ANY)),
+    )
+    with p.suite(f"for {k} in tg.static_range({p.pick(5, 30, 120)}):"):
+        p.line(f"{total} = {p.pick(f'({total} ^ {k}) * 3', f'{total} // 3', total)} + ({step} ^ {k})")
+
+
 def _store_vector(p, depth):
     made, name = value(p, p.dtype("iuf"), p.shape[-1:]).small(), p.name("v")
     op = p.pick("set", "add", "atomic_add", "atomic_max")
@@ -220,6 +239,6 @@ SIMPLE = [
     *[define, _assign, _store] * 4,
     *[_update, _output] * 2,
     *(_masked, _store_converting, _store_through_view, _store_vector, _scatter, _atomic, _shared_atomic),
-    *(_inexact, _inexact, softmax, _normal, _report),
+    *(_inexact, _inexact, softmax, _normal, _report, _interleave, _chain),
 ]
 NESTED = [*[_branch] * 6, *[_loop] * 10, *[_accumulation] * 3]

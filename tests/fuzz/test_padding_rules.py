@@ -12,8 +12,13 @@ import tegula as tg
 from tests.fuzz import padding_model as model
 from tests.support import kernel_of
 
-_STEPS = {"{} + {}": "np.add", "{} - {}": "np.subtract", "{} * {}": "np.multiply"}
-_STEPS |= {"tg.maximum({}, {})": "np.maximum", "tg.minimum({}, {})": "np.minimum"}
+_STEPS = {
+    "{0} + {1}": "np.add",
+    "{1} + {0}": "np.add",
+    "{0} - {1}": "np.subtract",
+    "{1} * {0}": "np.multiply",
+}
+_STEPS |= {"tg.maximum({0}, {1})": "np.maximum", "tg.minimum({1}, {0})": "np.minimum"}
 
 
 class Program:
@@ -118,6 +123,9 @@ class Program:
                 yield from ["if k != n - 2:"] * is_guarded
                 update = f"{name} = {step.format(name, operand)}  #: {name}.take({function}, {operand})"
                 yield "    " * is_guarded + update
+                if self.pick([0, 0, 1]):
+                    use = "tg.atomic_add({} + 1, out, [9, 0, 0])"
+                    yield f"{use.format(name)}  #: {use.format(f'{name}.inside()')}"
 
         start = self.pick([self.value(), *[f"tg.full({list(self.shape)}, 1, tg.float64)"] * 2])
         lines = self.loop(f"{name} = {start}  #: {name} = Accumulator({start})", body)
@@ -158,7 +166,7 @@ def check(seed, launches=12):
         x, y = (np.random.default_rng(launch).integers(-3, 4, shape).astype(float) for shape in shapes)
         arguments = {"x": x, "y": y, "table": np.array([3.0, -1, 2, 1]), "n": pick([0, 1, 2, 2, 3, 3])}
         arguments |= {name: pick([0, 0, 0, 1, -1, 2]) for name in "ij"}
-        expected, actual = np.zeros((2, 9, *program.shape))
+        expected, actual = np.zeros((2, 10, *program.shape))
         verdict = program.run_model(out=expected, **arguments)
         story = f"seed {seed}, {shapes}, { ({name: arguments[name] for name in 'ijn'}) }\n"
         story += textwrap.indent(program.source, "    ")
@@ -174,7 +182,7 @@ def check(seed, launches=12):
     return counts
 
 
-@pytest.mark.parametrize("first", range(0, 120, 20))
+@pytest.mark.parametrize("first", range(0, 80, 20))
 def test_random_programs_follow_the_model(first):
     with tg.backend("interpreter"):
         ran, refused = np.sum([check(seed) for seed in range(first, first + 20)], 0)

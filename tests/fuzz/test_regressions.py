@@ -45,3 +45,8 @@ def test_a_refusal_names_a_few_of_many_loads():
     with tg.backend("interpreter"), pytest.raises(tg.LaunchError, match=r"load of x .* and more\)") as raised:
         compute(["t.sum()"], setup, x=tile([1, 2, 3], (4,)), y=np.ones(2, np.float32))
     assert raised.value.message.count("the load of") == 8
+
+
+def test_softmax_allows_regions_that_differ_along_another_axis(backend):
+    x = np.ones((2, 4), np.float32)
+    check({"(a + b).softmax(0)": [[0, 0.5, 0.5, 0.5]] * 2}, a=tile(x), b=tile(x, (2, 4), (0, -1)))

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from tests.fuzz.arrays import SMALL
 from tests.fuzz.expressions import boxed, tile
-from tests.fuzz.program import ANY, FLOAT32, FLOAT64, INT32, MIXED, Tile, kind, spelled
+from tests.fuzz.program import ANY, BYTES, FLOAT32, FLOAT64, INT32, MIXED, Tile, kind, spelled
 from tests.fuzz.statements import UNDERFLOW, softmax, value
 from tests.support import bfloat16
 
@@ -53,31 +53,35 @@ def _online_softmax(p, depth):
 def _operand(p, dtype, shape, counts, k):
     place = [k if count == "k" else count for count in counts]
     step = p.pick(1, 1, -1)
-    array = p.array(p.pick(dtype, dtype, dtype, p.dtype()), shape[::step], counts=counts[::step])
+    contents = "small" if kind(dtype) == "f" else "any"
+    array = p.array(p.pick(dtype, dtype, dtype, p.dtype()), shape[::step], contents, counts[::step])
     text = f"tg.load({array}, {list(shape[::step])}, tile_id=[{', '.join(place[::step])}])"
-    return array, f"{text}{'.T' * (step < 0)}.to({spelled(dtype)})"
+    return f"{text}{'.T' * (step < 0)}.to({spelled(dtype)})"
 
 
 def _product_loop(p, depth):
     (rows, columns), inner = p.shape, p.pick(8, 16, 33, 64, 128, 128, 256, 300, 1100)
-    dtype, total, k = p.pick(FLOAT32, FLOAT32, bfloat16, p.dtype("if")), p.name("t"), p.name("k")
+    dtype, total, k = p.pick(FLOAT32, FLOAT32, bfloat16, BYTES[0], p.dtype("if")), p.name("t"), p.name("k")
+    left, right = (p.pick(*BYTES) if dtype in BYTES else dtype for _ in range(2))
     result = dtype if dtype.itemsize > 2 else FLOAT32 if kind(dtype) == "f" else INT32
-    _, a = _operand(p, dtype, (rows, inner), ["r", "k"], k)
-    _, b = _operand(p, dtype, (inner, columns), ["k", "c"], k)
+    a = _operand(p, left, (rows, inner), ["r", "k"], k)
+    b = _operand(p, right, (inner, columns), ["k", "c"], k)
     p.line(f"{total} = tg.zeros({list(p.shape)}, {spelled(result)})")
     turns = p.pick("range(3)", "range(n)", "range(tg.ceildiv(n + 4, 2))", "tg.static_range(1)")
     with p.suite(f"for {k} in {turns}:"):
         forms = [f"{total} += {a} @ {b}", f"{total} = tg.matmul({a}, {b}, {total})"]
         p.line(p.pick(*forms * 2, f"{total} = {total} * 2 + {a} @ ({b} - 1)", f"{total} -= abs({a}) @ {b}"))
     p.variables[total] = Tile(total, result, p.shape, ANY, MIXED)
-    p.output(p.variables[total] if p.chance(0.5) else value(p, shape=p.shape))
+    bias = tile(p, result, p.pick(p.shape, p.shape[1:]), p.pick(0, 1))
+    epilogue = p.pick(total, total, f"({total} + {bias})", f"tg.relu({total} - {bias})")
+    p.output(Tile(epilogue, result, p.shape).to(p.pick(result, result, p.dtype())))
 
 
 def _attention(p, depth):
     """The values are not negative, so that no sum cancels and errors stay relative."""
     (rows, width), keys, k = p.shape, p.pick(16, 33, 64), p.name("k")
-    _, q = _operand(p, FLOAT32, (rows, width), ["b", "0"], k)
-    _, key = _operand(p, FLOAT32, (width, keys), ["0", "k"], k)
+    q = _operand(p, FLOAT32, (rows, width), ["b", "0"], k)
+    key = _operand(p, FLOAT32, (width, keys), ["0", "k"], k)
     values = p.array(FLOAT32, (keys, width), "natural", ["k", "0"])
     peak, total, mixed, top, scores = map(p.name, ["m", "s", "o", "top", "scores"])
     causal = f"tg.arange({keys}) + {k} * {keys} <= tg.arange({rows})[:, None] + b * {rows}"
