@@ -12,6 +12,8 @@ DISTINCT_FORMS = list(dict.fromkeys(FORMS))
 _DISTINCT_STATEMENTS = list(dict.fromkeys(SIMPLE + NESTED))
 _LAUNCHES = 3
 _LONG_EVERY = 101
+# These kernels have one feature each, and so cost far less.
+_FIRST_SHORT_SEED = 1_000_000
 _BLOCK = [
     "r, c = tg.block_idx(0), tg.block_idx(1) + tg.block_num(1) * tg.block_idx(2)",
     "b = r + tg.block_num(0) * c",
@@ -22,18 +24,25 @@ def generate(seed, edits=None):
     """The case, and the program that wrote it. Consecutive seeds take turns at every form and style."""
     p = Program(seed, edits)
     style, featured = STYLES[seed % len(STYLES)], DISTINCT_FORMS[seed % len(DISTINCT_FORMS)]
-    style = LONG if seed % _LONG_EVERY == _LONG_EVERY - 1 else style
+    is_short = seed >= _FIRST_SHORT_SEED
+    style = LONG if seed % _LONG_EVERY == _LONG_EVERY - 1 and not is_short else style
     p.shape, p.grid_rank = tuple(p.pick(*extents) for extents in style.extents), p.pick(*style.grid_ranks)
     p.favourites = [featured, *p.random.sample(FORMS, 3), *p.random.sample(ROW_FORMS, 2 * (style is ROWS))]
     small_cache = p.chance(0.25)
 
     # A typical kernel must often be alone, since anything beside it may change how it is compiled.
-    is_alone = bool(style.statements) and p.chance(0.4)
-    for _ in range(0 if is_alone else p.pick(1, 2)):
+    is_alone = bool(style.statements) and (is_short or p.chance(0.4))
+    for _ in range(0 if is_alone else 1 if is_short else p.pick(1, 2)):
         statement(p, 1, define)
     if style.statements:
         statement(p, 1, p.pick(*style.statements))
-    if not is_alone:
+    if is_short and not is_alone:
+        if p.chance(0.4):
+            statement(p, 1, _DISTINCT_STATEMENTS[seed % len(_DISTINCT_STATEMENTS)])
+            statement(p, 1, lambda p, depth: p.variables and p.output(p.member(p.variables)))
+        else:
+            statement(p, 1, lambda p, depth: p.output(tile(p, None, p.shape, 2, featured)))
+    elif not is_alone:
         statements(p, p.pick(1, 1, 2), 2)
         statements(p, style.length, 0)
         statement(p, 2, _DISTINCT_STATEMENTS[seed % len(_DISTINCT_STATEMENTS)])
