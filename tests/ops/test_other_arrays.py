@@ -1,7 +1,5 @@
 """Arrays of JAX and of unknown libraries, memory maps, and tensors that autograd watches."""
 
-import jax
-import jax.numpy as jnp
 import ml_dtypes
 import numpy as np
 import pytest
@@ -11,6 +9,8 @@ import tegula as tg
 from tegula import ops
 from tegula.views import TensorView, make_tensor_adaptor_coordinate
 from tests.ops.reference import normal
+
+jax = pytest.importorskip("jax")
 
 X, V, HEADS = normal(6, 16), normal(16), normal(1, 2, 6, 16)
 with tg.backend("interpreter"):
@@ -97,7 +97,7 @@ def test_weights_of_other_libraries_are_quantised(convert):
 def test_bfloat16_works_from_jax_and_in_a_memory_map(tmp_path):
     x = X.astype(ml_dtypes.bfloat16)
     expected, found = ops.gelu(x), ops.gelu(on_cpu(x))
-    assert found.dtype == jnp.bfloat16 and (np.asarray(found) == expected).all()
+    assert found.dtype == ml_dtypes.bfloat16 and (np.asarray(found) == expected).all()
     mapped = np.memmap(tmp_path / "data", x.dtype, "w+", shape=x.shape)
     mapped[:] = x
     assert ops.gelu(mapped, out=mapped) is mapped
