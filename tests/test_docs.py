@@ -8,7 +8,7 @@ import pytest
 from tests.support import define
 
 ROOT = Path(__file__).parent.parent
-PAGES = "tutorial ops debugging profiling tuning torch clusters from-triton from-pyasc"
+PAGES = "tutorial ops gpu debugging profiling tuning torch clusters from-triton from-pyasc"
 
 
 @pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in PAGES.split())])
