@@ -73,7 +73,8 @@ def _product_loop(p, depth):
         p.line(p.pick(*forms * 2, f"{total} = {total} * 2 + {a} @ ({b} - 1)", f"{total} -= abs({a}) @ {b}"))
     p.variables[total] = Tile(total, result, p.shape, ANY, MIXED)
     bias = tile(p, result, p.pick(p.shape, p.shape[1:]), p.pick(0, 1))
-    epilogue = p.pick(total, total, f"({total} + {bias})", f"tg.relu({total} - {bias})")
+    # A lone product may be summed onto what is added to it, so that is scaled first.
+    epilogue = p.pick(total, total, f"({total} * 2 + {bias})", f"tg.relu({total} - {bias})")
     p.output(Tile(epilogue, result, p.shape).to(p.pick(result, result, p.dtype())))
 
 

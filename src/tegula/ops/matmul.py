@@ -78,7 +78,7 @@ def product_tile(batch: int, m: int, n: int) -> tuple[int, int]:
     heights = [rows] if rows <= 16 or max(m, n) <= 64 else [rows, rows // 2, rows // 4]
     # Few rows stream B from memory, which wants long runs and an even split.
     widths: Sequence[int] = range(128, 2049, 128) if rows <= 16 else (512, 256, 128, 64)
-    widths = [covering(n)] if n <= 64 else widths
+    widths = [8 if 4 < n <= 8 else covering(n)] if n <= 64 else widths
     # Of tiles that do equally well, the smallest wastes the least scratch.
     return min(sorted((h, w) for h in heights for w in widths if h * w <= _MAX_TILE_ELEMENTS), key=time)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import math
 from collections.abc import Mapping
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -128,8 +129,9 @@ class _Tally:
         for condition in self._usage.demands.get(op.result, EVERYWHERE):
             if not isinstance(condition, Within):
                 amount = builder.where(condition, amount, 0) if condition in visible else amount
-            elif visible.issuperset(condition[1:]):
-                length = _length(builder, condition.start, condition.stop)
+            elif visible.issuperset(condition.starts + condition.stops):
+                start = reduce(partial(builder.apply, "minimum"), condition.starts)
+                length = _length(builder, start, reduce(partial(builder.apply, "maximum"), condition.stops))
                 extents[condition.axis] = builder.apply("minimum", extents[condition.axis], length)
         for extent in extents:
             amount = builder.apply("mul", amount, extent)

@@ -51,7 +51,7 @@ class Profile(Rendered):
         ):
             speeds = (f"{speed / 1e9:,.1f} {unit}" for speed in (achieved, limit))
             table.add_row(name, work, *speeds, f"{achieved / limit:.0%}")
-        before = [self.explanation, Text()] if self.explanation else []
+        before: list[RenderableType] = [self.explanation, Text()] if self.explanation else []
         return Group(*before, Text(f"a launch takes {self.seconds * 1e6:,.1f} µs", "bold"), table)
 
 

@@ -33,7 +33,7 @@ def compiled(expression, shape=(1, 1024), target=None):
 )
 def test_fusion_makes_the_fewest_passes(expression, passes, stored_tiles):
     kernel = compiled(expression)
-    assert kernel.text("loops").count("vectors along") == passes
+    assert len(kernel.explain().passes) == passes
     assert kernel.scratch_bytes // 4096 == stored_tiles
 
 
@@ -153,3 +153,8 @@ def test_a_long_kernel_is_cut_into_functions():
     assert np.array_equal(out, x + x.sum() + x.sum(1).cumsum()[:, None])
     with pytest.raises(tg.LaunchError, match="too much"):
         kernel[1](x, out, -1e9)
+
+
+def test_a_stored_tile_is_computed_only_as_far_as_any_use_reaches():
+    loops = compiled("(e := tg.exp(t)) / e.sum()", (1, 4096)).text("loops")
+    assert re.search(r"t\d+\[i0\] = e0  if ", loops)

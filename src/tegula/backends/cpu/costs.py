@@ -18,6 +18,9 @@ LONG_ROW_BYTES = 2048
 """In a row this long, what happens at its ends hardly matters."""
 MIN_TRANSPOSED_EXTENT = 8
 _MAX_SHUFFLED_STRIDE = 4
+# Past this many instructions, a body hides its own latency and unrolling only costs registers.
+_LONG_BODY = 48
+_SHORT_BODY = 8
 
 
 class Pattern(Enum):
@@ -86,6 +89,22 @@ def native_lanes(nest: Nest, target: Target) -> int:
     dtypes |= {node.dtype for node in _values(effect.value for effect in nest.effects) if node.memories}
     sizes = {4 if dtype.is_float and dtype.bits == 16 else dtype.itemsize for dtype in dtypes}
     return target.vector_bytes // (4 if 4 in sizes else max(sizes))
+
+
+def vector_widths(nest: Nest, target: Target) -> list[int]:
+    """The lanes of a masked step, then those of a step in the interior if they are more."""
+    if not nest.axes or nest.effects[0].kind == "atomic":
+        return [1]
+    axis = nest.axes[-1]
+    narrow = min(native_lanes(nest, target), 1 << (extent(axis) - 1).bit_length())
+    work = arithmetic(effect.value for effect in nest.effects)
+    sums = sum(effect.kind == "accumulate" and axis not in effect.offset.variables for effect in nest.effects)
+    unroll = 4 if sums == 1 and work <= _SHORT_BODY else 2
+    while unroll > 1 and (
+        narrow * unroll > extent(axis) or work > _LONG_BODY or nest.effects[0].kind == "scan"
+    ):
+        unroll //= 2
+    return sorted({narrow, narrow * unroll})
 
 
 def vector_axis(nest: Nest, target: Target) -> Var:

@@ -37,8 +37,11 @@ def _statement(statement: Statement) -> Iterator[str]:
             if axes:
                 manner = "transposing" if statement.transposing else f"vectors along {axes[-1]}"
                 yield f"for {', '.join(f'{axis} < {extent(axis)}' for axis in axes)} ({manner}):"
+            yield from (
+                f"  for the last block: {line}" for line in _effects([*filter(None, [statement.rider])])
+            )
             yield from ("  " * bool(axes) + line for line in _effects(statement.effects))
-            yield from (f"  prefetch {memory.name}[{offset}]" for memory, offset in statement.prefetches)
+            yield from (f"  prefetch {memory.name}[{offset}]" for memory, offset, _ in statement.prefetches)
 
 
 def _effects(effects: Sequence[Effect]) -> Iterator[str]:

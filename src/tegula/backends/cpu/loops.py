@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from tegula.ir.index import FALSE, TRUE, Broadcast, Const, Expr, Var, walk
 from tegula.ir.nodes import Op, Value
-from tegula.ir.types import DType, int64
+from tegula.ir.types import DType, bool_, int64
 
 
 @dataclass(eq=False)
@@ -117,6 +117,14 @@ class Effect(NamedTuple):
         return self._replace(offset=offset, value=value, mask=mask)
 
 
+class Hint(NamedTuple):
+    """Elements that will be used soon after a nest, if a scalar condition holds. They need not be valid."""
+
+    memory: Memory
+    offset: Expr
+    condition: Expr = TRUE
+
+
 def extent(axis: Expr) -> int:
     return axis.bounds[1] + 1
 
@@ -136,8 +144,9 @@ class Nest:
     """The reads are dense along the last axis but one, so square blocks are transposed in registers."""
     is_prefetched: bool = False
     """Something else already prefetches what it reads."""
-    prefetches: Sequence[tuple[Memory, Expr]] = ()
-    """Offsets that will be read soon after the nest. They need not be valid."""
+    prefetches: Sequence[Hint] = ()
+    rider: Effect | None = None
+    """Another block's write, which goes first in each step of the interior that starts under its mask."""
 
     @property
     def inputs(self) -> list[Expr]:
@@ -145,8 +154,9 @@ class Nest:
 
     def mapped(self, rewrite: Callable[[Expr], Expr]) -> Nest:
         effects = [effect.mapped(rewrite) for effect in self.effects]
-        prefetches = [(memory, rewrite(offset)) for memory, offset in self.prefetches]
-        return replace(self, effects=effects, prefetches=prefetches)
+        prefetches = [hint._replace(offset=rewrite(hint.offset)) for hint in self.prefetches]
+        rider = self.rider and self.rider.mapped(rewrite)
+        return replace(self, effects=effects, prefetches=prefetches, rider=rider)
 
 
 @dataclass
@@ -245,5 +255,7 @@ class Program:
     block_index: tuple[Var, ...]
     grid: tuple[Var, ...]
     body: list[Statement]
+    has_next_block: Var = field(default_factory=lambda: Var("has_next_block", bool_))
+    """Whether this thread goes straight on to another block."""
     setup: list[Statement] = field(default_factory=list)
     """Runs once, before a thread's share of the blocks."""

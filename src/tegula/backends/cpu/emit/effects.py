@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from tegula.backends.cpu.emit import access
 from tegula.backends.cpu.emit.atomics import emit_atomic
 from tegula.backends.cpu.emit.expressions import Emitter
@@ -23,12 +25,14 @@ class Effects:
         self.streams: dict[int, tuple[Val, int]] = {}
         """Whether an effect's whole vectors bypass the caches, and in pieces of how many bytes."""
 
-    def perform(self, nest: Nest, lanes: int) -> None:
+    def perform(self, nest: Nest, lanes: int, between: Callable[[], None] = lambda: None) -> None:
+        """`between` emits what comes after the reads and before the writes."""
         emit = self.emit
         masks = [emit.mask(effect.mask, lanes) for effect in nest.effects]
         values = [
             self._value(place, effect, lanes, masks[place]) for place, effect in enumerate(nest.effects)
         ]
+        between()
         for place, (effect, value, mask) in enumerate(zip(nest.effects, values, masks)):
             if place in self.partials:
                 partial = self.partials[place].vectors[lanes]
@@ -37,10 +41,11 @@ class Effects:
                 emit_atomic(emit, effect, value, mask)
             else:
                 self._store(value, emit.place(effect.memory, effect.offset, lanes, writing=True), mask, place)
-        for memory, offset in nest.prefetches:
-            start = emit.place(memory, offset, lanes)
-            for line in range(0, lanes * memory.dtype.itemsize * (start.stride == 1), LINE_BYTES):
-                access.prefetch(emit.builder.offset(start.address, line))
+        for memory, offset, condition in nest.prefetches:
+            with emit.when(condition):
+                start = emit.place(memory, offset, lanes)
+                for line in range(0, lanes * memory.dtype.itemsize * (start.stride == 1), LINE_BYTES):
+                    access.prefetch(emit.builder.offset(start.address, line))
 
     def _store(self, value: Val, where: access.Place, mask: Val | None, place: int) -> None:
         if mask is not None or place not in self.streams:

@@ -61,10 +61,14 @@ class Emitter:
     def remember(self, expr: Expr, value: Val) -> None:
         self._known.setdefault(expr, value)
 
-    def hoist(self, roots: Iterable[Expr], variable: Var) -> None:
+    def hoist(self, roots: Iterable[Expr], variable: Var, *, may_read: bool = True) -> None:
         """Emits now the largest parts that do not depend on a loop's variable."""
-        for node in walk(roots, lambda node: variable in node.variables):
-            if variable not in node.variables and node.constant is None:
+
+        def must_wait(node: Expr) -> bool:
+            return variable in node.variables or bool(node.memories and not may_read)
+
+        for node in walk(roots, must_wait):
+            if not must_wait(node) and node.constant is None:
                 self(node)
 
     def __call__(self, expr: Expr) -> Val:

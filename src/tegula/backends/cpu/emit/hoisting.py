@@ -28,7 +28,7 @@ def hoisted(emit: Emitter, nest: Nest, axes: Sequence[Var]) -> Nest:
         emit.remember(variable, emit(expr))
         return variable
 
-    roots = [*nest.inputs, *(offset for _, offset in nest.prefetches)]
+    roots = [*nest.inputs, *(hint.offset for hint in nest.prefetches)]
     replacements: dict[Expr, Expr] = {}
     memo: dict[Expr, Expr] = {}
     for node in sorted(walk(roots, lambda node: not is_steady(node)), key=lambda node: node.depth):

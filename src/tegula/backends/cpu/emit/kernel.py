@@ -38,6 +38,7 @@ def emit_kernel(program: Program, target: Target) -> tuple[str, int]:
     with builder.range(first_block, last_block) as block:
         for variable, axis in zip(program.block_index, position):
             emit.let(variable, axis.get())
+        emit.let(program.has_next_block, block + 1 < last_block)
         Statements(emit, [slots, scratch, report, block], routines).block(program.body)
         carry = builder.const(I64, 1)
         for axis, extent in zip(position, extents):

@@ -139,5 +139,5 @@ def _jammed(nest: Nest, axis: Var) -> Nest:
         return [substitute(expr, {axis: axis + row}) for row in range(_JAMMED_ROWS)]
 
     effects = [e._replace(value=reduce(partial(joined, e.combine), rows(e.value))) for e in nest.effects]
-    prefetches = [(memory, moved) for memory, offset in nest.prefetches for moved in rows(offset)]
+    prefetches = [hint._replace(offset=moved) for hint in nest.prefetches for moved in rows(hint.offset)]
     return replace(nest, effects=effects, prefetches=prefetches)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from tegula.backends.cpu.costs import LONG_ROW_BYTES, arithmetic, native_lanes
-from tegula.backends.cpu.emit import access
+from collections.abc import Callable
+
+from tegula.backends.cpu.costs import LONG_ROW_BYTES, vector_widths
 from tegula.backends.cpu.emit.effects import Effects
 from tegula.backends.cpu.emit.expressions import Emitter
 from tegula.backends.cpu.emit.hoisting import hoisted
@@ -13,30 +14,12 @@ from tegula.backends.cpu.llvm.builder import I64, Val, Variable
 from tegula.backends.cpu.loops import Effect, Nest, extent
 from tegula.backends.cpu.ranges import Range, assuming, likely_conditions, narrowed, rewritten
 from tegula.backends.cpu.target import LINE_BYTES
-from tegula.ir.index import Const, Ramp, Var, every, substitute, where
+from tegula.ir.index import TRUE, Const, Ramp, Var, every, substitute, where
 from tegula.ir.index.runs import run_quotients
 
-# Past this many instructions, a body hides its own latency and unrolling only costs registers.
-_LONG_BODY = 48
-_SHORT_BODY = 8
 _VERY_LONG_ROW_BYTES = 4 * LONG_ROW_BYTES
 # What allocators give.
 _ARRAY_ALIGNMENT = 16
-
-
-def _widths(nest: Nest, native: int) -> list[int]:
-    if not nest.axes or nest.effects[0].kind == "atomic":
-        return [1]
-    axis = nest.axes[-1]
-    narrow = min(native, access.power_of_two(extent(axis)))
-    work = arithmetic(effect.value for effect in nest.effects)
-    sums = sum(effect.kind == "accumulate" and axis not in effect.offset.variables for effect in nest.effects)
-    unroll = 4 if sums == 1 and work <= _SHORT_BODY else 2
-    while unroll > 1 and (
-        narrow * unroll > extent(axis) or work > _LONG_BODY or nest.effects[0].kind == "scan"
-    ):
-        unroll //= 2
-    return sorted({narrow, narrow * unroll})
 
 
 class Rows:
@@ -44,8 +27,7 @@ class Rows:
         self.emit = emit
         self.builder = emit.builder
         self.effects = Effects(emit)
-        self.widths = _widths(nest, native_lanes(nest, emit.builder.target))
-        """The lanes of the masked step, then those of the interior if they are more."""
+        self.widths = vector_widths(nest, emit.builder.target)
 
     def cover(self, nest: Nest, span: Range) -> None:
         with self.emit.when(span.start < span.stop):
@@ -125,23 +107,43 @@ class Rows:
     def _interior(self, nest: Nest, cursor: Variable, last: Val) -> None:
         """Runs whole vectors from the cursor: at least one, and each that starts no later than `last`."""
         emit, builder, axis, wide = self.emit, self.builder, nest.axes[-1], self.widths[-1]
-        for place, effect in enumerate(nest.effects):
-            piece = self._piece_bytes(nest, effect)
-            whole_pieces = wide * effect.memory.dtype.itemsize % piece == 0
-            if effect.streaming.constant is not False and whole_pieces and not effect.memory.dtype.is_bool:
-                address = self._address(nest, place, cursor.get())
-                if address is not None:
-                    aligned = (address & piece - 1).eq(0)
-                    self.effects.streams[place] = emit(effect.streaming) & aligned, piece
+        self.effects.streams = self._streams(nest, cursor.get())
         vectors = _vectorised(nest, wide)
         emit.hoist(vectors.inputs, axis)
+        ride = self._rider(nest, cursor.get())
         with builder.loop() as done:
             position = cursor.get()
             with emit.scope({axis: position}):
-                self.effects.perform(vectors, wide)
+                self.effects.perform(vectors, wide, ride)
             cursor.set(position + wide)
             builder.leave_unless(cursor.get() <= last, done)
-        self.effects.streams.clear()
+        self.effects.streams = {}
+
+    def _streams(self, nest: Nest, position: Val) -> dict[int, tuple[Val, int]]:
+        streams = {}
+        for place, effect in enumerate(nest.effects):
+            piece = self._piece_bytes(nest, effect)
+            whole_pieces = self.widths[-1] * effect.memory.dtype.itemsize % piece == 0
+            if effect.streaming.constant is not False and whole_pieces and not effect.memory.dtype.is_bool:
+                address = self._address(nest, place, position)
+                if address is not None:
+                    streams[place] = self.emit(effect.streaming) & (address & piece - 1).eq(0), piece
+        return streams
+
+    def _rider(self, nest: Nest, position: Val) -> Callable[[], None]:
+        """What emits a step of the nest's rider."""
+        rider, emit, lanes = nest.rider, self.emit, self.widths[-1]
+        if not rider:
+            return lambda: None
+        alone, effects = Nest(nest.axes, [rider._replace(mask=TRUE)]), Effects(emit)
+        effects.streams, vectors = self._streams(alone, position), _vectorised(alone, lanes)
+        emit.hoist([*vectors.inputs, rider.mask], nest.axes[-1], may_read=False)
+
+        def ride() -> None:
+            with emit.when(rider.mask):
+                effects.perform(vectors, lanes)
+
+        return ride
 
     def masked_step(self, nest: Nest, position: Val, stop: Val) -> None:
         emit, lanes = self.emit, self.widths[0]

@@ -111,8 +111,10 @@ class _Findings:
         _add(self.line(op).accesses, f"{_VERBS[op.name]} {name}: {manner}")
 
     def _nest(self, nest: Nest) -> None:
-        if all(e.memory.count and e.value.constant is not None for e in nest.effects):
-            return  # Clearing scratch is no work of the author's.
+        if not any(effect.source for effect in nest.effects) or all(
+            e.memory.count and e.value.constant is not None for e in nest.effects
+        ):
+            return  # Clearing scratch, and what a deferred store leaves over, are no work of the author's.
         sources = [effect.source for effect in nest.effects if effect.source]
         ops = [op for source in sources for op in self._work(source)]
         accesses = [("load", read.memory, read.offset) for read in reads(nest.inputs)]
@@ -132,6 +134,7 @@ class _Findings:
             *["prepares a product"] * is_packing,
             *["transposes blocks in registers"] * nest.transposing,
             *["reduces"] * any(effect.kind == "accumulate" for effect in nest.effects),
+            *["also stores the last block's result"] * bool(nest.rider),
             *["prefetches"] * bool(nest.prefetches),
             *["writes past the caches if the output is large"]
             * any(effect.streaming.constant is not False for effect in nest.effects),

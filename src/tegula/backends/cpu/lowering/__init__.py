@@ -2,6 +2,7 @@
 
 from tegula.backends.cpu.loops import Program
 from tegula.backends.cpu.lowering.control import Lowering
+from tegula.backends.cpu.lowering.deferral import defer_last_pass
 from tegula.backends.cpu.lowering.fusion import fuse_nests
 from tegula.backends.cpu.lowering.invariants import hoist_invariants
 from tegula.backends.cpu.lowering.prefetch import prefetch_next_tiles
@@ -21,7 +22,8 @@ def finish(lowering: Lowering) -> Program:
     fuse_nests(program, target)
     schedule_nests(program, lowering)
     # These two look at what is dense along the vector axis.
-    stream_large_outputs(program, target)
+    stream_large_outputs(program, lowering)
     prefetch_next_tiles(program, lowering)
+    defer_last_pass(program, lowering)
     hoist_invariants(program)
     return program

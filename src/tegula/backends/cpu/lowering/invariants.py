@@ -12,15 +12,15 @@ def hoist_invariants(program: Program) -> None:
             each
             for statement in body
             for each in (
-                *(_take_steady(statement.body, {statement.variable}) if isinstance(statement, For) else ()),
+                *(take_steady(statement.body, {statement.variable}) if isinstance(statement, For) else ()),
                 statement,
             )
         ]
-    program.setup += _take_steady(program.body, set(program.block_index))
+    program.setup += take_steady(program.body, {*program.block_index, program.has_next_block})
 
 
-def _take_steady(body: list[Statement], moving: set[Var]) -> list[Statement]:
-    """Arithmetic cannot fault, so it may run where the body would not."""
+def take_steady(body: list[Statement], moving: set[Var]) -> list[Statement]:
+    """Removes the arithmetic that needs nothing moving. It cannot fault, so it may run anywhere."""
     steady: list[Statement] = []
     rest: list[Statement] = []
     for statement in body:

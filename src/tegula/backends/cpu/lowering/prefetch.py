@@ -6,13 +6,16 @@ loops alike, whatever arithmetic places their tiles, and a wrong guess costs onl
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from tegula.backends.cpu.costs import LONG_ROW_BYTES, Pattern, arithmetic, pattern
 from tegula.backends.cpu.loops import (
     Effect,
     For,
+    Hint,
     Let,
+    Memory,
     Nest,
     Program,
     Read,
@@ -22,7 +25,7 @@ from tegula.backends.cpu.loops import (
     reads,
 )
 from tegula.backends.cpu.lowering.writer import Writer
-from tegula.ir.index import Const, Expr, Var, substitute
+from tegula.ir.index import Const, Expr, Var, apply, substitute
 from tegula.ir.types import int64
 
 # How many nests after a read its prefetch may be.
@@ -30,6 +33,8 @@ _REACH = 8
 # One pass over a tile that is larger than this prefetches its own later rows instead.
 _NEAR_BYTES = 64 << 10
 _ROWS_AHEAD = 8
+# A tile this small takes less time than a trip to memory, so the tile after next is fetched.
+_BRIEF_BYTES = 4096
 _MAX_AHEAD_BYTES = 48 << 10
 
 
@@ -82,8 +87,15 @@ def _prefetch(read: Read, nests: Sequence[Nest], program: Program, writer: Write
     elif is_only_pass and (not rows or row_bytes >= LONG_ROW_BYTES):
         return  # The processor follows a long row by itself, as long as no other pass interrupts it.
     else:
-        ahead = offset + _hop(read, reader, program, writer)
-    host.prefetches = [*host.prefetches, (read.memory, ahead)]
+        ahead = offset + (1 + _is_brief(read.memory, reader)) * _hop(read.offset, reader, program, writer)
+    host.prefetches = [*host.prefetches, Hint(read.memory, ahead)]
+
+
+def prefetch_output(effect: Effect, host: Nest, program: Program, writer: Writer) -> None:
+    """Has a nest fetch the lines that a later store needs, unless that store bypasses the caches."""
+    hop = _hop(effect.offset, host, program, writer) if _is_brief(effect.memory, host) else 0
+    hint = Hint(effect.memory, effect.offset + hop, apply("bitwise_not", effect.streaming))
+    host.prefetches = [*host.prefetches, hint]
 
 
 def _idleness(nest: Nest) -> float:
@@ -103,11 +115,15 @@ def _in_writing_order(offset: Expr, reader: Nest) -> Expr:
     )
 
 
-def _hop(read: Read, nest: Nest, program: Program, writer: Writer) -> Expr:
+def _is_brief(memory: Memory, nest: Nest) -> bool:
+    return math.prod(map(extent, nest.axes)) * memory.dtype.itemsize <= _BRIEF_BYTES
+
+
+def _hop(offset: Expr, nest: Nest, program: Program, writer: Writer) -> Expr:
     """How far the tile has moved since the last time."""
     last = writer.register(int64)
     program.setup.append(Nest((), [Effect("write", last, Const(0), Const(0))]))
-    corner = substitute(read.offset, dict.fromkeys(nest.axes, Const(0)))
+    corner = substitute(offset, dict.fromkeys(nest.axes, Const(0)))
     hop = writer.let(corner - Read(last, Const(0)))
     writer.write(last, (), corner)
     return hop

@@ -6,7 +6,6 @@ Such stores spare memory the read of each line, but slow down whoever would have
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
 from tegula.backends.cpu.costs import LONG_ROW_BYTES, Pattern, pattern
 from tegula.backends.cpu.loops import (
@@ -21,29 +20,31 @@ from tegula.backends.cpu.loops import (
     extent,
     read_by,
 )
+from tegula.backends.cpu.lowering.writer import Writer
 from tegula.backends.cpu.ranges import own_range
-from tegula.backends.cpu.target import Target
 from tegula.ir.index import Expr, Var, apply, as_expr
 
 # Shorter rows would leave too many lines partly written.
 _LEAST_ROW_BYTES = 256
 
 
-def stream_large_outputs(program: Program, target: Target) -> None:
+def stream_large_outputs(program: Program, writer: Writer) -> None:
     read = {
         memory for body in all_bodies(program.body) for statement in body for memory in read_by(statement)
     }
 
-    def visit(statements: Sequence[Statement], repeats: Expr) -> None:
+    def visit(body: list[Statement], repeats: Expr) -> None:
+        statements, body[:] = list(body), []
         for statement in statements:
             if isinstance(statement, Nest) and statement.axes and not statement.transposing:
-                # The inputs need room too.
-                _mark(statement, repeats, read, target.cache_bytes * 3 // 4)
+                with writer.into(body):
+                    _mark(statement, repeats, read, writer)
+            body.append(statement)
             turns = as_expr(1)
             if isinstance(statement, For) and statement.proceed.constant:
                 turns = (statement.stop - statement.start) // statement.step
-            for body in bodies_of(statement):
-                visit(body, repeats * turns)
+            for inner in bodies_of(statement):
+                visit(inner, repeats * turns)
 
     visit(program.body, math.prod(program.grid, start=as_expr(1)))
 
@@ -57,7 +58,9 @@ def can_stream(effect: Effect, axis: Var) -> bool:
     )
 
 
-def _mark(nest: Nest, repeats: Expr, read: set[Memory], room: int) -> None:
+def _mark(nest: Nest, repeats: Expr, read: set[Memory], writer: Writer) -> None:
+    # The inputs need room too.
+    room = writer.target.cache_bytes * 3 // 4
     for place, effect in enumerate(nest.effects):
         if can_stream(effect, nest.axes[-1]) and not any(map(effect.memory.overlaps, read)):
             spans = (own_range(nest, axis, set(nest.axes) - {axis})[0] for axis in nest.axes)
@@ -66,4 +69,4 @@ def _mark(nest: Nest, repeats: Expr, read: set[Memory], room: int) -> None:
             is_large = math.prod(rows, start=repeats * row) >= room // size
             # The masked steps at the ends of a row are not streamed, and a line that gets both kinds is slow.
             has_few_ends = (row * size >= LONG_ROW_BYTES) | (row * size % _LEAST_ROW_BYTES <= 0)
-            nest.effects[place] = effect._replace(streaming=is_large & has_few_ends)
+            nest.effects[place] = effect._replace(streaming=writer.let(is_large & has_few_ends))

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial, reduce
 
 from tegula.backends.cpu.costs import SMALL_TILE, evaluation_cost
 from tegula.backends.cpu.loops import Memory, Read, Source, reads
@@ -11,7 +12,7 @@ from tegula.backends.cpu.lowering.indices import index_of, inside, row_major, va
 from tegula.backends.cpu.lowering.usage import EVERYWHERE, Usage, Within
 from tegula.backends.cpu.lowering.writer import Writer
 from tegula.backends.cpu.target import Target
-from tegula.ir.index import Apply, Expr, Sum, every
+from tegula.ir.index import Apply, Expr, Sum, apply, every
 from tegula.ir.nodes import Function, Op, Value
 from tegula.ir.types import int64
 
@@ -22,6 +23,7 @@ _MAX_SCALAR_TERMS = 8
 _SHARED_COST = 5
 _REPEATED_COST = 1
 _INDEX_COST = 24
+_LOOKAHEAD_DEPTH = 8
 
 OVERWRITTEN = "a tile whose source is overwritten while it is needed"
 
@@ -79,12 +81,14 @@ class Tiles(Writer):
         tile, index = self.tiles[value], index_of(value.shape)
         conditions = []
         small = math.prod(value.shape) <= SMALL_TILE and all(read.memory.count for read in reads([tile]))
-        for condition in sorted(
-            EVERYWHERE if small else self.usage.demands.get(value, EVERYWHERE), key=self._order
-        ):
+        demand = EVERYWHERE if small else self.usage.demands.get(value, EVERYWHERE)
+        for condition in sorted(demand, key=self.usage.order):
             if isinstance(condition, Within):
-                if condition.start in self.tiles and condition.stop in self.tiles:
-                    start, stop = self.tiles[condition.start], self.tiles[condition.stop]
+                start, stop = (
+                    self._extreme("minimum", condition.starts),
+                    self._extreme("maximum", condition.stops),
+                )
+                if start and stop:
                     conditions.append(inside(index[condition.axis], start, stop))
             elif condition in self.tiles:
                 conditions.append(self.tiles[condition])
@@ -97,10 +101,24 @@ class Tiles(Writer):
         self.stored.setdefault(value, len(self.stored))
         self._readers[value] = None
 
-    def _order(self, condition: Within | Value) -> tuple[int, int]:
-        if isinstance(condition, Within):
-            return condition.axis, self.usage.defined[condition.stop]
-        return 0, self.usage.defined[condition]
+    def _extreme(self, name: str, values: Sequence[Value]) -> Expr | None:
+        known = [found for value in values if (found := self._ahead_of_time(value))]
+        if len(known) < len(values):
+            return None
+        return (
+            known[0]
+            if values[0] in self.tiles and len(known) == 1
+            else self.let(reduce(partial(apply, name), known))
+        )
+
+    def _ahead_of_time(self, scalar: Value, depth: int = _LOOKAHEAD_DEPTH) -> Expr | None:
+        """A scalar's expression, even before its turn if it is only arithmetic on what is known."""
+        op = scalar.op
+        if scalar in self.tiles or not (depth and op and op.definition.elementwise):
+            return self.tiles.get(scalar)
+        operands = [found for each in op.operands if (found := self._ahead_of_time(each, depth - 1))]
+        is_known = len(operands) == len(op.operands)
+        return apply(op.name, *operands, dtype=scalar.dtype, **op.attributes) if is_known else None
 
     def spare_memories(self, value: Value, tile: Expr, step: int) -> Iterator[Memory]:
         """Scratch that `tile` can overwrite in a step: the value's destination, or what only it reads."""

@@ -14,14 +14,15 @@ LAZY = frozenset({"load", "broadcast", "reshape", "transpose", "slice", "take", 
 """With the elementwise operations, those that only make a function of the index."""
 _MASK_DEPTH = 12
 _MANY_SINKS = 8
+_MAX_HULL_ENDS = 6
 
 
 class Within(NamedTuple):
-    """The positions [start, stop) of a negative axis."""
+    """The positions of a negative axis from the least of some starts up to the greatest of some stops."""
 
     axis: int
-    start: Value
-    stop: Value
+    starts: tuple[Value, ...]
+    stops: tuple[Value, ...]
 
 
 Demand = frozenset[Within | Value]
@@ -91,13 +92,34 @@ class Usage:
             for c in demand
             if isinstance(c, Value) or (value.shape[c.axis :][:1] != (1,) and -c.axis <= len(value.shape))
         )
-        self.demands[value] = self.demands.get(value, demand).intersection(fitting)
+        own = frozenset(fitting)
+        self.demands[value] = self._either(self.demands.get(value, own), own)
         self._widest[value] = max(self._widest[value], len(sinks))
         # A few sinks are enough to tell that there are several.
         if len(self._sinks[value]) < _MANY_SINKS:
             self._sinks[value] |= sinks
         if self.defined[value] < loop_start:
             self.repeated.add(value)
+
+    def _either(self, some: Demand, other: Demand) -> Demand:
+        """What holds wherever one of two demands does."""
+        common = some & other
+        spans = [
+            {c.axis: c for c in sorted(demand - common, key=self.order) if isinstance(c, Within)}
+            for demand in (some, other)
+        ]
+        pairs = ((spans[0][axis], spans[1][axis]) for axis in spans[0].keys() & spans[1].keys())
+        hulls = (
+            Within(a.axis, *(tuple(dict.fromkeys(ends)) for ends in (a.starts + b.starts, a.stops + b.stops)))
+            for a, b in pairs
+        )
+        return common.union(hull for hull in hulls if len(hull.starts + hull.stops) <= _MAX_HULL_ENDS)
+
+    def order(self, condition: Within | Value) -> tuple[int, ...]:
+        """A key that is the same in every process."""
+        if isinstance(condition, Within):
+            return condition.axis, *(self.defined[end] for end in condition.stops + condition.starts)
+        return 0, self.defined[condition]
 
     def _note_slots(self, op: Op) -> None:
         if op.name == "matmul" and op.result in self.slots:
@@ -127,7 +149,7 @@ class Usage:
         elif op.name in ("store", "atomic"):
             demands[3] = frozenset(_conditions(op.operands[2]))
         elif op.name == "matmul":
-            m, k, n = (op.operands[place : place + 2] for place in (3, 5, 7))
+            m, k, n = ([(end,) for end in op.operands[place : place + 2]] for place in (3, 5, 7))
             demands[:2] = (
                 frozenset([Within(-2, *rows), Within(-1, *columns)]) for rows, columns in ((m, k), (k, n))
             )
@@ -144,6 +166,6 @@ def _conditions(mask: Value, depth: int = _MASK_DEPTH) -> Iterator[Within | Valu
         for operand in set(op.operands):
             yield from _conditions(operand, depth - 1)
     elif op := mask.made_by("interval"):
-        yield Within(-len(mask.shape), *op.operands)
+        yield Within(-len(mask.shape), (op.operands[0],), (op.operands[1],))
     elif not mask.shape:
         yield mask
