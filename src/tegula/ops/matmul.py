@@ -63,7 +63,7 @@ def _matmul(
 @lru_cache(maxsize=1024)
 def product_tile(batch: int, m: int, n: int) -> tuple[int, int]:
     """The rows and columns of a result tile: large tiles that threads can share evenly."""
-    rows = next((size for size in (1, 4, 16, 64) if m <= size), 512)
+    rows = next((size for size in (1, 4, 8, 12, 16, 64) if m <= size), 512)
     n, threads = max(n, 1), tg.get_num_threads()
 
     def blocks(tile: tuple[int, int]) -> int:
@@ -73,11 +73,15 @@ def product_tile(batch: int, m: int, n: int) -> tuple[int, int]:
         height, width = min(max(m, 1), tile[0]), min(max(n, 1), tile[1])
         # Packing B is shared by a tile's rows, and reading A by its columns. Tiles side by side share lines.
         overhead = 5 / height + (32 if rows <= 16 else 6) / width
+        # Each height is compiled by itself, so an unusual one must be worth that.
+        overhead += 0.03 * (tile[0] != power_of_two(tile[0]))
         return tg.ceildiv(blocks(tile), threads) * height * width * (1 + overhead)
 
-    heights = [rows] if rows <= 16 or max(m, n) <= 64 else [rows, rows // 2, rows // 4]
+    heights: Sequence[int] = (
+        [rows] if rows <= 16 or max(m, n) <= 64 else range(rows // 4, rows + 1, max(rows // 16, 16))
+    )
     # Few rows stream B from memory, which wants long runs and an even split.
-    widths: Sequence[int] = range(128, 2049, 128) if rows <= 16 else (512, 256, 128, 64)
+    widths: Sequence[int] = range(128, 2049, 64) if rows <= 16 else (512, 256, 128, 64)
     widths = [8 if 4 < n <= 8 else covering(n)] if n <= 64 else widths
     # Of tiles that do equally well, the smallest wastes the least scratch.
     return min(sorted((h, w) for h in heights for w in widths if h * w <= _MAX_TILE_ELEMENTS), key=time)

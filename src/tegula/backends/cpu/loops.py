@@ -179,7 +179,7 @@ class For:
     variable: Var
     start: Expr
     stop: Expr
-    step: int = 1
+    step: Expr
     proceed: Expr = TRUE
     body: list[Statement] = field(default_factory=list)
 
@@ -215,7 +215,7 @@ def inputs_of(statement: Statement) -> list[Expr]:
         case If():
             return [statement.condition]
         case For():
-            return [statement.start, statement.stop, statement.proceed]
+            return [statement.start, statement.stop, statement.step, statement.proceed]
         case Call():
             return statement.arguments
         case Report():

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import groupby
+from operator import attrgetter
 
 from tegula.backends.cpu.emit import access
 from tegula.backends.cpu.emit.atomics import emit_atomic
@@ -41,11 +43,12 @@ class Effects:
                 emit_atomic(emit, effect, value, mask)
             else:
                 self._store(value, emit.place(effect.memory, effect.offset, lanes, writing=True), mask, place)
-        for memory, offset, condition in nest.prefetches:
+        for condition, hints in groupby(nest.prefetches, attrgetter("condition")):
             with emit.when(condition):
-                start = emit.place(memory, offset, lanes)
-                for line in range(0, lanes * memory.dtype.itemsize * (start.stride == 1), LINE_BYTES):
-                    access.prefetch(emit.builder.offset(start.address, line))
+                for memory, offset, _ in hints:
+                    start = emit.place(memory, offset, lanes)
+                    for line in range(0, lanes * memory.dtype.itemsize * (start.stride == 1), LINE_BYTES):
+                        access.prefetch(emit.builder.offset(start.address, line))
 
     def _store(self, value: Val, where: access.Place, mask: Val | None, place: int) -> None:
         if mask is not None or place not in self.streams:

@@ -17,6 +17,8 @@ from tegula.backends.cpu.target import LINE_BYTES
 from tegula.ir.index import TRUE, Const, Ramp, Var, every, substitute, where
 from tegula.ir.index.runs import run_quotients
 
+# From this length on, stores in line repay the masked step that gets them there.
+_ALIGNED_ROW_BYTES = 1024
 _VERY_LONG_ROW_BYTES = 4 * LONG_ROW_BYTES
 # What allocators give.
 _ARRAY_ALIGNMENT = 16
@@ -93,13 +95,13 @@ class Rows:
         """Where the interior starts. A sum must not be cut by where its arrays happen to lie."""
         emit, effect = self.emit, nest.effects[0]
         start, size = emit(interior.start), effect.memory.dtype.itemsize
-        long_enough = extent(nest.axes[-1]) * size >= LONG_ROW_BYTES
+        long_enough = extent(nest.axes[-1]) * size >= _ALIGNED_ROW_BYTES
         if not long_enough or any(each.kind != "write" for each in nest.effects):
             return start
         address = self._address(nest, 0, start)
         if address is None:
             return start
-        is_long = emit(interior.stop - interior.start >= LONG_ROW_BYTES // size)
+        is_long = emit(interior.stop - interior.start >= _ALIGNED_ROW_BYTES // size)
         # A masked step in a line that is otherwise streamed is slow, so streams align no more than they must.
         low_bits = emit(where(effect.streaming, self._piece_bytes(nest, effect) - 1, LINE_BYTES - 1))
         return start + self.builder.select(is_long, (-address & low_bits) // size, 0)

@@ -106,7 +106,7 @@ class Statements:
                     self.block(then if taken else otherwise)
             case For(variable, start, stop, step, proceed, body):
                 done = builder.label()
-                with builder.range(self._now(start), self._now(stop), step) as position, emit.scope():
+                with builder.range(*map(self._now, (start, stop, step))) as position, emit.scope():
                     emit.let(variable, position)
                     if not proceed.constant:
                         builder.leave_unless(self._now(proceed), done)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from tegula.backends.cpu.costs import native_lanes
 from tegula.backends.cpu.emit import access
 from tegula.backends.cpu.emit.expressions import Emitter
+from tegula.backends.cpu.emit.reductions import first_lanes
 from tegula.backends.cpu.llvm.builder import Val
 from tegula.backends.cpu.loops import Nest, extent
 from tegula.backends.cpu.ranges import Range, assuming, likely_conditions
@@ -30,6 +31,10 @@ def emit_transposing(
     tests = {c: test for c in likely_conditions(nest) if (test := throughout(c, block)) is not None}
     fits = every([top + size <= rows.stop, left + size <= columns.stop])
     effect = assuming(nest, tests).effects[0]
+
+    if extent(row) <= _LARGEST_BLOCK and builder.target.has_avx512:
+        _emit_thin(emit, nest, rows, columns, size)
+        return
 
     # Blocks follow the reads, which may have to come from memory.
     row_stop, column_stop = emit(rows.stop), emit(columns.stop)
@@ -60,6 +65,31 @@ def emit_transposing(
                 for i, vector in enumerate(transposed(vectors)):
                     place = emit.place(effect.memory, substitute(offset, {row: top + i}), size, writing=True)
                     access.store(vector, place, emit.mask(substitute(mask, {row: top + i}), size))
+
+
+def _emit_thin(emit: Emitter, nest: Nest, rows: Range, columns: Range, size: int) -> None:
+    """Few rows seldom fill a block, so every block is masked."""
+    builder, effect, (row, column) = emit.builder, nest.effects[0], nest.axes[-2:]
+    top, left = Var("top", bounds=row.bounds), Var("left", bounds=column.bounds)
+    row_stop, column_stop = emit(rows.stop), emit(columns.stop)
+    with (
+        builder.range(emit(columns.start), column_stop, size) as first_column,
+        builder.range(emit(rows.start), row_stop, size) as first_row,
+        emit.scope({top: first_row, left: first_column}),
+    ):
+        downward, vectors = substitute(effect.value, {row: Ramp(top, 1, size)}), []
+        emit.active = first_lanes(row_stop - first_row, size)
+        for j in range(size):
+            with emit.scope({column: builder.minimum(first_column + j, column_stop - 1)}):
+                vectors.append(emit.spread(downward, size))
+        emit.active = first_lanes(column_stop - first_column, size)
+        offset, mask = (substitute(e, {column: Ramp(left, 1, size)}) for e in (effect.offset, effect.mask))
+        for i, vector in enumerate(transposed(vectors)):
+            with builder.if_(first_row + i < row_stop), emit.scope({row: first_row + i}):
+                access.store(
+                    vector, emit.place(effect.memory, offset, size, writing=True), emit.mask(mask, size)
+                )
+        emit.active = None
 
 
 def transposed(vectors: list[Val]) -> list[Val]:

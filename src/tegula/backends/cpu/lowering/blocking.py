@@ -18,6 +18,7 @@ _MAX_ROWS = 8
 # A panel of B this large stays in the first-level cache while the rows of A pass by.
 _PANEL_BYTES = 32 * 1024
 _STREAMING_DEPTH = 32
+_PAGE_BYTES, _CACHE_WAYS = 4096, 12
 
 
 def blocked_product(writer: Writer, product: Product) -> None:
@@ -41,8 +42,9 @@ class _Blocking:
 
     def write(self) -> None:
         writer, ((m0, _), (k0, k1), (n0, n1)) = self.writer, self.product.ranges
-        with writer.steps(k0, k1, self.chunk) as k:
-            depth = writer.let(apply("minimum", k1 - k, self.chunk))
+        step = self._step()
+        with writer.steps(k0, k1, step) as k:
+            depth = writer.let(apply("minimum", k1 - k, step))
             whole_words = depth % self.kernel.group <= 0
             block = Block(self.a, (m0, k), (self.height, self.chunk), not self.streams)
             left = block.rows(
@@ -51,6 +53,13 @@ class _Blocking:
             with writer.steps(n0, n1, self.kernel.width) as n:
                 columns = writer.let(apply("minimum", n1 - n, self.kernel.width))
                 self._multiply(left, self._panel(k, n, depth, columns), k, n, depth, columns)
+
+    def _step(self) -> Expr:
+        """Rows that lie whole pages apart share one set of the first-level cache, so fewer stream at once."""
+        source = Block(self.b, (Const(0), Const(0)), (self.chunk, self.kernel.width)).source()
+        if not (self.streams and source and self.chunk > _CACHE_WAYS):
+            return Const(self.chunk)
+        return self.writer.let(where(source.rows.stride % _PAGE_BYTES <= 0, _CACHE_WAYS, self.chunk))
 
     def _panel(self, k: Expr, n: Expr, depth: Expr, columns: Expr) -> Rows:
         width, group = self.kernel.width, self.kernel.group

@@ -199,7 +199,7 @@ class Lowering(Tiles):
         count, proceed = (self.tiles[operand] for operand in op.operands[:2])
         flag = None if proceed.constant and region.yields[0].constant else self.register(bool_)
         self._move(op, op.operands[2:], slots, [(flag, (), proceed)] if flag else [])
-        loop = For(self.variable("n", bounds=iteration.bounds), Const(0), count)
+        loop = For(self.variable("n", bounds=iteration.bounds), Const(0), count, Const(1))
         loop.proceed = Read(flag, Const(0)) if flag else TRUE
         self.open_loops.append(self.usage.spans[region])
         with self.into(loop.body), self._scope():

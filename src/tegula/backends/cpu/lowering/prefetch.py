@@ -25,7 +25,7 @@ from tegula.backends.cpu.loops import (
     reads,
 )
 from tegula.backends.cpu.lowering.writer import Writer
-from tegula.ir.index import Const, Expr, Var, apply, substitute
+from tegula.ir.index import FALSE, TRUE, Const, Expr, Var, apply, substitute
 from tegula.ir.types import int64
 
 # How many nests after a read its prefetch may be.
@@ -33,6 +33,8 @@ _REACH = 8
 # One pass over a tile that is larger than this prefetches its own later rows instead.
 _NEAR_BYTES = 64 << 10
 _ROWS_AHEAD = 8
+_AHEAD_BYTES = 4096
+_COPY_WORK = 1
 # A tile this small takes less time than a trip to memory, so the tile after next is fetched.
 _BRIEF_BYTES = 4096
 _MAX_AHEAD_BYTES = 48 << 10
@@ -78,17 +80,32 @@ def _prefetch(read: Read, nests: Sequence[Nest], program: Program, writer: Write
     if not able:
         return
     host = max(able, key=_idleness)
-    *rows, column = (axis for axis in reader.axes if axis in read.variables)
-    row_bytes = extent(column) * read.dtype.itemsize
-    is_only_pass = len(able) == 1 and host is reader
-    is_tall = rows and extent(rows[-1]) >= 4 * _ROWS_AHEAD and extent(rows[-1]) * row_bytes > _NEAR_BYTES
-    if is_only_pass and is_tall and _ROWS_AHEAD * row_bytes <= _MAX_AHEAD_BYTES:
-        ahead = substitute(read.offset, {rows[-1]: rows[-1] + _ROWS_AHEAD})
-    elif is_only_pass and (not rows or row_bytes >= LONG_ROW_BYTES):
-        return  # The processor follows a long row by itself, as long as no other pass interrupts it.
-    else:
-        ahead = offset + (1 + _is_brief(read.memory, reader)) * _hop(read.offset, reader, program, writer)
-    host.prefetches = [*host.prefetches, Hint(read.memory, ahead)]
+    hint = _own_hint(read, reader) if len(able) == 1 and host is reader else None
+    if not hint:
+        hop = _hop(read.offset, reader, program, writer)
+        hint = Hint(read.memory, offset + (1 + _is_brief(read.memory, reader)) * hop)
+    if hint.condition.constant is not False:
+        host.prefetches = [*host.prefetches, hint]
+
+
+def _own_hint(read: Read, nest: Nest) -> Hint | None:
+    """How the only pass over a large tile runs ahead of itself."""
+    *rows, column = (axis for axis in nest.axes if axis in read.variables)
+    row_bytes, effect = extent(column) * read.dtype.itemsize, nest.effects[0]
+    if not rows:
+        # The processor keeps up with a mere copy by itself.
+        is_copy = effect.kind == "write" and arithmetic([effect.value]) <= _COPY_WORK
+        return Hint(
+            read.memory, read.offset + _AHEAD_BYTES // read.dtype.itemsize, FALSE if is_copy else TRUE
+        )
+    row = rows[-1]
+    is_tall = extent(row) >= 4 * _ROWS_AHEAD and extent(row) * row_bytes > _NEAR_BYTES
+    if is_tall and _ROWS_AHEAD * row_bytes <= _MAX_AHEAD_BYTES:
+        return Hint(read.memory, substitute(read.offset, {row: row + _ROWS_AHEAD}))
+    if row_bytes >= LONG_ROW_BYTES:
+        # It also follows long rows, but not beside stores that bypass the caches.
+        return Hint(read.memory, substitute(read.offset, {row: row + 1}), effect.streaming)
+    return None
 
 
 def prefetch_output(effect: Effect, host: Nest, program: Program, writer: Writer) -> None:

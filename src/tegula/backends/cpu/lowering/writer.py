@@ -87,9 +87,9 @@ class Writer:
             self.body += statement.then if condition.constant else [statement]
 
     @contextmanager
-    def steps(self, start: Expr | int, stop: Expr | int, step: int = 1) -> Iterator[Expr]:
-        start, stop = as_expr(start), as_expr(stop)
-        if stop.bounds[1] - start.bounds[0] <= step:
+    def steps(self, start: Expr | int, stop: Expr | int, step: Expr | int = 1) -> Iterator[Expr]:
+        start, stop, step = map(as_expr, (start, stop, step))
+        if stop.bounds[1] - start.bounds[0] <= step.bounds[0]:
             with self.when(start < stop):
                 yield start
             return
