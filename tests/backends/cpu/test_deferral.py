@@ -30,3 +30,12 @@ def test_rows_of_changing_lengths(tile, in_place):
     assert "for the last block" in normalise.compile(*arguments).text("loops")
     np.testing.assert_allclose(results[0], expected, rtol=1e-5)
     assert all(np.array_equal(each, results[0]) for each in results)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("columns", [2, 8, 16, 17, 32])
+def test_rows_of_about_one_vector(columns, dtype):
+    x = np.zeros((50, columns), dtype)
+    out = x.copy()
+    normalise[50](out, x, np.full(50, columns), 1, columns)
+    assert (out == dtype(1) / columns).all()

@@ -9,7 +9,9 @@ from typing import NamedTuple
 
 from tegula.backends.cpu.costs import SMALL_TILE
 from tegula.backends.cpu.loops import Nest, Read, extent
-from tegula.ir.index import TRUE, Apply, Const, Expr, Var, apply, conjuncts, slope, substitute, walk
+from tegula.ir.index import TRUE, Apply, Const, Expr, Var, apply, conjuncts, every, slope, substitute, walk
+from tegula.ir.index.polynomials import cannot_wrap
+from tegula.ir.types import bool_, int64
 
 
 class Range(NamedTuple):
@@ -44,6 +46,23 @@ def narrowed(within: Range, conditions: Iterable[Expr], axis: Var) -> tuple[Rang
     """The part of a range where the conditions that bound the axis hold, and those conditions."""
     solved = {condition: found for condition in conditions if (found := solve(condition, axis))}
     return reduce(Range.intersect, solved.values(), within), list(solved)
+
+
+def all_along(condition: Expr, axis: Var, span: Range) -> Expr | None:
+    """Whether a condition holds over a whole range, if its two ends tell."""
+    if axis not in condition.variables:
+        return condition
+    if not isinstance(condition, Apply) or condition.name not in ("less", "less_equal", "nonnegative"):
+        return None
+    ends = [{axis: position} for position in (span.start, span.stop - 1)]
+    tests = [substitute(condition, end) for end in ends]
+    for side in condition.args:
+        step = slope(side, axis) if side.dtype is int64 and not side.memories else None
+        if step is None or step.constant not in (0, 1):
+            return None
+        if step.constant and not cannot_wrap(side):
+            tests.append(Apply("less_equal", [substitute(side, end) for end in ends], bool_))
+    return every(tests)
 
 
 def shared_conditions(nest: Nest) -> list[Expr]:

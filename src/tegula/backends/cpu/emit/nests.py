@@ -16,8 +16,16 @@ from tegula.backends.cpu.emit.runs import in_boxes
 from tegula.backends.cpu.emit.transposes import emit_transposing
 from tegula.backends.cpu.llvm.builder import Val
 from tegula.backends.cpu.loops import Effect, Nest, extent
-from tegula.backends.cpu.ranges import Range, assuming, own_range, shared_conditions
-from tegula.ir.index import Const, Expr, Var, apply, every, slope, substitute
+from tegula.backends.cpu.ranges import (
+    Range,
+    all_along,
+    assuming,
+    likely_conditions,
+    own_range,
+    shared_conditions,
+    solve,
+)
+from tegula.ir.index import TRUE, Const, Expr, Var, apply, conjuncts, every, slope, substitute
 
 # Rows that are summed into memory go this many at a time, if each is light enough.
 _JAMMED_ROWS = 8
@@ -72,6 +80,8 @@ class _Loops:
             emit_transposing(emit, nest, span, columns, partial(self.rows.masked_step, nest))
         elif grouped := self._grouped(nest, axis, inner):
             self._in_groups(nest, axes, span, grouped)
+        elif len(inner) == 1 and (tests := _whole_row_tests(nest, axis, inner[0])):
+            self._mostly_whole(nest, axes, span, tests)
         else:
             start, stop = emit(span.start), emit(span.stop)
             if len(inner) == 1 and _can_jam(nest, axis, inner[0]):
@@ -85,6 +95,26 @@ class _Loops:
     def _count(self, nest: Nest, axes: Sequence[Var], start: Val, stop: Val, step: int = 1) -> None:
         with self.builder.range(start, stop, step) as position, self.emit.scope({axes[0]: position}):
             self.level(nest, axes[1:])
+
+    def _mostly_whole(self, nest: Nest, axes: Sequence[Var], span: Range, tests: dict[Expr, Expr]) -> None:
+        """Rows that pass the tests get a tight loop of their own."""
+        emit, builder = self.emit, self.builder
+        cursor, stop = builder.variable(emit(span.start)), emit(span.stop)
+        is_whole, whole = every(tests.values()), assuming(nest, tests)
+        emit.hoist([is_whole, *own_range(whole, axes[1], ())[0]], axes[0], may_read=False)
+
+        def row(nest: Nest, condition: Expr, otherwise: str) -> None:
+            position = cursor.get()
+            builder.leave_unless(position < stop, done)
+            with emit.scope({axes[0]: position}):
+                builder.leave_unless(emit(condition), otherwise)
+                self.level(nest, axes[1:])
+            cursor.set(position + 1)
+
+        with builder.loop() as done:
+            with builder.loop() as at_edge:
+                row(whole, is_whole, at_edge)
+            row(nest, TRUE, done)
 
     def _grouped(self, nest: Nest, axis: Var, inner: Sequence[Var]) -> list[int]:
         """The reductions that give adjacent results for neighbouring positions of the axis."""
@@ -114,6 +144,20 @@ class _Loops:
 
 def _sums_over(effect: Effect, axes: Sequence[Var]) -> bool:
     return effect.kind == "accumulate" and effect.offset.variables.isdisjoint(axes)
+
+
+def _whole_row_tests(nest: Nest, row: Var, column: Var) -> dict[Expr, Expr]:
+    """For a copy through a padded view, whose conditions are costly: when each holds for a whole row."""
+    columns, conditions = own_range(nest, column, ())[0], likely_conditions(nest)
+    is_padded = any(row in c.variables and not c.memories and not solve(c, row) for c in conditions)
+    if not is_padded or row in columns.start.variables | columns.stop.variables:
+        return {}
+    if nest.ordered or any(effect.kind != "write" for effect in nest.effects):
+        return {}
+    # The effects' own masks stay, since they say how far a row goes.
+    own = {c for effect in nest.effects for c in conjuncts(effect.mask)}
+    usable = (c for c in conditions if not c.memories and not (c in own and column in c.variables))
+    return {c: test for c in usable if (test := all_along(c, column, columns))}
 
 
 def _can_jam(nest: Nest, axis: Var, column: Var) -> bool:

@@ -57,7 +57,7 @@ class Rows:
             self._interior(fast, cursor, stop - wide)
             return
 
-        if extent(axis) <= narrow and builder.target.has_avx512:
+        if extent(axis) <= narrow and builder.target.has_avx512 and not nest.rider:
             # Masks cost nothing here, and with no loop around them LLVM computes them once for all rows.
             self.masked_step(nest, cursor.get(), stop)
             return

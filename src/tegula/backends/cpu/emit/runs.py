@@ -10,7 +10,7 @@ from tegula.backends.cpu.emit.expressions import Emitter
 from tegula.backends.cpu.loops import Nest, extent
 from tegula.backends.cpu.lowering.indices import inside
 from tegula.backends.cpu.ranges import Range, own_range, rewritten
-from tegula.ir.index import Apply, Var, where
+from tegula.ir.index import Apply, Const, Var, where
 from tegula.ir.index.runs import carries_matter, run_from, run_quotients
 
 
@@ -42,5 +42,13 @@ def in_boxes(emit: Emitter, nest: Nest, cover: Callable[[Nest], None]) -> None:
             with emit.when(span.start < span.stop), each_run(emit, nest, axis, quotients, span) as (box, run):
                 effects = [effect._replace(mask=effect.mask & inside(axis, *run)) for effect in box.effects]
                 in_boxes(emit, replace(box, effects=effects), cover)
+            return
+    if in_any_order and len(nest.axes) > 1 and (quotients := run_quotients(nest.inputs, nest.axes[-1])):
+        # Each row would divide for itself, even where axes that were merged lie end to end.
+        matter = carries_matter(nest.inputs, nest.axes[-1])
+        if not matter.constant and matter.variables.isdisjoint(nest.axes) and not matter.memories:
+            for divides in emit.builder.if_else(emit(matter)):
+                with emit.scope():
+                    cover(nest if divides else rewritten(nest, dict.fromkeys(quotients, Const(0))))
             return
     cover(nest)

@@ -38,11 +38,14 @@ from tegula.ir.index.runs import run_quotients
 
 # A lighter loop has no idle time to fill.
 _LEAST_HOST_WORK = 8
+_LEAST_ROW_BYTES = 2 * LINE_BYTES
 
 
 def defer_last_pass(program: Program, writer: Writer) -> None:
     body = program.body
     if not body or not isinstance(last := body[-1], Nest) or not _can_wait(last, program):
+        return
+    if extent(last.axes[-1]) * last.effects[0].memory.dtype.itemsize < _LEAST_ROW_BYTES:
         return
     hosts = [each for each in body[:-1] if isinstance(each, Nest) and _can_host(each, last)]
     if host := max(reversed(hosts), key=_work, default=None):
