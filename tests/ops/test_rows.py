@@ -151,3 +151,11 @@ def test_bad_arguments_are_named(call, message):
 
 def test_a_long_row_across_memory_fits_a_tile():
     assert ops.softmax(np.zeros((2**20 + 1, 0, 17), np.float32), 0).size == 0
+
+
+def test_cross_entropy_of_tiny_huge_and_infinite_losses(backend):
+    logits = np.array(
+        [[30, 20], [0, 1000], [-np.inf, 0], [0, -np.inf], [np.nan, 0], [-1e5, -1e5]], np.float32
+    )
+    expected = [np.log1p(np.exp(-10)), 1000, np.inf, 0, np.nan, np.log(2)]
+    np.testing.assert_allclose(ops.cross_entropy(logits, np.zeros(6, int)), expected, 1e-6, 1e-7)

@@ -85,20 +85,25 @@ def _cross_entropy(
     out: Any, logits: Any, labels: Any, TILE: tg.ConstExpr[Any], LONG: tg.ConstExpr[bool]
 ) -> None:
     place = tile_of_block(logits, TILE)
-    if LONG:
-        peak, total = peak_and_total(logits, place, TILE, -1)
-        total = total.squeeze(-1)
-    else:
-        rows = widened(tg.load(logits, TILE, tile_id=place))
-        peak = rows.max(-1, keep_dims=True)
-        total = tg.exp(rows - peak).sum(-1)
     # Each row's index on each leading axis, shaped to broadcast.
     lead = logits.ndim - 1
     index = [
         tg.ramp(place[a] * TILE[a], 1, TILE[a]).reshape([-1] + [1] * (lead - 1 - a)) for a in range(lead)
     ]
     chosen = tg.gather(logits, [*index, tg.load(labels, TILE[:-1], tile_id=place[:-1])])
-    tg.store(tg.log(total) + (peak.squeeze(-1) - chosen), out, tile_id=place[:-1])
+    chosen = widened(chosen).expand_dims(-1)
+    if LONG:
+        peak, total = peak_and_total(logits, place, TILE, -1)
+        loss = tg.log(total) + (peak - chosen)
+    else:
+        # Shifted by its label's logit, a row needs no pass for its maximum unless the loss is huge.
+        rows = widened(tg.load(logits, TILE, tile_id=place))
+        loss = tg.log(tg.exp(rows - chosen).sum(-1, keep_dims=True))
+        if not loss.max() < math.inf:
+            peak = rows.max(-1, keep_dims=True)
+            stable = tg.log(tg.exp(rows - peak).sum(-1, keep_dims=True)) + (peak - chosen)
+            loss = tg.where(loss < math.inf, loss, stable)
+    tg.store(loss.squeeze(-1), out, tile_id=place[:-1])
 
 
 @operation
