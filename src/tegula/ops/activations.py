@@ -22,8 +22,9 @@ def gelu_erf(x: Any) -> Any:
 
 @tg.jit
 def gelu_tanh(x: Any) -> Any:
-    half = 0.5 * x
-    return half * tg.tanh(x * (x * x * (TANH_CUBIC * TANH_SCALE) + TANH_SCALE)) + half
+    """(1 + tanh(u)) / 2 is 1 / (1 + exp(-2u)), which is cheaper, and keeps its digits for negative x."""
+    rate = -2 * math.log2(math.e) * TANH_SCALE
+    return x / (1 + tg.exp2(x * (x * x * (TANH_CUBIC * rate) + rate)))
 
 
 ACTIVATIONS = {"relu": tg.relu, "gelu": gelu_erf, "gelu_tanh": gelu_tanh}

@@ -47,9 +47,15 @@ def _normalise(
 ) -> None:
     place = tile_of_block(x, TILE)
     rows = summed(x, residual, TILE, place)
+    spread = (rows * rows).mean(-1, keep_dims=True)
     if CENTRE:
-        rows -= rows.mean(-1, keep_dims=True)
-    rows *= tg.rsqrt((rows * rows).mean(-1, keep_dims=True) + eps)
+        # One pass gives the variance, unless the mean is so large that subtracting its square loses digits.
+        mean = rows.mean(-1, keep_dims=True)
+        rows, spread = rows - mean, spread - mean * mean
+        is_exact = (mean * mean <= spread) & (spread < math.inf)
+        if not is_exact.min():
+            spread = tg.where(is_exact, spread, (rows * rows).mean(-1, keep_dims=True))
+    rows *= tg.rsqrt(spread + eps)
     tg.store(scaled_and_shifted(rows, weight, bias, 0), out, tile_id=place)
 
 

@@ -25,6 +25,8 @@ from tegula.backends.cpu.llvm.builder import Val
 LOG2_E = 1 / math.log(2)
 # exp overflows here, but 2^(n - 1) does not.
 _JUST_OVERFLOWING = {32: 89, 64: 710}
+# Scaled by this, exp(-x) is finite for as long as its reciprocal is not 0.
+_HEADROOM = 2.0**-24
 
 
 def far_out_of_range(x: Val) -> float:
@@ -41,20 +43,23 @@ def _reduce(x: Val) -> tuple[Val, Val]:
     return n, subtract_multiple(x, n, coefficients.LN2[x.type.bits])
 
 
-def _from_sixteenths(n: Val, index: Val, r: Val, series: Sequence[float]) -> Val:
+def _from_sixteenths(n: Val, index: Val, r: Val, series: Sequence[float], factor: float = 1) -> Val:
     """2^n times the series in r, for n a multiple of 1/16."""
     # Only a huge argument gives a large r. Then any positive number scales to the right 0 or infinity.
     r = avx512.limit_magnitude(r, 0.5)
-    base = avx512.lookup(coefficients.SIXTEENTHS, index)
+    base = avx512.lookup([factor * entry for entry in coefficients.SIXTEENTHS], index)
     return scale(multiply_add(base * r, polynomial(r, series[1:]), base), n)
 
 
+def _scaled_exp(x: Val, factor: float) -> Val:
+    """exp(x) times a power of two, which costs nothing where there are tables."""
+    n, index = nearest_multiple(x, LOG2_E, 1 / 16)
+    r = subtract_multiple(x, n, coefficients.LN2[32])
+    return _from_sixteenths(n, index, r, coefficients.SHORT_EXP, factor)
+
+
 def exp(x: Val) -> Val:
-    if avx512.has_float32_tables(x):
-        n, index = nearest_multiple(x, LOG2_E, 1 / 16)
-        r = subtract_multiple(x, n, coefficients.LN2[32])
-        return _from_sixteenths(n, index, r, coefficients.SHORT_EXP)
-    return exp_of_sum(x, None)
+    return _scaled_exp(x, 1) if avx512.has_float32_tables(x) else exp_of_sum(x, None)
 
 
 def exp_of_sum(x: Val, correction: Val | None) -> Val:
@@ -95,6 +100,8 @@ def tanh(x: Val) -> Val:
 
 
 def sigmoid(x: Val) -> Val:
+    if avx512.has_float32_tables(x):
+        return _HEADROOM / (_scaled_exp(-x, _HEADROOM) + _HEADROOM)
     small = exp(-magnitude(x))
     return x.builder.select(x < 0, small, 1) / (small + 1)
 

@@ -110,7 +110,7 @@ RULES = {
     "exp": Rule(exponential.exp, 12),
     "exp2": Rule(exponential.exp2, 10),
     "expm1": Rule(exponential.expm1, 20),
-    "sigmoid": Rule(exponential.sigmoid, 19),
+    "sigmoid": Rule(exponential.sigmoid, 16),
     "sinh": Rule(exponential.sinh, 24),
     "cosh": Rule(exponential.cosh, 23),
     "tanh": Rule(saturating.tanh, 16),

@@ -35,6 +35,7 @@ _NEAR_BYTES = 64 << 10
 _ROWS_AHEAD = 8
 _AHEAD_BYTES = 4096
 _COPY_WORK = 1
+_SUM_LATENCY = 4
 # A tile this small takes less time than a trip to memory, so the tile after next is fetched.
 _BRIEF_BYTES = 4096
 _MAX_AHEAD_BYTES = 48 << 10
@@ -118,7 +119,9 @@ def prefetch_output(effect: Effect, host: Nest, program: Program, writer: Writer
 def _idleness(nest: Nest) -> float:
     """Arithmetic for each access to memory that the nest already has under way."""
     stores = sum(bool(effect.memory.origins) for effect in nest.effects)
-    return arithmetic(effect.value for effect in nest.effects) / (1 + len(nest.prefetches) + 2 * stores)
+    sums = sum(effect.kind == "accumulate" for effect in nest.effects)
+    work = arithmetic(effect.value for effect in nest.effects) + _SUM_LATENCY * sums
+    return work / (1 + len(nest.prefetches) + 2 * stores)
 
 
 def _in_writing_order(offset: Expr, reader: Nest) -> Expr:
