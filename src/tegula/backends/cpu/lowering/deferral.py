@@ -147,9 +147,8 @@ class _Deferral:
         nest = rewritten(nest, {self.column: self.column + shift})
         undone = rewritten(nest, self._copies(nest, spoilt)).effects[0]
         saved = partial(substitute, replacements=self._saved([*undone.inputs, undone.streaming, *stops]))
-        return undone.mapped(saved)._replace(streaming=saved(undone.streaming), source=None), list(
-            map(saved, stops)
-        )
+        undone = undone.mapped(saved)._replace(streaming=saved(undone.streaming), source=None)
+        return undone, list(map(saved, stops))
 
     def _take_up(self, undone: Effect, stops: Sequence[Expr]) -> None:
         writer, axes = self.writer, self.last.axes
@@ -165,7 +164,7 @@ class _Deferral:
 
     def _holds(self, nest: Nest, shift: Expr, stops: Sequence[Expr]) -> Expr:
         """Whether a box is in a nest's interior."""
-        box = {axis: (Const(0), stop - 1) for axis, stop in zip(nest.axes, stops)}
+        box = {axis: (as_expr(0), stop - 1) for axis, stop in zip(nest.axes, stops)}
         box[self.column] = shift, shift + stops[-1] - 1
         return every(throughout(condition, box) or FALSE for condition in likely_conditions(nest))
 
@@ -173,19 +172,8 @@ class _Deferral:
         """Writes what must be done now. Gives the first column and the extents of the rest."""
         writer, last, column = self.writer, self.last, self.column
         effect, step = last.effects[0], vector_widths(self.host, writer.target)[-1]
-        size, shift = effect.memory.dtype.itemsize, as_expr(0)
-        if len(last.axes) == 1 and extent(column) * size >= LONG_ROW_BYTES:
-            start = (
-                Address(effect.memory) + substitute(effect.offset, {column: Const(0)}) * effect.memory.step
-            )
-            shift = writer.let((-start & LINE_BYTES - 1) // size, (0, LINE_BYTES // size - 1))
-            head = Var(column.name, bounds=(0, LINE_BYTES // size - 1))
-            first = rewritten(last, {column: head}).effects[0]
-            writer.body.append(
-                Nest(
-                    (head,), [first._replace(mask=first.mask & (head < shift), streaming=FALSE, source=None)]
-                )
-            )
+        is_long = len(last.axes) == 1 and extent(column) * effect.memory.dtype.itemsize >= LONG_ROW_BYTES
+        shift = self._head() if is_long else Const(0)
         *rows, end = (own_range(last, axis, set(last.axes) - {axis})[0].stop for axis in last.axes)
         count = writer.let(apply("maximum", end - shift, 0) // step * step)
         can_wait = self._holds(last, shift, [*rows, count]) & self.program.has_next_block
@@ -194,6 +182,18 @@ class _Deferral:
             rest = effect._replace(mask=effect.mask & (column >= shift + count))
             writer.body.append(replace(last, effects=[rest]))
         return shift, [*map(writer.let, rows), count]
+
+    def _head(self) -> Expr:
+        """Writes the elements before the first whole cache line, and gives their number."""
+        store, writer = self.last.effects[0], self.writer
+        size, first = store.memory.dtype.itemsize, substitute(store.offset, {self.column: Const(0)})
+        head = Var(self.column.name, bounds=(0, LINE_BYTES // size - 1))
+        count = writer.let(
+            (-(Address(store.memory) + first * store.memory.step) & LINE_BYTES - 1) // size, head.bounds
+        )
+        store = rewritten(self.last, {self.column: head}).effects[0]
+        writer.nest([head], store._replace(mask=store.mask & (head < count), streaming=FALSE))
+        return count
 
     def _copies(self, nest: Nest, spoilt: Sequence[Memory]) -> dict[Expr, Expr]:
         copies = {}
@@ -205,7 +205,8 @@ class _Deferral:
 
     def _saved(self, exprs: Sequence[Expr]) -> dict[Expr, Expr]:
         """For each scalar that changes from block to block, its value in the last one."""
-        writer, saved = self.writer, {}
+        writer = self.writer
+        saved: dict[Expr, Expr] = {}
         moving = _variables_of(self.program.body) | set(self.program.block_index)
         used = {variable for expr in exprs for variable in expr.variables}
         for variable in sorted(used & moving, key=attrgetter("name")):
