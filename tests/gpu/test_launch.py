@@ -1,5 +1,6 @@
 """Launches on device arrays. Each mistake is made after a good launch, which has left a shortcut."""
 
+import math
 import sys
 from unittest import mock
 
@@ -9,7 +10,7 @@ import pytest
 import torch
 
 import tegula as tg
-from tegula.backends.triton import abi
+from tegula.backends.triton import abi, interpreting
 from tegula.backends.triton.launching import device
 from tegula.runtime.gpu.launcher import GpuLauncher
 from tegula.views import TensorView
@@ -199,10 +200,18 @@ def test_a_grid_past_the_devices_limits_is_folded(gpu, monkeypatch):
 
     # The real limits would take the interpreter too long.
     monkeypatch.setattr(abi, "GRID_LIMITS", (4, 4, 4))
-    for height in 3, 7, 7:
-        out = gpu.put(np.zeros((2, 8, 3), np.int32))
-        kernel[2, height, 3](out)
+    for width, height in 2 * [(2, 3), (1, 5), (2, 7)]:
+        out = gpu.put(np.zeros((width, 8, 3), np.int32))
+        kernel[width, height, 3](out)
         assert (out[:, :height] == 1 + height).all() and not out[:, height:].any()
+
+
+def test_a_grid_of_more_blocks_than_an_int_counts(simulator):
+    out = simulator.put([0])
+    with mock.patch.object(interpreting, "run_kernel"):
+        for _ in range(2):
+            put[2**16, 2**15](1, out)
+    assert sum(math.prod(launch.grid) for launch in simulator.log) == 2 * 2**31
 
 
 def test_compile_takes_the_target_from_the_arrays(arrays):

@@ -94,6 +94,36 @@ def test_float32_products_use_tf32_only_if_asked():
         assert (".tf32" in compiled.text("asm")) == bool(precision)
 
 
+@pytest.mark.parametrize(
+    "value", ["a[:, :8] @ b[:8]", "(a[:, :, None] * b[None]).sum(1)", "(a[:, :, None] * b[None]).sum(2)"]
+)
+def test_sums_of_products_do_not_become_tf32_products(value):
+    body = f"""
+        a, b = [tg.load(each, [16, 16], tile_id=[0, 0], pad_value=0) for each in (x, y)]
+        tg.store({value}, out, tile_id=[0, 0])
+        """
+    compiled = kernel_of(["out", "x", "y"], body).compile(*matrices(3, np.float32), target=NVIDIA)
+    assert "tt.dot" not in compiled.text("ttir") and not re.search(r"\.tf32|\bfma\.", compiled.text("asm"))
+
+
+@pytest.mark.parametrize(
+    ("rows", "is_aligned"),
+    [
+        *((rows, False) for rows in ("n - i", "-i", "n + i * -1", "i + i", "i + i * 16", "i % 16 % 8")),
+        *((rows, False) for rows in ("i << n // 32", "tg.minimum(i, n)", "(n - i) * (n + 1)")),
+        *((rows, True) for rows in ("i * 16", "(n - i) * 16", "(i + i) * n")),
+    ],
+)
+def test_rows_are_read_16_bytes_at_a_time_only_if_each_is_aligned(rows, is_aligned):
+    body = f"""
+        i = tg.arange(32)
+        tg.store(tg.gather(x, [({rows})[:, None] + tg.arange(64)], pad_value=0), out, tile_id=[0, 0])
+        """
+    arguments = np.zeros((32, 64), np.float32), np.zeros(256, np.float32), 32
+    ptx = kernel_of(["out", "x", "n"], body).compile(*arguments, target=NVIDIA).text("asm")
+    assert ("ld.global.v" in ptx) == is_aligned
+
+
 @pytest.mark.parametrize(("kernel", "shape"), [(softmax, (8, 2992)), (double, 5001)], ids=["rows", "ragged"])
 def test_accesses_are_16_bytes_wide(kernel, shape):
     arrays = np.zeros(shape, np.float32), np.zeros(shape, np.float32)

@@ -51,7 +51,7 @@ def test_functions_with_branches_and_loops():
 
 
 def test_a_grid_past_the_limits_is_folded(monkeypatch):
-    monkeypatch.setattr(abi, "GRID_LIMITS", (4, 3, 50))
+    monkeypatch.setattr(abi, "GRID_LIMITS", (4, 5, 50))
     body = """
         x, y, z = tg.block_idx(0), tg.block_idx(1), tg.block_idx(2)
         tg.atomic_add(tg.block_num(0) * 100 + tg.block_num(1) * 10 + tg.block_num(2), out, [x, y, z])
@@ -61,11 +61,24 @@ def test_a_grid_past_the_limits_is_folded(monkeypatch):
     assert_close(out, np.pad(np.full((5, 7, 3), 573), (0, 1)))
 
 
-@pytest.mark.parametrize("grid", [(2**31 - 1, 1, 1), (1, 70000, 1), (3, 5, 2**31 - 1), (2**20, 2**16, 1000)])
+@pytest.mark.parametrize("grid", [(2**31 - 1, 1, 1), (1, 70000, 1), (3, 5, 2**31 - 1), (2**16, 2**15, 1)])
 def test_folded_grids_are_within_the_limits_and_nearly_full(grid):
-    folded = abi.fold_grid(grid)
-    assert abi.needs_folding(grid) and not abi.needs_folding(folded)
-    assert 1 <= np.prod(folded) / np.prod(grid) < 1.001
+    covered = 0
+    for (x, y, z), numbers in abi.pieces(grid):
+        assert numbers == (*grid, covered) and x <= 2**21 and max(y, z) <= 65535 and x * y * z < 2**31
+        covered += x * y * z
+    assert 1 <= covered / np.prod(grid) < 1.001
+
+
+def test_sums_of_outer_products():
+    a, b = (tile(small((16, 16), np.float32) + np.float32(shift)) for shift in (1, 2))
+    agree(["(a[:, :, None] * b[None]).sum(2)", "a[:, :8] @ b[:8]"], a=a, b=b)
+
+
+def test_indices_whose_divisors_are_hidden():
+    setup = "i = tg.arange(32); j = tg.arange(16)"
+    rows = "16 - i", "(-i).to(tg.int8) - 3", "i + i"
+    agree([f"tg.gather(x, [({each})[:, None] + j], 0)" for each in rows], setup, x=small(64, np.float32))
 
 
 def test_interior_tiles_and_the_edge():

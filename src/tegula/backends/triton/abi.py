@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from tegula.errors import TegulaError
@@ -16,6 +17,8 @@ ALIGNMENT = 16
 NARROW_OFFSET_LIMIT = 2**31
 # AMD counts the threads of the first axis in 32 bits, and NVIDIA the blocks of the others in 16.
 GRID_LIMITS = 2**21, 65535, 65535
+# Triton counts the blocks of a launch in an int, and launches nothing if that wraps.
+MOST_BLOCKS = 2**31 - 1
 
 # The most that one block can ask for, by the vendors' tables of architectures.
 _SHARED_KIB = {
@@ -56,7 +59,7 @@ class Facts(NamedTuple):
     narrow_offsets: bool = False
     """Every element of every array is fewer than NARROW_OFFSET_LIMIT steps from its element [0, ...]."""
     folded_grid: bool = False
-    """The grid is past GRID_LIMITS, so the device runs `fold_grid` of it."""
+    """The grid is past the limits, so the device runs it in `pieces` of another shape."""
 
 
 def alignable_parameters(function: Function) -> list[int]:
@@ -70,16 +73,21 @@ def alignable_parameters(function: Function) -> list[int]:
             waiting += op.operands[:3]
         elif op.definition.effect is Effect.NONE:
             sources |= dict.fromkeys(op.results, op.operands)
-    reached = set()
-    while waiting:
-        if (value := waiting.pop()) not in reached:
-            reached.add(value)
-            waiting += sources.get(value, ())
+    behind = reached(waiting, sources)
     return [
         place
         for place, parameter in enumerate(function.parameters)
-        if parameter in reached and (parameter.is_buffer or parameter.dtype.is_integer)
+        if parameter in behind and (parameter.is_buffer or parameter.dtype.is_integer)
     ]
+
+
+def reached(starts: Iterable[Value], neighbours: Mapping[Value, Sequence[Value]]) -> set[Value]:
+    waiting, found = list(starts), set()
+    while waiting:
+        if (value := waiting.pop()) not in found:
+            found.add(value)
+            waiting += neighbours.get(value, ())
+    return found
 
 
 def facts_of(function: Function, grid: Grid, values: Sequence[int | float], reach: int) -> Facts:
@@ -93,24 +101,37 @@ def facts_of(function: Function, grid: Grid, values: Sequence[int | float], reac
 
 
 def needs_folding(grid: Grid) -> bool:
-    return grid[0] > GRID_LIMITS[0] or grid[1] > GRID_LIMITS[1] or grid[2] > GRID_LIMITS[2]
+    return math.prod(grid) > MOST_BLOCKS or any(extent > limit for extent, limit in zip(grid, GRID_LIMITS))
 
 
-def fold_grid(grid: Grid) -> Grid:
-    """A grid within GRID_LIMITS that has as many blocks or a few more. The spare ones do nothing."""
-    blocks = grid[0] * grid[1] * grid[2]
-    z = -(-blocks // (GRID_LIMITS[0] * GRID_LIMITS[1]))
-    y = -(-blocks // (GRID_LIMITS[0] * z))
-    return -(-blocks // (y * z)), y, z
+class Piece(NamedTuple):
+    """One launch on the device."""
+
+    device_grid: Grid
+    numbers: tuple[int, int, int, int]
+    """The extents of the caller's grid, and how many of its blocks come before this piece."""
+
+
+def pieces(grid: Grid) -> Iterator[Piece]:
+    """Launches within the limits that cover a grid. The last may have spare blocks, which do nothing."""
+    if not needs_folding(grid):
+        yield Piece(grid, (*grid, 0))
+        return
+    total, width = math.prod(grid), GRID_LIMITS[0]
+    most = width * min(MOST_BLOCKS // width, GRID_LIMITS[1])
+    for first in range(0, total, most):
+        blocks = min(most, total - first)
+        height = -(-blocks // width)
+        yield Piece((-(-blocks // height), height, 1), (*grid, first))
 
 
 class Parameter(NamedTuple):
     """A parameter of the Triton kernel. IR parameters that the kernel never reads have none."""
 
     source: str
-    """"argument" for an IR parameter, "grid" for an extent of the grid before folding, or "scratch"."""
+    """"argument" for an IR parameter, "grid" for an entry of `Piece.numbers`, or "scratch"."""
     place: int
-    """Which IR parameter, or which axis."""
+    """Which IR parameter, or which entry."""
     type: str
     """Triton's name for it, such as "*bf16" or "i64". A bool is an "i32", and a 16-bit float an "fp32"."""
 

@@ -11,6 +11,7 @@ from tegula.backends.triton.abi import ALIGNMENT, Facts, Parameter, Target, laun
 from tegula.backends.triton.barriers import accesses_needing_barriers
 from tegula.backends.triton.elementwise.rules import elementwise
 from tegula.backends.triton.interiors import ragged_ends
+from tegula.backends.triton.multiples import misjudged
 from tegula.backends.triton.source import Code, Val
 from tegula.backends.triton.tiles import padded
 from tegula.errors import CompileError
@@ -62,6 +63,7 @@ class Block:
         self._rules = rules
         self._max_lanes = MAX_LANES if target else MAX_INTERPRETED_LANES
         self._barriers = accesses_needing_barriers(function)
+        self._misjudged = misjudged(function)
         self._origins = function.buffer_origins()
         self._written: set[Value] = set()
         self._low_words: dict[Val, Val] = {}
@@ -121,6 +123,10 @@ class Block:
             self._low_words[result] = elementwise(op, [self.low_word(operand) for operand in operands])
         elif result.dtype is int64 and op.name == "convert" and operands[0].dtype is int32:
             self._low_words[result] = operands[0]
+        if op in self._misjudged:
+            # Adding a zero of which Triton knows nothing makes it forget divisors. LLVM takes the sum out.
+            zero = self.code.value("tl.program_id(0) >> 31", int32, ())
+            return self.rearranged(result, lambda each: each + zero.to(each.dtype))
         return result
 
     def widen_index(self, index: Val) -> Val:

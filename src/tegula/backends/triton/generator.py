@@ -57,8 +57,8 @@ def _placed(block: Block) -> Iterator[None]:
     if not block.facts.folded_grid:
         yield
         return
-    (x, y, z), (width, height, _) = block.position, block.grid
-    index = (z * height + y) * width + x
+    (x, y, _), width = block.position, block.grid[0]
+    index = block.parameter("grid", 3, int64) + y * width + x
     block.grid = width, height, depth = [block.parameter("grid", axis, int64) for axis in range(3)]
     block.position = [index % width, index // width % height, index // width // height]
     with block.code.block(f"if {block.position[2] < depth}"):

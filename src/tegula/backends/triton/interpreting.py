@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from tegula.backends.triton.abi import Facts, Grid, facts_of, fold_grid
+from tegula.backends.triton.abi import Facts, Grid, facts_of, pieces
 from tegula.backends.triton.checks import LaunchChecks
 from tegula.backends.triton.generator import generate
 from tegula.backends.triton.loading import language_lock, load, require_triton
@@ -53,9 +53,11 @@ def run(function: Function, grid: Grid, arguments: Sequence[Any]) -> None:
     program = _kernel(function, facts).program
     LaunchChecks(function).run(grid, values)
     scratch = np.empty(program.scratch_bytes * math.prod(grid), np.uint8)
-    sources: dict[str, Sequence[Any]] = {"argument": values, "grid": grid, "scratch": [scratch.ctypes.data]}
-    passed = [sources[each.source][each.place] for each in program.parameters.values()]
-    run_kernel(function, facts, fold_grid(grid) if facts.folded_grid else grid, passed)
+    sources: dict[str, Sequence[Any]] = {"argument": values, "scratch": [scratch.ctypes.data]}
+    for piece in pieces(grid):
+        sources["grid"] = piece.numbers
+        passed = [sources[each.source][each.place] for each in program.parameters.values()]
+        run_kernel(function, facts, piece.device_grid, passed)
 
 
 def run_kernel(function: Function, facts: Facts, device_grid: Grid, values: Sequence[Any]) -> None:

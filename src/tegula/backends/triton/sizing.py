@@ -30,6 +30,9 @@ def choose_warps(function: Function, target: Target) -> int:
     if products := _products(ops):
         # Tensor cores take four warps at a time, and a thread has registers for some 128 sums.
         warps = 8 if sum(_lanes(op.result) for op in products) >= 128 * 128 else 4
+        if target.architecture == "sm_90" and has_tensor_products(function):
+            # With more, a thread's share of the registers is too small for one `wgmma`, and ptxas gives up.
+            return 8 if largest > 128 * 128 else warps
         return max(warps, largest // 128 // target.warp_size)
     # Eight elements to a thread make 16-byte accesses. Past 128 threads, more work for each is better.
     threads = max(min(largest // 8, 128), min(largest // 32, 1024))

@@ -9,10 +9,11 @@ import math
 from collections.abc import Sequence
 
 from tegula.backends.triton.source import Code, Val, where
-from tegula.ir.types import Shape, bool_, int8, int32
+from tegula.ir.types import Shape, bool_, float32, int8, int32
 
 _COMBINERS = {
     "add": "a + b",
+    "disguised_add": "tl.fma(a, tl.full((), 1, tl.float32), b)",
     "mul": "a * b",
     "maximum": "tl.maximum(a, b, propagate_nan=tl.PropagateNan.ALL)",
     "minimum": "tl.minimum(a, b, propagate_nan=tl.PropagateNan.ALL)",
@@ -155,6 +156,9 @@ def reduce(x: Val, combine: str, axis: int) -> Val:
     """Combines every lane along an axis, which stays with extent 1."""
     if x.shape[axis] == 1:
         return x
+    if combine == "add" and x.dtype is float32 and len(x.shape) > 2:
+        # Triton would make a TF32 product of `a[:, :, None] * b[None]`, whichever axis is summed.
+        combine = "disguised_add"
     text = f"tl.reduce({x}, {axis}, {_combiner(x.code, combine)})"
     return x.code.value(text, x.dtype, with_extent(x.shape, axis)).expand([axis])
 

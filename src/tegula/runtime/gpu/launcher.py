@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 
 from tegula.backends.cpu.native.locking import compile_lock
 from tegula.backends.triton import compiler
-from tegula.backends.triton.abi import Facts, fold_grid
+from tegula.backends.triton.abi import Facts, pieces
 from tegula.backends.triton.checks import LaunchChecks
 from tegula.backends.triton.launching.device import Gpu, gpu_of
 from tegula.backends.triton.launching.loaded import LoadedKernel
@@ -71,18 +71,18 @@ class GpuLauncher:
             variants = self._variants.setdefault(specialisation, _Variants(specialisation))
         variants.checks.run(grid, numbers)
         facts = launch_facts(specialisation.function, grid, arguments, numbers)
-        device_grid = fold_grid(grid) if facts.folded_grid else grid
         with working_on(arguments.arrays) as stream:
             kernel = variants.get(gpu, facts)
             scratch = gpu.allocate(kernel.scratch_bytes * math.prod(grid)) if kernel.scratch_bytes else None
-            sources: dict[str, Any] = {"argument": numbers, "grid": grid}
-            values = []
-            for parameter in kernel.parameters:
-                if parameter.source == "scratch":
-                    values.append(0 if scratch is None else scratch.data_ptr())
-                else:
+            sources: dict[str, Any] = {"argument": numbers}
+            sources["scratch"] = [0 if scratch is None else scratch.data_ptr()]
+            for piece in pieces(grid):
+                sources["grid"], values = piece.numbers, []
+                for parameter in kernel.parameters:
                     value, mask = sources[parameter.source][parameter.place], low_bits(parameter)
                     values.append(value & mask if mask else value)
-            kernel.start(device_grid, stream, values)
-        launch = Launch(gpu, kernel, grid, device_grid, arguments, numbers, variants.checks.places)
-        self._shortcuts.learn(specialisation, launch)
+                kernel.start(piece.device_grid, stream, values)
+        # A shortcut starts one piece.
+        if piece == next(pieces(grid)):
+            launch = Launch(gpu, kernel, grid, piece, arguments, numbers, variants.checks.places)
+            self._shortcuts.learn(specialisation, launch)

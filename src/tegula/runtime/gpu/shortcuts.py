@@ -15,7 +15,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from tegula.backends.triton.abi import ALIGNMENT, alignable_parameters
+from tegula.backends.triton.abi import ALIGNMENT, Piece, alignable_parameters
 from tegula.backends.triton.launching.device import Gpu
 from tegula.backends.triton.launching.loaded import LoadedKernel
 from tegula.errors import LaunchError
@@ -40,7 +40,7 @@ class Launch(NamedTuple):
     gpu: Gpu
     kernel: LoadedKernel
     grid: Grid
-    device_grid: Grid
+    piece: Piece
     arguments: Arguments
     numbers: Sequence[Any]
     checked_places: Sequence[int]
@@ -210,10 +210,10 @@ class _Matcher:
                 values.append(_Code(f"{n} & {mask}" if mask else n))
             else:
                 values.append(
-                    (launch.grid if parameter.source == "grid" else launch.numbers)[parameter.place]
+                    (launch.piece.numbers if parameter.source == "grid" else launch.numbers)[parameter.place]
                 )
         stream = _Code(f"{source.name(gpu.current_stream)}({gpu.index})")
-        call, passed = kernel.direct_call(launch.device_grid, stream, values)
+        call, passed = kernel.direct_call(launch.piece.device_grid, stream, values)
         lines += [f"{source.name(call)}{_spelt(source, passed)}", "return True"]
         return source.function(self._passed, lines)
 
