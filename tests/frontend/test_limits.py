@@ -33,6 +33,7 @@ def f0(t): return t * t
     + "".join(f"@tg.jit\ndef f{k + 1}(t): return f{k}(f{k}(t))\n" for k in range(20))
 )
 del HELPERS["__builtins__"]
+ADD = "t += tg.load(x, [8], offsets=[i])"
 
 
 def trace(body):
@@ -55,6 +56,8 @@ def nest(depth, header, last):
         ("for i in tg.static_range(10**10): pass", "65,536 iterations"),
         ("rows = list(tg.zeros([2**22]))", "65,536 iterations"),
         ("for i in tg.static_range(60_000): t += tg.load(x, [8], offsets=[i])", "unrolls to over"),
+        (f"for i in tg.static_range(30_000):\n if i % 2: {ADD}", "unrolls to over"),
+        (f"k = 3\nfor i in tg.static_range(20_000):\n if i and i != k: {ADD}", "unrolls to over"),
         (nest(3, "for i in tg.static_range(100)", "t = t * t"), "unrolls to over"),
         (nest(2, "for i in tg.static_range(60_000)", "pass"), "unrolls to over"),
         ("for i in tg.static_range(60_000):\n for j in tg.static_range(i): t = t * t", "unrolls to over"),
@@ -96,8 +99,16 @@ def test_past_a_limit_little_work_is_done(monkeypatch, body, message):
         "assert pow(3, 10**18, 7) == 4 and 1**10**10 == 1 and math.comb(10**9, 2) > 0 and 5 in range(10**10)",
         "assert halves(tg.arange(64)).shape == (1,)",
         "for i in tg.static_range(60_000):\n if i == 400: break\n t += tg.load(x, [8], offsets=[i])",
+        f"for i in tg.static_range(15_000):\n if i < 400: {ADD}",
+        f"for i in tg.static_range(60_000):\n i += 1\n if i and 401 // i == 0: break\n {ADD}",
     ],
-    ids=["constants", "recursion that ends", "a loop that ends early"],
+    ids=[
+        "constants",
+        "recursion that ends",
+        "a loop that ends early",
+        "a costly start",
+        "a changed variable",
+    ],
 )
 def test_what_only_looks_large_compiles(body):
     with pytest.raises(tg.CompileError, match="reached the end"):

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import ast
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import takewhile
 
 from tegula.errors import CompileError
 from tegula.ir.builder import Builder
@@ -18,17 +19,32 @@ _STEPS_PER_TURN = 8
 # How far a forecast must overshoot, if it rests on turns that may come to differ.
 _DOUBT = 32
 
+Foresight = Callable[[Collection[ast.expr]], Sequence[Hashable]]
+"""For each turn, which way these conditions go; or nothing, if that cannot be told."""
+
 
 class Repetition:
     """The turns of an unrolled loop, or a function's calls of one helper. `names` change between turns."""
 
-    def __init__(self, turns: int, frame: object = None, names: Collection[str] = ()) -> None:
+    def __init__(
+        self, turns: int, frame: object = None, names: Collection[str] = (), foresee: Foresight | None = None
+    ) -> None:
         self.remaining = turns
-        self.frame, self.names = frame, names
-        self.is_regular = True
-        self.done = 0
+        self.frame, self.names, self.foresee = frame, names, foresee
+        self.steering: set[ast.expr] = set()
+        """The expressions that may make turns differ."""
+        self.costs: list[float] = []
         self.start = self.spent = 0.0
         self.cheapest = math.inf
+        self.next_look = 0
+
+    def foreseen_cost(self) -> float:
+        """Of the coming turns, up to the first that goes a new way. Each costs as the cheapest like it."""
+        ways = self.foresee(self.steering) if self.foresee else ()
+        cheapest: dict[Hashable, float] = {}
+        for way, cost in zip(ways, self.costs):
+            cheapest[way] = min(cheapest.get(way, cost), cost)
+        return sum(cheapest[way] for way in takewhile(cheapest.__contains__, ways[len(self.costs) :]))
 
 
 class Budget:
@@ -53,19 +69,16 @@ class Budget:
                 f"{self._recursion[0]} keeps calling itself, past the limit on size; use a loop"
             )
         if used > _FORECAST_FROM and (self._forecast(sure=True) > 1 or self._forecast(sure=False) > _DOUBT):
-            raise CompileError(
-                f"the kernel unrolls to over {MAX_OPERATIONS:,} operations or {MAX_STEPS:,} steps; "
-                "use run-time loops"
-            )
+            raise _too_large()
 
     def _forecast(self, *, sure: bool) -> float:
         """The work in all, if each turn to come costs as the cheapest so far, or if unsure as the mean."""
         total = self._used
         for each in reversed(self._active):
-            if each.is_regular or not sure:
-                known = each.cheapest if sure else each.spent / max(each.done, 1)
+            if not each.steering or not sure:
+                known = each.cheapest if sure else each.spent / max(len(each.costs), 1)
                 # A first turn also computes what the others share.
-                total += each.remaining * (known if each.done else (total - each.start) * 0.9)
+                total += each.remaining * (known if each.costs else (total - each.start) * 0.9)
         return total
 
     @contextmanager
@@ -80,15 +93,26 @@ class Budget:
         finally:
             self._active.pop()
         cost = self._used - repetition.start
-        repetition.done += 1
+        repetition.costs.append(cost)
         repetition.spent += cost
         repetition.cheapest = min(repetition.cheapest, cost)
+        self._look_ahead(repetition)
+
+    def _look_ahead(self, repetition: Repetition) -> None:
+        """A look takes time for every turn, so the next comes only after twice as many turns."""
+        done = len(repetition.costs)
+        if repetition.steering and done >= repetition.next_look and self._used > _FORECAST_FROM:
+            repetition.next_look = 2 * done
+            at_the_mean = self._used + repetition.remaining * repetition.spent / done
+            if at_the_mean > 1 and self._used + repetition.foreseen_cost() > 1:
+                raise _too_large()
 
     def steer(self, frame: object, node: ast.expr) -> None:
         """Notes that a constant expression decides what is compiled, perhaps differently in each turn."""
         for each in self._active:
-            if each.is_regular and each.frame is frame:
-                each.is_regular = not any(getattr(item, "id", "") in each.names for item in ast.walk(node))
+            is_new = each.frame is frame and node not in each.steering
+            if is_new and any(getattr(item, "id", "") in each.names for item in ast.walk(node)):
+                each.steering.add(node)
 
     @contextmanager
     def recursing(self, name: str) -> Iterator[None]:
@@ -112,6 +136,12 @@ class Budget:
             yield
         finally:
             self._retyping -= 1
+
+
+def _too_large() -> CompileError:
+    return CompileError(
+        f"the kernel unrolls to over {MAX_OPERATIONS:,} operations or {MAX_STEPS:,} steps; use run-time loops"
+    )
 
 
 def repeated_calls(definition: ast.FunctionDef) -> dict[ast.Call, Repetition]:

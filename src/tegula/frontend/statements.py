@@ -12,6 +12,7 @@ from tegula.errors import CompileError
 from tegula.frontend.branches import branch, unless_left
 from tegula.frontend.calls import check_arguments
 from tegula.frontend.expressions import Evaluator, assigned_names
+from tegula.frontend.foresight import outcomes
 from tegula.frontend.frame import RESULT, Exit
 from tegula.frontend.loops import ENDLESS, item_of, run_time_loop, trip_count
 from tegula.frontend.python_builtins import shown
@@ -189,7 +190,7 @@ class Call(Evaluator):
             count = trip_count(steps) if isinstance(steps, program.Range) else self.items_of(steps)
         if isinstance(count, list):
             self.budget.steer(self, node.iter)
-            unrolled_loop(self, assigned_names(node), count, body)
+            unrolled_loop(self, assigned_names(node), count, body, partial(outcomes, self, node, count))
         else:
             run_time_loop(
                 self,

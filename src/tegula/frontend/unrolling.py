@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from tegula.frontend.branches import absorb, unless_left
-from tegula.frontend.budget import Repetition
+from tegula.frontend.budget import Foresight, Repetition
 from tegula.frontend.frame import Exit, Frame
 from tegula.frontend.structure import MismatchError, map_leaves, zip_leaves
 from tegula.ir.types import int64
@@ -17,7 +17,11 @@ from tegula.language.tracing import current_trace, ir
 
 
 def unrolled_loop(
-    frame: Frame, assigned: Sequence[str], items: Sequence[Any], body: Callable[[Any], None]
+    frame: Frame,
+    assigned: Sequence[str],
+    items: Sequence[Any],
+    body: Callable[[Any], None],
+    foresee: Foresight,
 ) -> None:
     def iteration(item: Any, certain: bool) -> None:
         defined = set(frame.path.variables)
@@ -26,7 +30,7 @@ def unrolled_loop(
             frame.forget_new(defined, "may have been skipped by `break` or `continue`")
         absorb(frame, Exit.CONTINUE)
 
-    repetition, growing = Repetition(len(items), frame, assigned), set[str]()
+    repetition, growing = Repetition(len(items), frame, assigned, foresee), set[str]()
     for item in items:
         if Exit.NONE not in frame.path.exits:
             break
