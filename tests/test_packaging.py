@@ -34,6 +34,10 @@ def test_a_wheel_built_from_the_sdist_has_everything(tmp_path, monkeypatch):
     assert {name for name in names if not name.startswith(info)} == {*sources, "tegula/py.typed"}
 
 
+def test_the_version_is_that_of_the_project():
+    assert tg.__version__ == VERSION
+
+
 def run(*words):
     result = CliRunner().invoke(main, words)
     return result.exit_code, result.output
@@ -41,7 +45,7 @@ def run(*words):
 
 def test_info_and_clearing_the_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("TEGULA_CACHE_DIR", str(folder := tmp_path / "cache"))
-    assert run("cache", "clear") == (0, f"Removed 0 entries, 0.0 MiB from {folder}\n")
+    assert run("cache", "clear") == (0, f"Removed 0 entries, 0 bytes from {folder}\n")
     assert kernel_of(["x"], "tg.store(1.0, x, offsets=[0])").compile(np.ones(1)).binary
     (folder / "notes.txt").write_text("mine")
 

@@ -1,6 +1,7 @@
 """Tegula: a Python language and JIT compiler for tile kernels."""
 
 from importlib import import_module
+from typing import TYPE_CHECKING
 
 from tegula import views
 from tegula.errors import CheckError, CompileError, LaunchError, OverlapError, RaceError, TegulaError
@@ -109,6 +110,15 @@ from tegula.runtime.autotune import autotune
 from tegula.runtime.compiled import CompiledKernel
 from tegula.runtime.jit import Kernel, jit
 from tegula.runtime.settings import backend, get_num_threads, set_num_threads
+from tegula.versions import version_of
+
+if TYPE_CHECKING:
+    from tegula import ops as ops
+    from tegula import pto as pto
+    from tegula import testing as testing
+    from tegula import torch as torch
+
+    __version__: str
 
 __all__ = [
     "CheckError",
@@ -239,7 +249,9 @@ __all__ = [
 
 
 def __getattr__(name: str) -> object:
-    """These packages are imported when they are first used."""
+    """These take time to find or to import, so that waits until they are first used."""
+    if name == "__version__":
+        return version_of("tegula") or "0+unknown"
     if name not in ("ops", "pto", "testing", "torch"):
         raise AttributeError(no_attribute(import_module(__name__), name))
     return import_module(f"tegula.{name}")

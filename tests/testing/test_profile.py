@@ -1,6 +1,7 @@
 """`profile` counts the work that a launch really does."""
 
 import numpy as np
+import pytest
 
 import tegula as tg
 from tegula.testing.counting import count
@@ -29,6 +30,31 @@ def test_padding_and_second_reads_do_not_count():
     assert min(report.bandwidth_limit, report.arithmetic_limit) > 0
     for text in str(report), report._repr_html_():
         assert all(part in text for part in ("GB/s", "GFLOP/s", "reads x: dense"))
+
+
+def test_a_tuned_kernel_that_advances_a_cursor_starts_afresh_in_every_run():
+    @tg.autotune([{"WIDTH": 4}, {"WIDTH": 8}])
+    @tg.jit
+    def append(cursor, *, out, WIDTH: tg.ConstExpr):
+        tg.scatter(1.0, out, [tg.atomic_add(1, cursor, [0]) + tg.zeros([WIDTH], tg.int64)])
+
+    cursor, out = np.zeros(1, np.int64), np.zeros(3)
+    assert tg.testing.profile(append, lambda out: len(out), cursor, out=out).counts.bytes_written == 32
+    assert not cursor.any() and not out.any()
+
+
+def test_a_kernel_with_its_grid_attached_is_refused():
+    with pytest.raises(tg.TegulaError, match=r"write profile\(f, grid"):
+        tg.testing.profile(scale_rows[3], np.ones((10, 100)), np.ones(100), 128)
+
+
+def test_a_kernel_that_prints_is_refused_before_it_fills_the_screen():
+    @tg.jit
+    def chatty(n):
+        print(n)
+
+    with pytest.raises(tg.CompileError, match="remove this `print`"):
+        tg.testing.profile(chatty, 1, 5)
 
 
 def test_a_product_counts_its_multiplications_and_additions():

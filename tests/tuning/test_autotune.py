@@ -291,3 +291,19 @@ def test_mistakes(message):
 def test_a_dict_named_like_an_argument_gets_advice():
     with pytest.raises(IndexError, match="rename it `args`"):
         tuned(increment)[lambda x: x["BLOCK"]](X)
+
+
+def test_what_needs_one_configuration_points_to_the_plain_kernel():
+    @tg.autotune([{"WIDTH": 4}, {"WIDTH": 8}])
+    @tg.jit
+    def clear(x, WIDTH: tg.ConstExpr):
+        tg.store(tg.zeros([WIDTH]), x, offsets=[0])
+
+    @tg.jit
+    def caller(x):
+        clear(x)
+
+    with pytest.raises(tg.TegulaError, match=r"clear\.kernel\.compile"):
+        clear.compile(np.ones(4))
+    with pytest.raises(tg.CompileError, match=r"call clear\.kernel"):
+        caller[1](np.ones(4))

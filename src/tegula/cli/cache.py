@@ -13,7 +13,9 @@ if TYPE_CHECKING:
 
 
 def describe_usage(usage: Usage) -> str:
-    return f"{usage.entries} {'entry' if usage.entries == 1 else 'entries'}, {usage.size / 2**20:.1f} MiB"
+    from tegula.rendering import size_text
+
+    return f"{usage.entries} {'entry' if usage.entries == 1 else 'entries'}, {size_text(usage.size)}"
 
 
 @click.group()

@@ -4,36 +4,30 @@ from __future__ import annotations
 
 import platform
 from collections.abc import Callable
-from importlib import metadata
 
 import click
 
 from tegula.cli.cache import describe_usage
 from tegula.errors import TegulaError
 from tegula.runtime import settings
-
-
-def _version(package: str) -> str | None:
-    try:
-        return metadata.version(package)
-    except metadata.PackageNotFoundError:
-        return None
+from tegula.versions import version_of
 
 
 def _libraries() -> str:
     import llvmlite.binding as llvm
 
-    found = ((name, _version(name)) for name in ("numpy", "llvmlite", "torch", "triton"))
+    found = ((name, version_of(name)) for name in ("numpy", "llvmlite", "torch", "triton"))
     versions = [f"{name} {version}" for name, version in found if version]
     return ", ".join([*versions, f"LLVM {'.'.join(map(str, llvm.llvm_version_info))}"])
 
 
 def _cpu() -> str:
     from tegula.backends.cpu.target import cache_sizes, host_target, launch_target
+    from tegula.rendering import size_text
 
     host, target = host_target(), launch_target()
     held = "" if target == host else f"; TEGULA_CPU holds kernels to {target.cpu}"
-    caches = ", ".join(f"{size >> 10} KiB" for size in cache_sizes())
+    caches = ", ".join(map(size_text, cache_sizes()))
     return f"{host.tuned_for or host.cpu}, {8 * target.vector_bytes}-bit vectors, caches of {caches}{held}"
 
 
@@ -47,7 +41,7 @@ def _threads() -> str:
 
 def _backends() -> str:
     chosen = settings.current_backend()
-    notes = {"triton": "" if _version("triton") else " (needs tegula[gpu])", chosen: " (default)"}
+    notes = {"triton": "" if version_of("triton") else " (needs tegula[gpu])", chosen: " (default)"}
     return ", ".join(name + notes.get(name, "") for name in settings.BACKENDS)
 
 
@@ -61,9 +55,10 @@ def _gpus() -> str:
 
 
 def _cache() -> str:
+    from tegula.rendering import size_text
     from tegula.runtime.cache import MAX_BYTES, usage
 
-    return f"{settings.cache_folder()}: {describe_usage(usage())} of at most {MAX_BYTES >> 20}"
+    return f"{settings.cache_folder()}: {describe_usage(usage())} of at most {size_text(MAX_BYTES)}"
 
 
 def _tuning() -> str:
@@ -73,7 +68,7 @@ def _tuning() -> str:
 
 
 _ROWS: dict[str, Callable[[], str | None]] = {
-    "Tegula": lambda: _version("tegula") or "not installed",
+    "Tegula": lambda: version_of("tegula") or "not installed",
     "Python": lambda: f"{platform.python_version()} on {platform.platform()}",
     "libraries": _libraries,
     "CPU": _cpu,

@@ -8,6 +8,7 @@ import types
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from tegula.frontend.source import KernelFunction
 from tegula.ir.types import DType, as_dtype
 from tegula.language.operands import describe, is_numeric, kind_of, shape_of
 from tegula.language.tensor import Tensor
@@ -141,6 +142,8 @@ def cannot_call(callee: Any) -> str:
     name = getattr(callee, "__name__", describe(callee))
     if isinstance(callee, type) and as_dtype(callee):
         advice = f"convert with .to(tg.{as_dtype(callee)})"
+    elif isinstance(getattr(callee, "kernel", None), KernelFunction):
+        return f"{name} is tuned, and so can only be launched; call {name}.kernel, and pass its constants"
     elif isinstance(callee, types.FunctionType) and not callee.__module__.startswith(("numpy", "torch")):
         advice = "decorate it with @tg.jit"
     else:

@@ -141,10 +141,16 @@ class Function:
 
     def written_names(self) -> set[str]:
         """The Python parameters whose arrays may be written."""
+        return self._names_reached(lambda op: op.definition.effect is Effect.WRITE)
+
+    def read_names(self) -> set[str]:
+        """The Python parameters whose arrays may be read."""
+        return self._names_reached(lambda op: op.name in ("load", "atomic"))
+
+    def _names_reached(self, is_access: Callable[[Op], bool]) -> set[str]:
         origins = self.buffer_origins()
-        writes = (op for op in self.body.walk() if op.definition.effect is Effect.WRITE)
-        written = {origin for op in writes for origin in origins[op.operands[0]]}
-        return {name for name, parameter in zip(self.names, self.parameters) if parameter in written}
+        reached = {origin for op in filter(is_access, self.body.walk()) for origin in origins[op.operands[0]]}
+        return {name for name, parameter in zip(self.names, self.parameters) if parameter in reached}
 
 
 def region_flows(op: Op) -> Iterator[tuple[Value, Value]]:

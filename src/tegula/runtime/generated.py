@@ -20,7 +20,9 @@ class Source:
     def function(self, parameters: Iterable[str], lines: Iterable[str]) -> Callable[..., Any]:
         names = ", ".join(f"c{place}" for place in range(len(self._values)))
         body = "".join(f"        {line}\n" for line in lines)
-        text = f"def make({names}):\n    def generated({', '.join(parameters)}):\n{body}    return generated\n"
+        text = (
+            f"def make({names}):\n    def generated({', '.join(parameters)}):\n{body}    return generated\n"
+        )
         return _maker(text)(*self._values)
 
 

@@ -42,8 +42,9 @@ class Launchable:
         self, name: str, parameters: inspect.Signature, trace: Tracer, constants: frozenset[str] = frozenset()
     ) -> None:
         self.constant_names = constants
-        self._name = name
-        self._parameters = parameters
+        self.name = name
+        self.parameters = parameters
+        self.trace = trace
         self._specialisations = Specialisations(trace)
         self._cpu: CpuLauncher | None = None
         self._gpu: GpuLauncher | None = None
@@ -51,7 +52,7 @@ class Launchable:
         self._entry: Callable[..., None] = self._launch_cold
 
     def __repr__(self) -> str:
-        return f"<kernel {self._name}>"
+        return f"<kernel {self.name}>"
 
     def __getitem__(self, grid: Any) -> Callable[..., None]:
         """The kernel bound to a grid of one to three extents. Call that with the arguments."""
@@ -63,7 +64,7 @@ class Launchable:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         raise LaunchError(
-            f"a kernel is launched over a grid of blocks: write `{self._name}[grid](...)`, where `grid` is "
+            f"a kernel is launched over a grid of blocks: write `{self.name}[grid](...)`, where `grid` is "
             "an integer or up to three. Only another kernel can call it directly"
         )
 
@@ -82,11 +83,35 @@ class Launchable:
         if arguments.on_gpu if target is None else str(target).startswith(("cuda", "hip")):
             from tegula.runtime.gpu.compiled import GpuKernel
 
-            return GpuKernel(self._specialisations.get(arguments.signature).function, target, arguments)
+            return GpuKernel(self.specialisation(arguments).function, target, arguments)
         from tegula.backends.cpu.target import launch_target, named_target
 
         processor = launch_target() if target is None else named_target(target)
-        return CompiledKernel(self._specialisations.get(arguments.signature).function, processor, arguments)
+        return CompiledKernel(self.specialisation(arguments).function, processor, arguments)
+
+    def by_name(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        """The value of every parameter in a launch with these arguments."""
+        if any(each.kind in _VARIADIC for each in self.parameters.parameters.values()):
+            raise LaunchError(f"{self.name} cannot be launched with `*` or `**` parameters; name each one")
+        try:
+            bound = self.parameters.bind(*args, **kwargs)
+        except TypeError as error:
+            parameters = ", ".join(self.parameters.parameters)
+            problem = f"{self.name}({parameters}) cannot take these arguments: {error}"
+            if _TRITON_OPTIONS.intersection(kwargs).difference(self.parameters.parameters):
+                problem += "; Tegula chooses warps and stages from the tiles, so leave them out"
+            raise LaunchError(problem) from None
+        bound.apply_defaults()
+        return bound.arguments
+
+    def as_call(self, values: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The arguments and keywords that give each parameter its entry of `values`."""
+        bound = inspect.BoundArguments(self.parameters, values)
+        return bound.args, bound.kwargs
+
+    def specialisation(self, arguments: Arguments) -> Specialisation:
+        """The trace that a launch with these arguments would run."""
+        return self._specialisations.get(arguments.signature)
 
     def _launch_cold(self, grid: Any, /, *args: Any, **kwargs: Any) -> None:
         """A caller may have kept `kernel[grid]` from before there was a launcher."""
@@ -101,7 +126,7 @@ class Launchable:
             return
         extents = as_grid(grid)
         arguments = self._bind(args, kwargs)
-        specialisation = self._specialisations.get(arguments.signature)
+        specialisation = self.specialisation(arguments)
         written = self._written_names(specialisation, arguments)
         check_writes(arguments.arrays, written)
         backend = current_backend()
@@ -129,23 +154,12 @@ class Launchable:
         if not self._gpu:
             from tegula.runtime.gpu.launcher import GpuLauncher
 
-            self._gpu = GpuLauncher(self._parameters, self._launch_unmatched)
+            self._gpu = GpuLauncher(self.parameters, self._launch_unmatched)
         self._entry = self._gpu.entry
         self._gpu.launch(specialisation, grid, arguments)
 
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
-        if any(each.kind in _VARIADIC for each in self._parameters.parameters.values()):
-            raise LaunchError(f"{self._name} cannot be launched with `*` or `**` parameters; name each one")
-        try:
-            bound = self._parameters.bind(*args, **kwargs)
-        except TypeError as error:
-            parameters = ", ".join(self._parameters.parameters)
-            problem = f"{self._name}({parameters}) cannot take these arguments: {error}"
-            if _TRITON_OPTIONS.intersection(kwargs).difference(self._parameters.parameters):
-                problem += "; Tegula chooses warps and stages from the tiles, so leave them out"
-            raise LaunchError(problem) from None
-        bound.apply_defaults()
-        return Arguments(bound.arguments, self.constant_names)
+        return Arguments(self.by_name(args, kwargs), self.constant_names)
 
     def _written_names(self, specialisation: Specialisation, arguments: Arguments) -> Collection[str]:
         # A trace knows an array that was passed twice by its first name. That is too coarse when only
@@ -162,7 +176,7 @@ class Launchable:
 
             if not self._cpu:
                 self._cpu = CpuLauncher(
-                    self._parameters, self.constant_names, self._specialisations, self._launch
+                    self.parameters, self.constant_names, self._specialisations, self._launch
                 )
                 self._entry = self._cpu.entry
             return self._cpu

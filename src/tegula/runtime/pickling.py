@@ -150,7 +150,7 @@ def _build(nodes: Sequence[Node]) -> Launchable:
 def _state(kernel: Launchable) -> tuple[Any, ...]:
     if isinstance(kernel, Kernel):
         return kernel.function, sorted(kernel.constant_names), kernel.source
-    return kernel._name, kernel._parameters, kernel._specialisations._trace
+    return kernel.name, kernel.parameters, kernel.trace
 
 
 def _fill(kernel: Launchable, *state: Any) -> None:

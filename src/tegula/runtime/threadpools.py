@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
-from functools import cache
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
 from tegula.backends.cpu.native.host import MAX_THREADS
 from tegula.runtime import settings
+from tegula.versions import version_of
 
 _MODULE = "threadpoolctl"
 
@@ -76,13 +76,6 @@ def _register(threadpoolctl: Any) -> None:
             settings.set_num_threads(max(1, min(num_threads, MAX_THREADS)))
 
         def get_version(self) -> str | None:
-            return _version()
+            return version_of("tegula")
 
     threadpoolctl.register(TegulaController)
-
-
-@cache
-def _version() -> str | None:
-    from importlib import metadata
-
-    return next((each.version for each in metadata.distributions(name="tegula")), None)

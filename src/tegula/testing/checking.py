@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Mapping
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from tegula.runtime.autotune.kernel import TunedKernel
 from tegula.runtime.copies import Copies
 from tegula.runtime.jit import Launchable
 from tegula.runtime.settings import backend, current_backend
+from tegula.testing.launches import Launch
 
 
 def check(
@@ -36,41 +37,20 @@ def check(
     `atol + rtol * abs(interpreted)` instead. With `find_nan`, storing a NaN is an error too, which shows the
     line where that NaN first appeared.
     """
-    if not isinstance(kernel, Launchable | TunedKernel):
-        raise TegulaError(
-            f"check needs a kernel and then its grid, but got {kernel!r}; write check(f, grid, ...)"
-        )
-    if not all(each is None or (isinstance(each, int | float) and each >= 0) for each in (rtol, atol)):
+    if not all(each is None or (isinstance(each, Real) and float(each) >= 0) for each in (rtol, atol)):
         raise TegulaError(f"rtol and atol must be numbers from 0 up, but are {rtol!r} and {atol!r}")
-    tolerance = None if rtol is None and atol is None else (rtol or 0, atol or 0)
+    tolerance = None if rtol is None and atol is None else (float(rtol or 0), float(atol or 0))
     # The interpreter would always agree with itself.
     rival = "cpu" if current_backend() == "interpreter" else current_backend()
-    if isinstance(kernel, TunedKernel):
-        with backend(rival):
-            kernel, grid, args, kwargs = kernel.resolve(grid, *args, **kwargs)
-    values, launch = _bound(kernel, grid, args, kwargs)
-    with backend("interpreter"), examining(find_nan=find_nan) as examination:
-        launch(Copies(values, on_host=True).values)
-    compiled = Copies(values)
     with backend(rival):
-        launch(compiled.values)
+        launch = Launch("check", kernel, grid, args, kwargs)
+    with backend("interpreter"), examining(find_nan=find_nan) as examination:
+        launch.on(Copies(launch.values, on_host=True).values)()
+    compiled = Copies(launch.values)
+    with backend(rival):
+        launch.on(compiled.values)()
     for memory in examination.outputs:
         _compare(examination, memory, compiled.elements(memory.name), tolerance)
-
-
-def _bound(
-    kernel: Launchable, grid: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> tuple[dict[str, Any], Callable[[Mapping[str, Any]], None]]:
-    """Every argument by its name, and a function that launches with stand-ins for them."""
-    kernel._bind(args, kwargs)
-    bound = kernel._parameters.bind(*args, **kwargs)
-    bound.apply_defaults()
-
-    def launch(values: Mapping[str, Any]) -> None:
-        bound.arguments.update(values)
-        kernel[grid](*bound.args, **bound.kwargs)
-
-    return dict(bound.arguments), launch
 
 
 def _compare(

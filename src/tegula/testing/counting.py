@@ -16,6 +16,7 @@ from tegula.ir.builder import Builder
 from tegula.ir.nodes import Function, Op, Region, Value
 from tegula.ir.signature import Signature
 from tegula.ir.types import BufferType, DType, TileType, bool_, broadcast_shapes, float32, int64
+from tegula.runtime.arguments import Arguments
 from tegula.runtime.jit import Launchable
 
 _TALLY = "tegula_tally"
@@ -34,11 +35,11 @@ class Counts(NamedTuple):
 
 def count(kernel: Launchable, grid: Any, values: Mapping[str, Any], like: Any) -> Counts:
     """Launches the kernel with a tally on the device of `like`. No array counts for more than its size."""
-    arguments = kernel._bind((), dict(values))
-    function = kernel._specialisations.get(arguments.signature).function
+    arguments = Arguments(values, kernel.constant_names)
+    function = kernel.specialisation(arguments).function
 
     def trace(signature: Signature) -> tuple[Function, Guards]:
-        fresh, guards = kernel._specialisations._trace(arguments.signature)
+        fresh, guards = kernel.trace(arguments.signature)
         _Tally(fresh).count_in(fresh.body, set())
         return fresh, guards
 

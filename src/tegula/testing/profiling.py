@@ -10,11 +10,16 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from tegula.backends.cpu.target import launch_target
+from tegula.errors import CompileError
 from tegula.rendering import Rendered, size_text
+from tegula.runtime.autotune.kernel import TunedKernel
+from tegula.runtime.compiled import CompiledKernel
 from tegula.runtime.copies import Copies
 from tegula.runtime.jit import Launchable
 from tegula.testing import limits
 from tegula.testing.counting import Counts, count
+from tegula.testing.launches import Launch
 from tegula.testing.timing import bench
 
 if TYPE_CHECKING:
@@ -55,19 +60,23 @@ class Profile(Rendered):
         return Group(*before, Text(f"a launch takes {self.seconds * 1e6:,.1f} µs", "bold"), table)
 
 
-def profile(kernel: Launchable, grid: Any, /, *args: Any, **kwargs: Any) -> Profile:
+def profile(kernel: Launchable | TunedKernel, grid: Any, /, *args: Any, **kwargs: Any) -> Profile:
     """Explains and times a launch, on copies of what it writes, and measures this machine's limits."""
-    arguments = kernel._bind(args, kwargs)
-    bound = kernel._parameters.bind(*args, **kwargs)
-    bound.apply_defaults()
-    copies = Copies(bound.arguments, kernel._specialisations.get(arguments.signature).written)
+    launch = Launch("profile", kernel, grid, args, kwargs)
+    arguments = launch.arguments
+    function = launch.kernel.specialisation(arguments).function
+    if span := next((op.span for op in function.reports() if op.name == "print"), None):
+        raise CompileError("a kernel that prints cannot be profiled; remove this `print`", span)
+    copies = Copies(launch.values, function.written_names())
     like = next((value for value in arguments.values.values() if getattr(value, "is_cuda", False)), None)
-    counts = count(kernel, grid, copies.values, like)
-    copies.reset()
+    counts = count(launch.kernel, launch.grid, copies.values, like)
+    # Run after run, a kernel that updates an array would drift to other values, or out of bounds.
+    updated = function.written_names() & function.read_names()
+    seconds = bench(launch.on(copies.values), setup=partial(copies.reset, updated) if updated else None)
     return Profile(
-        bench(partial(kernel[grid], *copies.values.values())),
+        seconds,
         counts,
         limits.bytes_per_second(like, counts.bytes_read, counts.bytes_written),
         limits.operations_per_second(like, counts.dtype),
-        None if arguments.on_gpu else kernel.compile(*args, **kwargs).explain(),
+        None if arguments.on_gpu else CompiledKernel(function, launch_target()).explain(),
     )

@@ -49,16 +49,14 @@ def test_scratch_past_the_caches_is_called_out():
 
 
 def test_a_product_names_its_registers_and_what_the_loop_carries():
-    text = str(
-        explained("""
-            acc = tg.zeros([32, 32])
-            for k in range(x.shape[0]):
-                acc += tg.load(x, [32, 32], tile_id=[0, k]) @ tg.load(x, [32, 32], tile_id=[k, 0])
-            tg.store(acc, out, offsets=[0, 0])
-        """)
-    )
-    assert "multiplies float32 in register blocks" in text
-    assert "the loop carries" in text
+    report = explained("""
+        acc = tg.zeros([32, 32])
+        for k in range(x.shape[0]):
+            acc += tg.load(x, [32, 32], tile_id=[0, k]) @ tg.load(x, [32, 32], tile_id=[k, 0])
+        tg.store(acc, out, offsets=[0, 0])
+    """)
+    assert any("multiplies float32 in register blocks" in text for text in report.passes)
+    assert report.lines[0].scratch == ["keeps 4 KiB: a tile that the loop carries"]
 
 
 def test_source_text_stays_text():

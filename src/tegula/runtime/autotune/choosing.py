@@ -33,7 +33,7 @@ def choose(trials: Trials, key: dict[str, Any], known: dict[str, Config]) -> Con
 
 
 def _saved_or_timed(trials: Trials, case: Case) -> int:
-    file = WinnersFile(winners_path(trials.kernel.function.__name__))
+    file = WinnersFile(winners_path(trials.kernel.name))
     spellings = _spellings(trials.options.configs)
     if (place := file.find(case, spellings)) is not None:
         return place

@@ -5,11 +5,11 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, NoReturn
 
 from tegula.errors import LaunchError, TegulaError
 from tegula.runtime.autotune.grids import extents_of, form_of
-from tegula.runtime.autotune.options import Config, Options, as_call, fitted_options
+from tegula.runtime.autotune.options import Config, Options, fitted_options
 from tegula.runtime.autotune.shortcut import Shortcut
 from tegula.runtime.jit import Kernel
 from tegula.runtime.settings import are_launches_skipped
@@ -24,7 +24,7 @@ class TunedKernel:
         functools.update_wrapper(self, kernel.function, updated=())
         self.kernel = kernel
         self.options = fitted_options(options, kernel)
-        parameters, tuned = inspect.signature(kernel.function).parameters, options.tuned_names
+        parameters, tuned = kernel.parameters.parameters, options.tuned_names
         given = [each for each in parameters.values() if each.name not in tuned]
         self.__signature__ = inspect.Signature(given)
         self._key_names = (*options.key, *sorted(kernel.constant_names.difference(tuned, options.key)))
@@ -32,7 +32,7 @@ class TunedKernel:
         self._winners: dict[str, Config] = {}
 
     def __repr__(self) -> str:
-        return f"<kernel {self.kernel.function.__name__} with {len(self.options.configs)} configurations>"
+        return f"<kernel {self.kernel.name} with {len(self.options.configs)} configurations>"
 
     def __getitem__(self, grid: Any) -> Callable[..., None]:
         """The kernel bound to a grid, or to a function that gives one. Call that with the arguments."""
@@ -53,6 +53,13 @@ class TunedKernel:
 
     __copy__ = __deepcopy__
 
+    def compile(self, /, *args: Any, **kwargs: Any) -> NoReturn:
+        name = self.kernel.name
+        raise TegulaError(
+            f"{name} has several configurations; compile one, as in "
+            f"`{name}.kernel.compile(*args, **{name}.best_config(grid, *args))`"
+        )
+
     def best_config(self, grid: Any, /, *args: Any, **kwargs: Any) -> Config:
         """The configuration that this launch would use. It tunes if it must, but writes to no argument."""
         return dict(self._choose(grid, self._bind(args, kwargs)) or self.options.configs[0])
@@ -60,7 +67,7 @@ class TunedKernel:
     def resolve(self, grid: Any, /, *args: Any, **kwargs: Any) -> tuple[Kernel, Any, tuple[Any, ...], Config]:
         """The kernel, grid, arguments and keywords of the plain launch that this launch would be."""
         values = self._bind(args, kwargs) | self.best_config(grid, *args, **kwargs)
-        return self.kernel, extents_of(grid, values), *as_call(self.kernel, values)
+        return self.kernel, extents_of(grid, values), *self.kernel.as_call(values)
 
     def _launch(self, grid: Any, /, *args: Any, **kwargs: Any) -> None:
         values = (*args, *kwargs.values()) if kwargs else args
@@ -75,14 +82,14 @@ class TunedKernel:
                 shortcut = Shortcut(self.kernel, self.options.tuned_names, self._key_names, grid, given)
             self._shortcuts.setdefault(form, shortcut).learn(values, winner)
         bound |= self.options.configs[0] if winner is None else winner
-        args, kwargs = as_call(self.kernel, bound)
+        args, kwargs = self.kernel.as_call(bound)
         self.kernel[extents_of(grid, bound)](*args, **kwargs)
 
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         try:
             bound = self.__signature__.bind(*args, **kwargs)
         except TypeError as error:
-            name, tuned = self.kernel.function.__name__, ", ".join(self.options.tuned_names)
+            name, tuned = self.kernel.name, ", ".join(self.options.tuned_names)
             raise LaunchError(
                 f"{name}({', '.join(self.__signature__.parameters)}) cannot take these arguments: {error}. "
                 f"Tuning sets {tuned}; to choose by hand, launch `{name}.kernel`"

@@ -49,8 +49,8 @@ def checked_options(configs: Any, key: Any, rtol: Any, atol: Any, ignore: Any) -
 
 def fitted_options(options: Options, kernel: Kernel) -> Options:
     """The options for this kernel, with every configuration giving a value to every tuned parameter."""
-    parameters, tuned = inspect.signature(kernel.function).parameters, options.tuned_names
-    title = kernel.function.__name__
+    parameters, tuned = kernel.parameters.parameters, options.tuned_names
+    title = kernel.name
     for role, names in ("a configuration", tuned), ("key", options.key), ("ignore", options.ignore):
         for name in names:
             if name not in parameters:
@@ -65,12 +65,6 @@ def fitted_options(options: Options, kernel: Kernel) -> Options:
                 raise TegulaError(f"the configuration {label(config)} lacks {name}, which has no default")
     defaults = {name: parameters[name].default for name in tuned}
     return options._replace(configs=tuple(defaults | config for config in options.configs))
-
-
-def as_call(kernel: Kernel, values: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """The arguments and keywords that give each parameter its entry of `values`."""
-    bound = inspect.BoundArguments(inspect.signature(kernel.function), values)
-    return bound.args, bound.kwargs
 
 
 def readable(value: Any) -> Any:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 
 from tegula.frontend.guards import fingerprint
 from tegula.runtime.autotune.grids import taken_names
-from tegula.runtime.autotune.options import Config, as_call
+from tegula.runtime.autotune.options import Config
 from tegula.runtime.generated import Source
 from tegula.runtime.jit import Kernel
 from tegula.runtime.settings import chosen_backend, get_num_threads
@@ -33,7 +32,7 @@ class Shortcut:
     ) -> None:
         self._tuned = tuned
         self._winners: dict[Hashable, list[Any]] = {}
-        source, parameters = Source(), inspect.signature(kernel.function).parameters
+        source, parameters = Source(), kernel.parameters.parameters
         given = {name: f"a{place}" for place, name in enumerate(example)}
         spelt = {name: source.name(each.default) for name, each in parameters.items()}
         spelt |= given | {name: f"winner[{place}]" for place, name in enumerate(tuned)}
@@ -50,7 +49,7 @@ class Shortcut:
         if callable(grid):
             names = taken_names(grid, parameters)
             extents = f"grid({as_dict(parameters)})" if names is None else f"grid(**{as_dict(names)})"
-        args, kwargs = as_call(kernel, spelt)
+        args, kwargs = kernel.as_call(spelt)
         arguments = ", ".join([*args, f"**{as_dict(kwargs)}"] if kwargs else args)
         lines = [
             f"winner = {source.name(self._winners.get)}(({', '.join(facts)}))",

@@ -15,7 +15,7 @@ from tegula.errors import CompileError, LaunchError, OverlapError, RaceError
 from tegula.ir.nodes import Function
 from tegula.runtime.arguments import Arguments
 from tegula.runtime.autotune.agreement import Tolerance, blank, first_difference, rounding_of
-from tegula.runtime.autotune.options import Config, Options, as_call, label
+from tegula.runtime.autotune.options import Config, Options, label
 from tegula.runtime.autotune.progress import progress_bar
 from tegula.runtime.copies import Copies
 from tegula.runtime.grid import as_grid
@@ -56,10 +56,10 @@ class Trials:
     def run(self, is_timed: bool) -> dict[int, float]:
         """The seconds that each working configuration takes, or 0 if it is not timed."""
         written = set[str]().union(*(function.written_names() for function in self.functions.values()))
-        updated = written & set[str]().union(*map(_read_names, self.functions.values()))
+        updated = written & set[str]().union(*map(Function.read_names, self.functions.values()))
         copies = Copies(self._values, only=written)
         steps = len(self.functions) * (1 + _ROUNDS * is_timed)
-        with progress_bar(f"Tuning {self.kernel.function.__name__}", steps) as advance:
+        with progress_bar(f"Tuning {self.kernel.name}", steps) as advance:
             self._compare(copies, written, updated, advance)
             return self._time(copies, updated, advance) if is_timed else dict.fromkeys(self.functions, 0.0)
 
@@ -111,7 +111,7 @@ class Trials:
         return self._call(self.kernel[self._grids[place]], copies.values, place)
 
     def _call(self, function: Callable[..., Any], values: dict[str, Any], place: int) -> Callable[[], Any]:
-        args, kwargs = as_call(self.kernel, values | self.options.configs[place])
+        args, kwargs = self.kernel.as_call(values | self.options.configs[place])
         return partial(function, *args, **kwargs)
 
     @contextmanager
@@ -134,14 +134,7 @@ class Trials:
         unwritten = str(np.asarray(blank(self.arguments.arrays[name].dtype), values[0].dtype))
         hint = f" (trials fill an output with {unwritten} first)" if unwritten in map(str, values) else ""
         return LaunchError(
-            f"two configurations of {self.kernel.function.__name__} disagree: {name}{list(index)} is "
+            f"two configurations of {self.kernel.name} disagree: {name}{list(index)} is "
             f"{values[0]!s} with {first}, but {values[1]!s} with {second}{hint}. Check that the grid covers "
             f"the data with each. If they may differ, give tg.autotune `rtol`, `atol` or `ignore=[{name!r}]`"
         )
-
-
-def _read_names(function: Function) -> set[str]:
-    origins = function.buffer_origins()
-    reads = (op for op in function.body.walk() if op.name in ("load", "atomic"))
-    read = {origin for op in reads for origin in origins[op.operands[0]]}
-    return {name for name, parameter in zip(function.names, function.parameters) if parameter in read}

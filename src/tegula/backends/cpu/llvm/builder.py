@@ -43,7 +43,7 @@ _NAMED_TYPES = {
     ("v", 0): "void",
 }
 VOID, PTR, BOOL = Type("v", 0), Type("p", 64), Type("u", 1)
-I8, I16, I32, I64 = (Type("i", bits) for bits in (8, 16, 32, 64))
+I8, I32, I64 = (Type("i", bits) for bits in (8, 32, 64))
 U8, U16, U32, U64 = (Type("u", bits) for bits in (8, 16, 32, 64))
 F16, F32, F64 = (Type("f", bits) for bits in (16, 32, 64))
 

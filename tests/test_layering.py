@@ -1,0 +1,63 @@
+"""Imports point one way, lazy ones too."""
+
+import ast
+from pathlib import Path
+
+PACKAGE = Path(__file__).parent.parent / "src" / "tegula"
+FILES = set(PACKAGE.rglob("*.py"))
+
+# A part imports only from the lines above its own. A module belongs to the part that names it most closely.
+LAYERS = """
+errors rendering versions
+ir
+passes backends
+backends.cpu backends.interpreter backends.triton pto
+runtime.arrays
+views
+language
+frontend
+runtime
+pto.module
+pto.__init__
+__init__
+ops testing
+torch
+cli
+"""
+HEIGHTS = {part: height for height, line in enumerate(LAYERS.split("\n")) for part in line.split()}
+# Its messages suggest the public names.
+EXCEPTIONS = {("frontend.advice", "__init__")}
+
+
+def part_of(module):
+    return max((part for part in HEIGHTS if f"{module}.".startswith(f"{part}.")), key=len)
+
+
+def module_at(path):
+    return ".".join(path.relative_to(PACKAGE).with_suffix("").parts)
+
+
+def resolved(name):
+    """The module that a dotted name within the package is, or is in."""
+    path = PACKAGE.joinpath(*name.split(".")[1:])
+    for file in path / "__init__.py", path.with_suffix(".py"):
+        if file in FILES:
+            return module_at(file)
+    return resolved(name.rpartition(".")[0])
+
+
+def imports(file):
+    for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            assert not getattr(node, "level", 0), f"{file} has a relative import"
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            names = (prefix + alias.name for alias in node.names)
+            yield from (resolved(name) for name in names if name.partition(".")[0] == "tegula")
+
+
+def test_each_part_imports_only_from_those_below():
+    edges = {(module_at(file), imported) for file in FILES for imported in imports(file)}
+    parts = {edge: tuple(map(part_of, edge)) for edge in edges}
+    upward = {edge for edge, (a, b) in parts.items() if a != b and HEIGHTS[a] <= HEIGHTS[b]}
+    lazy_packages = {("__init__", f"{name}.__init__") for name in ("ops", "testing", "torch")}
+    assert upward - lazy_packages == EXCEPTIONS
