@@ -10,6 +10,8 @@ import numpy as np
 
 import tegula as tg
 from tegula.backends.cpu import target
+from tegula.backends.cpu.lowering import tiles
+from tegula.backends.cpu.lowering.indices import column_major
 from tests.fuzz.arrays import Array, Guarded
 from tests.support import define
 
@@ -26,13 +28,15 @@ class Case(NamedTuple):
     launches: list[Launch]
     small_cache: bool = False
     """Compile as for a tiny cache, so that small launches take the paths meant for huge ones."""
+    by_columns: bool = False
+    """Keep tiles in scratch by columns, as the compiler does by itself only for loops like attention's."""
 
     def reproducer(self, backend):
         launches = "".join(f"    {launch!r},\n" for launch in self.launches)
         return (
             "from tests.fuzz.arrays import Array\nfrom tests.fuzz.cases import Case, Launch, compare\n\n"
             f'source = """\n{self.source}"""\nlaunches = [\n{launches}]\n'
-            f"compare(Case(source, launches, {self.small_cache}), [{backend!r}])\n"
+            f"compare(Case(source, launches, {self.small_cache}, {self.by_columns}), [{backend!r}])\n"
         )
 
 
@@ -49,17 +53,28 @@ class Outcome(NamedTuple):
 def compare(case, backends):
     """Raises `Mismatch` unless each back end does what the interpreter does. Counts launches that finish."""
     kernel, finished = define(case.source)["kernel"], 0
-    host = target.host_target()._replace(**({"cache_bytes": 256} if case.small_cache else {}))
     for launch in case.launches:
         random = np.random.default_rng(launch.seed)
         values = {n: each.values(random) for n, each in launch.arguments.items() if isinstance(each, Array)}
         expected = _run(kernel, "interpreter", launch, values)
         finished += expected.refusal is None
         for backend in backends:
-            with mock.patch.object(target, "host_target", return_value=host):
+            with _compiling_for(case):
                 actual = _run(kernel, backend, launch, values)
             _require_agreement(actual, expected, backend, launch)
     return finished
+
+
+@contextlib.contextmanager
+def _compiling_for(case):
+    host, choose = target.host_target(), tiles.choose_layout
+    # The spare byte gives each layout its own entry in the compile cache.
+    host = host._replace(cache_bytes=(256 if case.small_cache else host.cache_bytes) + case.by_columns)
+    with (
+        mock.patch.object(target, "host_target", return_value=host),
+        mock.patch.object(tiles, "choose_layout", (lambda _: column_major) if case.by_columns else choose),
+    ):
+        yield
 
 
 def _run(kernel, backend, launch, values):

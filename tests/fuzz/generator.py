@@ -11,6 +11,7 @@ from tests.fuzz.typical import LONG, ROWS, STYLES
 DISTINCT_FORMS = list(dict.fromkeys(FORMS))
 _DISTINCT_STATEMENTS = list(dict.fromkeys(SIMPLE + NESTED))
 _LAUNCHES = 3
+_BY_COLUMNS_EVERY = 7
 _LONG_EVERY = 101
 # These kernels have one feature each, and so cost far less.
 _FIRST_SHORT_SEED = 1_000_000
@@ -57,4 +58,5 @@ def generate(seed, edits=None):
     launches = [p.launch(seed * _LAUNCHES + number, style.most_blocks) for number in range(_LAUNCHES)]
     functions = [text for name, text in HELPERS.items() if name in used]
     functions.append(f"def kernel({', '.join(launches[0].arguments)}):\n{body}\n")
-    return Case("\n".join(f"@tg.jit\n{text}" for text in functions), launches, small_cache), p
+    source = "\n".join(f"@tg.jit\n{text}" for text in functions)
+    return Case(source, launches, small_cache, seed % _BY_COLUMNS_EVERY == 0), p

@@ -34,10 +34,14 @@ def shrink(seed, backend, verdict, worker, most_steps):
         if len(case.source) < len(best.source) and adopt(case._replace(launches=case.launches[kept])):
             edits, program = edited.edits, edited
 
-    for simpler in _without_small_cache, _packed:
+    for simpler in _without_small_cache, _by_rows, _packed:
         if (case := simpler(best)) != best:
             adopt(case)
     return best, verdict
+
+
+def _by_rows(case):
+    return case._replace(by_columns=False)
 
 
 def _without_small_cache(case):

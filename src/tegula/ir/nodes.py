@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from tegula.errors import Span
@@ -151,6 +151,15 @@ class Function:
         origins = self.buffer_origins()
         reached = {origin for op in filter(is_access, self.body.walk()) for origin in origins[op.operands[0]]}
         return {name for name, parameter in zip(self.names, self.parameters) if parameter in reached}
+
+
+def reached(starts: Iterable[Value], neighbours: Mapping[Value, Sequence[Value]]) -> set[Value]:
+    waiting, found = list(starts), set()
+    while waiting:
+        if (value := waiting.pop()) not in found:
+            found.add(value)
+            waiting += neighbours.get(value, ())
+    return found
 
 
 def region_flows(op: Op) -> Iterator[tuple[Value, Value]]:

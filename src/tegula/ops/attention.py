@@ -13,6 +13,9 @@ from tegula.ops.entry import operation
 from tegula.ops.launch import exp_of_gap, launch, power_of_two, product_padding, widened
 from tegula.ops.options import flag, function, integer, number
 
+# A window or a sequence of up to this many keys is mostly edge.
+_NARROW = 512
+
 
 @tg.jit
 def masked(scores: Any, first: Any, key: Any, window: Any, causal: Any) -> Any:
@@ -112,7 +115,8 @@ def attention(
     dtypes = require_array("q", q), require_array("k", k), require_array("v", v)
     if window is not None:
         window = integer("window", window, 1, sys.maxsize)
-    shape, tile, grid = _plan(q.shape, k.shape, v.shape, window is not None, dtypes if on_gpu(q) else None)
+    is_narrow = window is not None and window <= _NARROW
+    shape, tile, grid = _plan(q.shape, k.shape, v.shape, is_narrow, dtypes if on_gpu(q) else None)
     if tile[2] == 1 and not q.shape[3]:
         # Every score is an empty sum. A tile of no elements would make it absent instead of 0.
         q, k = q.sum(3, keepdims=True), k.sum(3, keepdims=True)
@@ -127,7 +131,7 @@ def attention(
 
 @lru_cache(maxsize=4096)
 def _plan(
-    q: Shape, k: Shape, v: Shape, windowed: bool, gpu_dtypes: tuple[tg.DType, ...] | None
+    q: Shape, k: Shape, v: Shape, is_narrow: bool, gpu_dtypes: tuple[tg.DType, ...] | None
 ) -> tuple[Shape, Shape, Shape]:
     """The result's shape, the tile and the grid."""
     for name, shape in ("q", q), ("k", k), ("v", v):
@@ -136,15 +140,15 @@ def _plan(
     shared_evenly = not heads or (k[1] > 0 and heads % k[1] == 0)
     agree = k[:3] == v[:3] and (k[0], k[3]) == (batch, dim) and shared_evenly
     require(agree, "the shapes of q {}, k {} and v {} do not fit together", q, k, v)
-    rows, keys = _gpu_tile(length, max(dim, v[3]), gpu_dtypes) if gpu_dtypes else _cpu_tile(length, windowed)
+    rows, keys = _gpu_tile(length, max(dim, v[3]), gpu_dtypes) if gpu_dtypes else _cpu_tile(length, is_narrow)
     tile = rows, keys, dim or 1, v[3] or 1, gpu_dtypes is not None
     return (batch, heads, length, v[3]), tile, (tg.ceildiv(length, rows), heads, batch)
 
 
-def _cpu_tile(length: int, windowed: bool) -> tuple[int, int]:
-    # Small tiles waste less at the edge of a mask, and large ones repeat less work on K.
-    large = (64, 128) if windowed or length <= 2048 else (128, 256)
-    return (1, 1024) if length == 1 else (16, 128) if length <= 16 else large
+def _cpu_tile(length: int, is_narrow: bool) -> tuple[int, int]:
+    # Low tiles waste less at the edges of a mask, and at the end of the queries.
+    rows = 16 if length <= 16 else 48 if length <= 48 else 32 if is_narrow or length <= _NARROW else 64
+    return (1, 1024) if length == 1 else (rows, 128)
 
 
 def _gpu_tile(length: int, dim: int, dtypes: tuple[tg.DType, ...]) -> tuple[int, int]:

@@ -69,6 +69,8 @@ class MicroKernel(Multiplier):
     vectors: int
     flipped: bool = False
     """The bytes of `a` have had their top bit flipped, to suit the instruction's signedness."""
+    a_by_columns: bool = False
+    """`a_stride` is that of columns, and rows are adjacent."""
     fetch_bytes: tuple[int, ...] = ()
     lines_ahead: int = 0
     """For a `b` that streams from memory: the lines of a later panel to prefetch with each of its rows."""

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from tegula.errors import TegulaError
-from tegula.ir.nodes import Function, Op, Value, region_flows
+from tegula.ir.nodes import Function, Op, Value, reached, region_flows
 from tegula.ir.ops import Effect
 
 Grid = tuple[int, int, int]
@@ -79,15 +79,6 @@ def alignable_parameters(function: Function) -> list[int]:
         for place, parameter in enumerate(function.parameters)
         if parameter in behind and (parameter.is_buffer or parameter.dtype.is_integer)
     ]
-
-
-def reached(starts: Iterable[Value], neighbours: Mapping[Value, Sequence[Value]]) -> set[Value]:
-    waiting, found = list(starts), set()
-    while waiting:
-        if (value := waiting.pop()) not in found:
-            found.add(value)
-            waiting += neighbours.get(value, ())
-    return found
 
 
 def facts_of(function: Function, grid: Grid, values: Sequence[int | float], reach: int) -> Facts:

@@ -9,8 +9,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from tegula.backends.triton.abi import reached
-from tegula.ir.nodes import Function, Op, Value, region_flows
+from tegula.ir.nodes import Function, Op, Value, reached, region_flows
 from tegula.ir.ops import Effect
 
 # Triton sees no count in the results of these, and is right about what divides them.

@@ -17,6 +17,7 @@ def emit_micro_kernel(builder: Builder, kernel: MicroKernel) -> None:
     a, b, c = (address.cast(PTR) for address in (a, b, c))
     item, vector = kernel.dtype.itemsize, register_type(kernel.dtype, kernel.lanes)
     zero = builder.const(vector, 0)
+    row_step, column_step = (item, a_stride) if kernel.a_by_columns else (a_stride, item)
 
     def vectors_at(start: Val) -> list[Val]:
         return [builder.offset(start, place * kernel.lanes, item) for place in range(kernel.vectors)]
@@ -35,7 +36,7 @@ def emit_micro_kernel(builder: Builder, kernel: MicroKernel) -> None:
     with builder.range(0, turns) as turn:
         # Rows past the end repeat the last one, which stores the same numbers twice and needs no mask.
         lines = [builder.minimum(turn * kernel.rows + row, rows - 1) for row in range(kernel.rows)]
-        lefts = [builder.offset(a, line * a_stride) for line in lines]
+        lefts = [builder.offset(a, line * row_step) for line in lines]
         places = [place for line in lines for place in vectors_at(builder.offset(c, line, kernel.c_stride))]
         sums = [builder.variable(zero) for _ in places]
         for total, surplus in zip(sums, excess * kernel.rows):
@@ -52,7 +53,7 @@ def emit_micro_kernel(builder: Builder, kernel: MicroKernel) -> None:
                 access.prefetch(builder.offset(b, k * b_stride + ahead))
             for row, left in enumerate(lefts):
                 factor = builder.splat(
-                    builder.load(vector.times(1), builder.offset(left, k, item)), kernel.lanes
+                    builder.load(vector.times(1), builder.offset(left, k * column_step)), kernel.lanes
                 )
                 for total, right in zip(sums[row * kernel.vectors :], rights):
                     total.set(multiply_words(kernel, factor, right, total.get()))

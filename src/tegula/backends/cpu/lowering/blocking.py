@@ -18,6 +18,8 @@ _MAX_ROWS = 8
 # A panel of B this large stays in the first-level cache while the rows of A pass by.
 _PANEL_BYTES = 32 * 1024
 _STREAMING_DEPTH = 32
+# Columns of A that lie this close spread over enough sets of that cache to be read without a transpose.
+_NEAR_COLUMN_BYTES = 512
 _PAGE_BYTES, _CACHE_WAYS = 4096, 12
 
 
@@ -34,22 +36,22 @@ class _Blocking:
         kernel = _micro_kernel(product.dtype, dtypes, self.height, breadth, writer.target)
         self.streams = is_low and isinstance(self.b.tile, Read) and kernel.group == 1
         lines = ceildiv(kernel.width * product.dtype.itemsize, LINE_BYTES * ceildiv(self.height, kernel.rows))
-        self.kernel = replace(kernel, flipped=flipped, lines_ahead=lines * self.streams)
+        is_short = self.height * dtypes[0].itemsize <= _NEAR_COLUMN_BYTES
+        by_columns = is_short and kernel.group == 1 and self.a.is_column_major()
+        self.kernel = replace(
+            kernel, flipped=flipped, a_by_columns=by_columns, lines_ahead=lines * self.streams
+        )
         deepest = _STREAMING_DEPTH if is_low else _PANEL_BYTES // (kernel.width * dtypes[1].itemsize)
         self.chunk = ceildiv(length, ceildiv(length, deepest) * kernel.group) * kernel.group
         self.panels = ceildiv(breadth, kernel.width)
         self.rows = writer.let(product.ranges[0][1] - product.ranges[0][0])
 
     def write(self) -> None:
-        writer, ((m0, _), (k0, k1), (n0, n1)) = self.writer, self.product.ranges
+        writer, (_, (k0, k1), (n0, n1)) = self.writer, self.product.ranges
         step = self._step()
         with writer.steps(k0, k1, step) as k:
             depth = writer.let(apply("minimum", k1 - k, step))
-            whole_words = depth % self.kernel.group <= 0
-            block = Block(self.a, (m0, k), (self.height, self.chunk), not self.streams)
-            left = block.rows(
-                writer, (self.rows, depth), lambda _: whole_words, apply("bitwise_not", whole_words)
-            )
+            left = self._left(k, depth)
             with writer.steps(n0, n1, self.kernel.width) as n:
                 columns = writer.let(apply("minimum", n1 - n, self.kernel.width))
                 self._multiply(left, self._panel(k, n, depth, columns), k, n, depth, columns)
@@ -60,6 +62,19 @@ class _Blocking:
         if not (self.streams and source and self.chunk > _CACHE_WAYS):
             return Const(self.chunk)
         return self.writer.let(where(source.rows.stride % _PAGE_BYTES <= 0, _CACHE_WAYS, self.chunk))
+
+    def _left(self, k: Expr, depth: Expr) -> Rows:
+        m0, writer = self.product.ranges[0][0], self.writer
+        if self.kernel.a_by_columns:
+            block = Block(self.a.transposed(), (k, m0), (self.chunk, self.height), not self.streams)
+            return block.rows(
+                writer, (depth, self.rows), lambda s: apply("abs", s) <= _NEAR_COLUMN_BYTES, FALSE
+            )
+        whole_words = depth % self.kernel.group <= 0
+        block = Block(self.a, (m0, k), (self.height, self.chunk), not self.streams)
+        return block.rows(
+            writer, (self.rows, depth), lambda _: whole_words, apply("bitwise_not", whole_words)
+        )
 
     def _panel(self, k: Expr, n: Expr, depth: Expr, columns: Expr) -> Rows:
         width, group = self.kernel.width, self.kernel.group
@@ -98,9 +113,7 @@ class _Blocking:
             writer.call(routine, [*left, *panel, corner, self.rows, words, count, first, *more])
 
         # A last panel with whole vectors to spare goes a vector at a time.
-        is_narrow = (
-            columns <= kernel.width - kernel.lanes if self.panels > 1 and kernel.vectors > 1 else FALSE
-        )
+        is_narrow = columns <= kernel.width - kernel.lanes if kernel.vectors > 1 else FALSE
         with writer.when(apply("bitwise_not", is_narrow)):
             fetches = self._upcoming(k, n)
             fetching = replace(kernel, fetch_bytes=tuple(fetch.row_bytes for fetch in fetches))

@@ -145,32 +145,29 @@ class Lowering(Tiles):
             *extra,
             *((self.homes[slot], slot.shape, self.tiles[source]) for source, slot in zip(sources, slots)),
         ]
-        moves = [move for move in moves if move[2] is not stored_tile(*move[:2])]
+        moves = [move for move in moves if move[2] is not stored_tile(*move[:2], self.layout)]
         values = defaultdict(list, {self.homes[slot]: [source] for source, slot in zip(sources, slots)})
         while moves:
             ready = (
                 place
                 for place, (memory, shape, tile) in enumerate(moves)
-                if reads_only_at(tile, memory, row_major(index_of(shape), shape))
+                if reads_only_at(tile, memory, self.layout(index_of(shape), shape))
                 and not any(touches(other[2], [memory]) for other in moves if other[0] is not memory)
             )
             if (place := next(ready, None)) is not None:
                 self.work_on(op, *values[moves[place][0]])
-                self.write(*moves.pop(place))
+                self.write(*moves.pop(place), layout=self.layout)
                 continue
             pending = [move[0] for move in moves]
             place = next(place for place, move in enumerate(moves) if touches(move[2], pending))
             memory, shape, tile = moves[place]
             self.work_on(op, *values[memory])
-            moves[place] = (
-                memory,
-                shape,
-                self.write(self.scratch(memory.dtype, shape, OVERWRITTEN), shape, tile),
-            )
+            copy = self.scratch(memory.dtype, shape, OVERWRITTEN)
+            moves[place] = memory, shape, self.write(copy, shape, tile, layout=self.layout)
 
     def _arrive(self, values: Sequence[Value], slots: Sequence[Value]) -> None:
         for value, slot in zip(values, slots):
-            self._bind(value, stored_tile(self.homes[slot], slot.shape))
+            self._bind(value, stored_tile(self.homes[slot], slot.shape, self.layout))
 
     def lower_if(self, op: Op) -> None:
         spans = self.usage.spans

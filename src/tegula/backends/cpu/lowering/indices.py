@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from tegula.ir.index import Const, Expr, Var, as_expr, every, nonnegative, substitute
 from tegula.ir.types import Shape
+
+Layout = Callable[[Sequence[Expr | int], Shape], Expr]
+"""Where the element at an index lies in a tile's scratch."""
 
 
 def index_of(shape: Shape) -> list[Expr]:
@@ -31,6 +34,11 @@ def row_major(index: Sequence[Expr | int], shape: Shape) -> Expr:
     return sum(
         (as_expr(entry) * math.prod(shape[axis + 1 :]) for axis, entry in enumerate(index)), as_expr(0)
     )
+
+
+def column_major(index: Sequence[Expr | int], shape: Shape) -> Expr:
+    """Each matrix of a batch lies column after column."""
+    return row_major([*index[:-2], *index[:-3:-1]], (*shape[:-2], *shape[:-3:-1]))
 
 
 def unravel(position: Expr, shape: Shape) -> list[Expr]:

@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from tegula.backends.cpu.loops import Address, Effect, Memory, Read
 from tegula.backends.cpu.lowering.blocking import blocked_product
 from tegula.backends.cpu.lowering.dots import dot_products, suits_dots
-from tegula.backends.cpu.lowering.indices import index_of, inside, row_major, unravel
+from tegula.backends.cpu.lowering.indices import column_major, index_of, inside, row_major, unravel
 from tegula.backends.cpu.lowering.packing import Matrix, Range
 from tegula.backends.cpu.lowering.product import Product
 from tegula.backends.cpu.lowering.tiles import Tiles, touches
-from tegula.backends.cpu.lowering.writer import Writer, stored_tile
+from tegula.backends.cpu.lowering.writer import Writer
 from tegula.ir.index import FALSE, TRUE, Expr, apply, every, where
 from tegula.ir.nodes import Op
 from tegula.ir.types import Shape
@@ -25,38 +25,43 @@ def lower_matmul(tiles: Tiles, op: Op, a: Expr, b: Expr, acc: Expr, *bounds: Exp
     ranges = list(zip(bounds[::2], bounds[1::2]))
     memory = _result_memory(tiles, op, a, b, acc)
     if 1 in (extents[0], extents[2]):
-        tiles.write(memory, shape, acc)
+        result = tiles.write(memory, shape, acc)
         _as_reduction(tiles, memory, shape, (a, b), shapes, ranges)
-        return stored_tile(memory, shape)
+        return result
 
     # A product that covers the whole result need not start from stored zeros.
     (m0, m1), (k0, k1), (n0, n1) = ranges
     covering = every([m0 <= 0, m1 >= extents[0], k0 < k1, n0 <= 0, n1 >= extents[2]])
     fresh = tiles.let(covering) if acc.constant == 0 else FALSE
     with tiles.when(apply("bitwise_not", fresh)):
-        tiles.write(memory, shape, acc)
+        result = tiles.write(memory, shape, acc, layout=tiles.layout)
     with (
         tiles.when(every(start < stop for start, stop in ranges)),
         tiles.steps(0, math.prod(shape[:-2])) as item,
     ):
-        batch = unravel(item, shape[:-2])
-        c = Address(memory) + item * (extents[0] * extents[2] * dtype.itemsize)
+        batch, first = unravel(item, shape[:-2]), item * (extents[0] * extents[2])
+        c = Address(memory) + first * dtype.itemsize
         product = Product(Matrix(a, shapes[0], batch), Matrix(b, shapes[1], batch), c, dtype, ranges, fresh)
-        if extents[2] * dtype.itemsize <= tiles.target.vector_bytes // 2 and product.a.is_column_major():
-            _as_transpose(tiles, product, Read(memory, row_major([*batch, *index_of(shape[-2:])], shape)))
+        if tiles.layout is column_major:
+            product = product.transposed()
+        if (
+            product.shape[1] * dtype.itemsize <= tiles.target.vector_bytes // 2
+            and product.a.is_column_major()
+        ):
+            _as_transpose(
+                tiles, product, Read(memory, first + row_major(index_of(product.shape), product.shape))
+            )
         else:
             (dot_products if suits_dots(product, tiles.target) else blocked_product)(tiles, product)
-    return stored_tile(memory, shape)
+    return result
 
 
 def _as_transpose(writer: Writer, product: Product, result: Expr) -> None:
     """With few columns and a column-major A, the transposed product fills the lanes and packs nothing."""
-    a, b, _, dtype, (rows, depth, columns), fresh = product
-    shape = b.shape[-1], a.shape[-2]
+    *_, dtype, (rows, _, columns), fresh = product
+    shape = product.shape[::-1]
     memory = writer.scratch(dtype, shape, "the transposed product")
-    blocked_product(
-        writer, Product(b.transposed(), a.transposed(), Address(memory), dtype, [columns, depth, rows], TRUE)
-    )
+    blocked_product(writer, product.transposed()._replace(c=Address(memory), fresh=TRUE))
     m, n = index = index_of(shape[::-1])
     part = Read(memory, row_major([n, m], shape))
     assert isinstance(result, Read)

@@ -24,6 +24,14 @@ class Product(NamedTuple):
     ranges: list[Range]
     fresh: Expr
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.a.shape[-2], self.b.shape[-1]
+
+    def transposed(self) -> Product:
+        """The same sums, for a `c` that is column-major."""
+        return self._replace(a=self.b.transposed(), b=self.a.transposed(), ranges=self.ranges[::-1])
+
 
 def ceildiv(a: int, b: int) -> int:
     return -(-a // b)

@@ -52,16 +52,16 @@ def _concat(tiles: Tiles, op: Op, *parts: Expr) -> Expr:
     for operand, part in zip(op.operands, parts):
         index = index_of(operand.shape)
         placed = [*index[:axis], index[axis] + start, *index[axis + 1 :]]
-        tiles.nest(index, Effect("write", memory, row_major(placed, shape), part))
+        tiles.nest(index, Effect("write", memory, tiles.layout(placed, shape), part))
         start += operand.shape[axis]
-    return stored_tile(memory, shape)
+    return stored_tile(memory, shape, tiles.layout)
 
 
 def _reduce(tiles: Tiles, op: Op, tile: Expr, mask: Expr) -> Expr:
     shape, dtype, combine = op.result.shape, op.result.dtype, op.attributes["combine"]
     memory = tiles.scratch(dtype, shape, "the result of a reduction")
-    result = tiles.write(memory, shape, Const(identity(combine, dtype), dtype))
-    offset = row_major(index_of(shape), shape)
+    result = tiles.write(memory, shape, Const(identity(combine, dtype), dtype), layout=tiles.layout)
+    offset = tiles.layout(index_of(shape), shape)
     tiles.nest(index_of(op.operands[0].shape), Effect("accumulate", memory, offset, tile, mask, combine))
     return result
 

@@ -8,7 +8,8 @@ from functools import partial, reduce
 
 from tegula.backends.cpu.costs import SMALL_TILE, evaluation_cost
 from tegula.backends.cpu.loops import Memory, Read, Source, reads
-from tegula.backends.cpu.lowering.indices import index_of, inside, row_major, variables
+from tegula.backends.cpu.lowering.indices import column_major, index_of, inside, variables
+from tegula.backends.cpu.lowering.layout import choose_layout
 from tegula.backends.cpu.lowering.usage import EVERYWHERE, Usage, Within
 from tegula.backends.cpu.lowering.writer import Writer
 from tegula.backends.cpu.target import Target
@@ -32,6 +33,7 @@ class Tiles(Writer):
     def __init__(self, function: Function, target: Target) -> None:
         super().__init__(target)
         self.usage = Usage(function)
+        self.layout = choose_layout(function)
         self.tiles: dict[Value, Expr] = {}
         self.buffers: dict[Value, Memory] = {}
         self.homes: dict[Value, Memory] = {}
@@ -69,7 +71,8 @@ class Tiles(Writer):
         axes = tuple(axis for axis in variables(index_of(value.shape)) if axis in tile.variables)
         if not axes or not (repeated or value in self.usage.shared):
             return False
-        if repeated and len(axes) > 1 and tile.memories and value.made_by("transpose"):
+        is_turned = value.made_by("transpose") or (self.layout is column_major and value.made_by("load"))
+        if repeated and len(axes) > 1 and tile.memories and is_turned:
             return True
         # Indices and masks stay symbolic if they can, since they decide the shape of loops.
         if value.dtype is int64 or value.dtype.is_bool:
@@ -96,7 +99,7 @@ class Tiles(Writer):
         if value.op:
             self.work_on(value.op, value)
         memory = self.keep(memory, reason) if memory else self.scratch(value.dtype, value.shape, reason)
-        self.tiles[value] = self.write(memory, value.shape, tile, every(conditions))
+        self.tiles[value] = self.write(memory, value.shape, tile, every(conditions), self.layout)
         self.source = outer
         self.stored.setdefault(value, len(self.stored))
         self._readers[value] = None
@@ -124,7 +127,7 @@ class Tiles(Writer):
         """Scratch that `tile` can overwrite in a step: the value's destination, or what only it reads."""
         slot = self.usage.slots.get(value)
         home = self.homes.get(slot) if slot else None
-        offset = row_major(index_of(value.shape), value.shape)
+        offset = self.layout(index_of(value.shape), value.shape)
         for memory in filter(None, [home, *(read.memory for read in reads([tile]))]):
             fitting = (
                 memory.count == math.prod(value.shape) and memory.dtype is value.dtype and not memory.origins

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from tegula.backends.cpu.loops import Call, Effect, For, If, Let, Memory, Nest, Read, Source, Statement
-from tegula.backends.cpu.lowering.indices import index_of, row_major, variables
+from tegula.backends.cpu.lowering.indices import Layout, index_of, row_major, variables
 from tegula.backends.cpu.target import Target
 from tegula.ir.bounds import Bounds
 from tegula.ir.index import TRUE, Expr, Var, as_expr
@@ -63,12 +63,14 @@ class Writer:
         """Scratch for a routine, which must not be so small that it lives in a register."""
         return self.scratch(dtype, (max(count, 2),), reason)
 
-    def write(self, memory: Memory, shape: Shape, tile: Expr, mask: Expr = TRUE) -> Expr:
-        """Stores a tile in row-major order, and gives the stored tile."""
+    def write(
+        self, memory: Memory, shape: Shape, tile: Expr, mask: Expr = TRUE, layout: Layout = row_major
+    ) -> Expr:
+        """Stores a tile, and gives the stored tile."""
         index = index_of(shape)
-        stored = stored_tile(memory, shape)
+        stored = stored_tile(memory, shape, layout)
         if tile is not stored:
-            self.nest(index, Effect("write", memory, row_major(index, shape), tile, mask))
+            self.nest(index, Effect("write", memory, layout(index, shape), tile, mask))
         return stored
 
     def nest(self, index: Sequence[Expr], effect: Effect, *, ordered: bool = False) -> None:
@@ -99,5 +101,5 @@ class Writer:
             yield loop.variable
 
 
-def stored_tile(memory: Memory, shape: Shape) -> Expr:
-    return Read(memory, row_major(index_of(shape), shape))
+def stored_tile(memory: Memory, shape: Shape, layout: Layout = row_major) -> Expr:
+    return Read(memory, layout(index_of(shape), shape))
