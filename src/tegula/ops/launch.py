@@ -18,8 +18,8 @@ _TILE_ELEMENTS = 4096
 # A row this long is a tile by itself, so that its passes stay in the first-level cache.
 _LONG_ROW = 1024
 _CROSSING_EXTENT = 64
-# A transposed tile is long in the direction that it is read.
-_TRANSPOSED_ELEMENTS = 32768
+# Where an array outgrows the caches, a transposed tile is long in the direction that it is read.
+_TRANSPOSED_ELEMENTS, _CACHED_ELEMENTS = 32768, 3 << 20
 _LOG2_E = math.log2(math.e)
 # The language's limits on a tile, less an axis for kernels to add.
 _MAX_ELEMENTS, _MAX_RANK = 2**26, 15
@@ -83,7 +83,9 @@ def _cpu_tile(shape: Shape, orders: list[list[int]], whole: int | None) -> list[
             most = min(_CROSSING_EXTENT, _MAX_ELEMENTS // math.prod(tile))
             tile[axis] = max(tile[axis], min(covering(shape[axis]), most))
     transposed = len({order[0] for order in orders if order}) > 1
-    room = _TRANSPOSED_ELEMENTS if transposed else _TILE_ELEMENTS * (math.prod(tile) < _LONG_ROW)
+    room = _TILE_ELEMENTS * (transposed or math.prod(tile) < _LONG_ROW)
+    if transposed and math.prod(shape) > _CACHED_ELEMENTS:
+        room = _TRANSPOSED_ELEMENTS
     for axis in orders[0]:
         others = math.prod(tile) // tile[axis]
         tile[axis] = max(tile[axis], min(covering(shape[axis]), room // others))

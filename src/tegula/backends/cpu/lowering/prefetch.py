@@ -1,4 +1,4 @@
-"""Fetches the next tile of an input while the longest pass over this one computes.
+"""Fetches the next tile of an input while the passes over this one compute.
 
 The next tile is guessed to be as far from this one as this one was from the last. That covers blocks and
 loops alike, whatever arithmetic places their tiles, and a wrong guess costs only time.
@@ -35,7 +35,6 @@ _NEAR_BYTES = 64 << 10
 _ROWS_AHEAD = 8
 _AHEAD_BYTES = 4096
 _COPY_WORK = 1
-_SUM_LATENCY = 4
 # A tile this small takes less time than a trip to memory, so the tile after next is fetched.
 _BRIEF_BYTES = 4096
 _MAX_AHEAD_BYTES = 48 << 10
@@ -68,45 +67,48 @@ def prefetch_next_tiles(program: Program, writer: Writer) -> None:
 
 
 def _prefetch(read: Read, nests: Sequence[Nest], program: Program, writer: Writer) -> None:
-    """Finds a nest to prefetch for a read of the first one."""
+    """Finds the nests to prefetch for a read of the first one."""
     reader = nests[0]
     offset = _in_writing_order(read.offset, reader) if reader.transposing else read.offset
     able = [
         nest
-        for nest in reversed(nests)
+        for nest in nests
         if set(nest.axes) == set(reader.axes)
         and not nest.transposing
         and pattern(read.memory, offset, nest.axes[-1]) is Pattern.DENSE
     ]
     if not able:
         return
-    host = max(able, key=_idleness)
-    hint = _own_hint(read, reader) if len(able) == 1 and host is reader else None
-    if not hint:
+    hints = _own_hints(read, reader) if len(able) == 1 and able[0] is reader else []
+    if not hints:
         hop = _hop(read.offset, reader, program, writer)
-        hint = Hint(read.memory, offset + (1 + _is_brief(read.memory, reader)) * hop)
-    if hint.condition.constant is not False:
-        host.prefetches = [*host.prefetches, hint]
+        hints = [Hint(read.memory, offset + (1 + _is_brief(read.memory, reader)) * hop)]
+    # A prefetch is dropped if too many are under way, so every pass asks again.
+    for host in able:
+        host.prefetches = [
+            *host.prefetches,
+            *(each for each in hints if each.condition.constant is not False),
+        ]
 
 
-def _own_hint(read: Read, nest: Nest) -> Hint | None:
+def _own_hints(read: Read, nest: Nest) -> list[Hint]:
     """How the only pass over a large tile runs ahead of itself."""
     *rows, column = (axis for axis in nest.axes if axis in read.variables)
     row_bytes, effect = extent(column) * read.dtype.itemsize, nest.effects[0]
     if not rows:
         # The processor keeps up with a mere copy by itself.
         is_copy = effect.kind == "write" and arithmetic([effect.value]) <= _COPY_WORK
-        return Hint(
-            read.memory, read.offset + _AHEAD_BYTES // read.dtype.itemsize, FALSE if is_copy else TRUE
-        )
+        ahead = _AHEAD_BYTES // read.dtype.itemsize
+        conditions = [FALSE] if is_copy else [TRUE, effect.streaming]
+        return [Hint(read.memory, read.offset + (1 + n) * ahead, each) for n, each in enumerate(conditions)]
     row = rows[-1]
-    is_tall = extent(row) >= 4 * _ROWS_AHEAD and extent(row) * row_bytes > _NEAR_BYTES
-    if is_tall and _ROWS_AHEAD * row_bytes <= _MAX_AHEAD_BYTES:
-        return Hint(read.memory, substitute(read.offset, {row: row + _ROWS_AHEAD}))
-    if row_bytes >= LONG_ROW_BYTES:
+    size = extent(row) * row_bytes
+    if extent(row) >= 4 * _ROWS_AHEAD and size > _NEAR_BYTES and _ROWS_AHEAD * row_bytes <= _MAX_AHEAD_BYTES:
+        return [Hint(read.memory, substitute(read.offset, {row: row + _ROWS_AHEAD}))]
+    if row_bytes >= LONG_ROW_BYTES and size > _MAX_AHEAD_BYTES:
         # It also follows long rows, but not beside stores that bypass the caches.
-        return Hint(read.memory, substitute(read.offset, {row: row + 1}), effect.streaming)
-    return None
+        return [Hint(read.memory, substitute(read.offset, {row: row + 1}), effect.streaming)]
+    return []
 
 
 def prefetch_output(effect: Effect, host: Nest, program: Program, writer: Writer) -> None:
@@ -114,14 +116,6 @@ def prefetch_output(effect: Effect, host: Nest, program: Program, writer: Writer
     hop = _hop(effect.offset, host, program, writer) if _is_brief(effect.memory, host) else 0
     hint = Hint(effect.memory, effect.offset + hop, apply("bitwise_not", effect.streaming))
     host.prefetches = [*host.prefetches, hint]
-
-
-def _idleness(nest: Nest) -> float:
-    """Arithmetic for each access to memory that the nest already has under way."""
-    stores = sum(bool(effect.memory.origins) for effect in nest.effects)
-    sums = sum(effect.kind == "accumulate" for effect in nest.effects)
-    work = arithmetic(effect.value for effect in nest.effects) + _SUM_LATENCY * sums
-    return work / (1 + len(nest.prefetches) + 2 * stores)
 
 
 def _in_writing_order(offset: Expr, reader: Nest) -> Expr:
