@@ -122,9 +122,10 @@ def test_a_jax_array_is_read_but_never_written():
     np.testing.assert_array_equal(x, V)
 
 
-def test_a_traced_jax_array_is_refused():
-    with pytest.raises(tg.LaunchError, match="argument 'x' could not be read"):
-        jax.grad(lambda x: ops.gelu(x).sum())(on_cpu(V))
+@pytest.mark.parametrize("transform", ["jit", "grad", "vmap"])
+def test_a_traced_jax_array_is_refused(transform):
+    with pytest.raises(tg.LaunchError, match=rf"argument 'x' is being traced.*outside.*jax\.{transform}"):
+        getattr(jax, transform)(lambda x: ops.gelu(x).sum())(on_cpu(V))
 
 
 @pytest.mark.parametrize("name", CALLS)

@@ -48,6 +48,12 @@ def test_a_kernel_with_its_grid_attached_is_refused():
         tg.testing.profile(scale_rows[3], np.ones((10, 100)), np.ones(100), 128)
 
 
+@pytest.mark.parametrize("tool", [tg.testing.check, tg.testing.profile])
+def test_a_forgotten_grid_is_named(tool):
+    with pytest.raises(tg.TegulaError, match="needs a grid before the kernel's arrays"):
+        tool(scale_rows, np.ones((10, 100)), np.ones(100), 128)
+
+
 def test_a_kernel_that_prints_is_refused_before_it_fills_the_screen():
     @tg.jit
     def chatty(n):

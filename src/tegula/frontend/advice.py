@@ -114,6 +114,12 @@ _CALL_EXAMPLES = _table(
 )
 
 
+def _public_names() -> list[str]:
+    import tegula  # It imports this module.
+
+    return tegula.__all__
+
+
 def no_attribute(owner: object, name: str) -> str:
     is_language = isinstance(owner, Tile) or getattr(owner, "__name__", "") == "tegula"
     close = difflib.get_close_matches(name, [each for each in dir(owner) if not each.startswith("_")], 1, 0.7)
@@ -123,6 +129,8 @@ def no_attribute(owner: object, name: str) -> str:
         advice = owner.instead_of_tile
     elif is_language and name in _ELSEWHERE:
         advice = f"; use {_ELSEWHERE[name]}"
+    elif isinstance(owner, Tile) and name in _public_names():
+        advice = f"; use tg.{name}"
     elif isinstance(owner, DType) and name == "element_ty":
         advice = "; a tensor's .dtype is already that of its elements"
     elif isinstance(owner, types.FunctionType):
@@ -137,8 +145,6 @@ def no_attribute(owner: object, name: str) -> str:
 
 
 def cannot_call(callee: Any) -> str:
-    import tegula  # It imports this module.
-
     name = getattr(callee, "__name__", describe(callee))
     if isinstance(callee, type) and as_dtype(callee):
         advice = f"convert with .to(tg.{as_dtype(callee)})"
@@ -148,7 +154,7 @@ def cannot_call(callee: Any) -> str:
         advice = "decorate it with @tg.jit"
     else:
         advice = (
-            f"use {f'tg.{name}' if name in tegula.__all__ else _ELSEWHERE.get(name, 'the functions of tg')}"
+            f"use {f'tg.{name}' if name in _public_names() else _ELSEWHERE.get(name, 'the functions of tg')}"
         )
     return f"{name} is ordinary Python, and cannot take a run-time value; {advice}"
 

@@ -49,12 +49,10 @@ def _print(*things: Any, sep: str = " ", flush: bool = False) -> None:
     ir().report("print", (), _separated(things, sep, str))
 
 
-def _scalar_as(dtype: Any, name: str) -> Callable[[Any], Any]:
+def _scalar_as(dtype: Any, name: str, advice: str = "convert a tile with .to") -> Callable[[Any], Any]:
     def convert(number: Traced) -> Any:
         if any(extent > 1 for extent in shape_of(number)):
-            raise CompileError(
-                f"{name}() needs a scalar, but got {describe(number)}; convert a tile with .to"
-            )
+            raise CompileError(f"{name}() needs a scalar, but got {describe(number)}; {advice}")
         return wrap(ir().reshape(to_value(number, dtype), ()), weak=True)
 
     return convert
@@ -103,7 +101,7 @@ WITH_RUN_TIME_ARGUMENTS: dict[Any, Callable[..., Any]] = {
     int: _scalar_as(int64, "int"),
     float: _scalar_as(float64, "float"),
     bool: truth,
-    round: lambda number: _scalar_as(int64, "round")(unary.round(number)),
+    round: lambda number: _scalar_as(int64, "round", "use tg.round")(unary.round(number)),
     len: _len,
     sum: _sum,
 }

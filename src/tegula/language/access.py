@@ -35,9 +35,8 @@ class Access(NamedTuple):
 def _per_axis(tensor: Tensor, items: Any, what: str) -> list[Any]:
     entries = as_sequence(items)
     if len(entries) != tensor.ndim:
-        raise CompileError(
-            f"{what} has {len(entries)} entries, but {tensor} has rank {tensor.ndim}; give one per axis"
-        )
+        count = "1 entry" if len(entries) == 1 else f"{len(entries)} entries"
+        raise CompileError(f"{what} has {count}, but {tensor} has rank {tensor.ndim}; give one per axis")
     return entries
 
 

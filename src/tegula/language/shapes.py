@@ -143,6 +143,11 @@ def subscript(input: Tile, key: Any) -> Tile:
 
 def _positions(item: Any, extent: int) -> range:
     parts = (item.start, item.stop, item.step) if isinstance(item, slice) else (item,)
+    if isinstance(item, Traced) and item.value.dtype.is_bool and shape_of(item):
+        raise CompileError(
+            "a tile has a constant shape, so a mask cannot pick from it; "
+            "replace the other elements, as in tg.where(mask, t, 0)"
+        )
     for part in parts:
         if isinstance(part, Traced) and part.value.constant is None:
             raise CompileError(

@@ -188,6 +188,11 @@ def _from_torch(name: str, tensor: Any) -> Array:
 
 
 def _from_dlpack(name: str, producer: Any) -> Array:
+    if library_of(producer) == "jax" and isinstance(producer, sys.modules["jax"].core.Tracer):
+        raise LaunchError(
+            f"argument {name!r} is being traced by JAX, and so has no memory; make this call outside "
+            "`jax.jit`, `jax.grad` and `jax.vmap`"
+        )
     stream, options = None, {}
     try:
         device, index = producer.__dlpack_device__()

@@ -18,12 +18,13 @@ class Launch:
     def __init__(
         self, tool: str, kernel: object, grid: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> None:
+        usage = f"write {tool}(f, grid, ...)"
+        if not isinstance(kernel, Launchable | TunedKernel):
+            raise TegulaError(f"{tool} needs a kernel and then its grid, but got {kernel!r}; {usage}")
+        if getattr(grid, "ndim", 0):
+            raise TegulaError(f"{tool} needs a grid before the kernel's arrays; {usage}")
         if isinstance(kernel, TunedKernel):
             kernel, grid, args, kwargs = kernel.resolve(grid, *args, **kwargs)
-        if not isinstance(kernel, Launchable):
-            raise TegulaError(
-                f"{tool} needs a kernel and then its grid, but got {kernel!r}; write {tool}(f, grid, ...)"
-            )
         self.kernel, self.grid = kernel, grid
         self.values = kernel.by_name(args, kwargs)
         self.arguments = Arguments(self.values, kernel.constant_names)
