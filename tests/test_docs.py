@@ -8,7 +8,7 @@ import pytest
 from tests.support import define
 
 ROOT = Path(__file__).parent.parent
-PAGES = "tutorial ops gpu debugging profiling tuning torch clusters from-triton from-pyasc"
+PAGES = "tutorial ops gpu debugging profiling tuning torch clusters platforms from-triton from-pyasc"
 
 
 @pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in PAGES.split())])
@@ -24,3 +24,12 @@ def test_links_lead_somewhere():
             r"\]\((?!http)([\w./-]+/[\w.-]+|[\w-]+\.\w+)(?:#[\w-]+)?\)", page.read_text(encoding="utf-8")
         ):
             assert (page.parent / target).exists(), f"{page.name}: {target}"
+
+
+def test_anchors_name_a_heading():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for target, anchor in re.findall(r"\]\(([\w./-]*)#([\w-]+)\)", page.read_text(encoding="utf-8")):
+            text = (page.parent / (target or page.name)).read_text(encoding="utf-8")
+            headings = re.findall(r"^#+ (.*)", text.lower(), re.M)
+            anchors = [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
+            assert anchor in anchors, f"{page.name}: {target}#{anchor}"
