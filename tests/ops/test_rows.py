@@ -86,6 +86,13 @@ def test_layer_norm_keeps_its_accuracy_far_from_zero():
     np.testing.assert_allclose(ops.layer_norm(x, None, None), expected, atol=1e-3)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("length", [50, 1000, 20000])
+def test_layer_norm_of_a_constant_row_is_zero(length, dtype):
+    x = np.array([[0.1], [1234.567], [-1e10], [1e30]], dtype).repeat(length, 1)
+    assert not ops.layer_norm(x, None, None).any()
+
+
 def test_torch_tensors_give_torch_tensors():
     x = torch.randn(5, 33).bfloat16()
     torch.testing.assert_close(ops.softmax(x), x.softmax(-1))

@@ -65,6 +65,11 @@ def test_a_large_mean_does_not_spoil_the_gradient():
     check(tt.layer_norm, x.requires_grad_(), None, None)
 
 
+def test_constant_rows_have_the_right_gradients():
+    x = torch.tensor([[0.1], [1234.567], [-98765.4]]).repeat(1, 1000)
+    check(tt.layer_norm, x.requires_grad_(), sample(1000), None)
+
+
 def test_parameters_may_be_wider_than_activations():
     x, weight, bias = sample(47, 100, dtype=torch.bfloat16), sample(100), sample(100)
     assert check(tt.layer_norm, x, weight, bias).dtype == torch.bfloat16

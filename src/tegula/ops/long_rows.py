@@ -51,6 +51,13 @@ def scaled_and_shifted(rows: Any, weight: Any, bias: Any, column: Any) -> Any:
 
 
 @tg.jit
+def corrected(mean: Any, squares: Any, excess: Any, length: Any) -> Any:
+    """Takes rounding out of a mean and its squared deviations. `excess` is the deviations' sum."""
+    error = excess / length
+    return mean + error, tg.where(squares < math.inf, tg.maximum(squares - error * excess, 0), squares)
+
+
+@tg.jit
 def normalise_in_steps(
     out: Any,
     x: Any,
@@ -69,10 +76,15 @@ def normalise_in_steps(
             total += summed(x, residual, TILE, [*lead, step]).fill(0)
         mean = total.sum(-1, keep_dims=True) / length
     squares: Any = 0.0
+    excess: Any = 0.0
     for step in range(steps):
         rows = (summed(x, residual, TILE, [*lead, step]) - mean).fill(0)
         squares += rows * rows
-    scale = tg.rsqrt(squares.sum(-1, keep_dims=True) / length + eps)
+        excess += rows
+    spread = squares.sum(-1, keep_dims=True)
+    if CENTRE:
+        mean, spread = corrected(mean, spread, excess.sum(-1, keep_dims=True), length)
+    scale = tg.rsqrt(spread / length + eps)
     for step in range(steps):
         rows = (summed(x, residual, TILE, [*lead, step]) - mean) * scale
         tg.store(scaled_and_shifted(rows, weight, bias, step * TILE[-1]), out, tile_id=[*lead, step])

@@ -51,10 +51,13 @@ def _normalise(
     if CENTRE:
         # One pass gives the variance, unless the mean is so large that subtracting its square loses digits.
         mean = rows.mean(-1, keep_dims=True)
-        rows, spread = rows - mean, spread - mean * mean
+        spread -= mean * mean
         is_exact = (mean * mean <= spread) & (spread < math.inf)
         if not is_exact.min():
-            spread = tg.where(is_exact, spread, (rows * rows).mean(-1, keep_dims=True))
+            # The rounding of such a mean's sum can exceed the deviations, as it does in a constant row.
+            mean = tg.where(is_exact, mean, mean + (rows - mean).mean(-1, keep_dims=True))
+            spread = tg.where(is_exact, spread, ((rows - mean) * (rows - mean)).mean(-1, keep_dims=True))
+        rows -= mean
     rows *= tg.rsqrt(spread + eps)
     tg.store(scaled_and_shifted(rows, weight, bias, 0), out, tile_id=place)
 

@@ -11,7 +11,7 @@ import tegula as tg
 from tegula import ops
 from tegula.ops.arrays import on_gpu
 from tegula.ops.launch import tiling, widened
-from tegula.ops.long_rows import summed
+from tegula.ops.long_rows import corrected, summed
 from tegula.torch.operators import op
 from tegula.torch.shapes import launcher
 from tegula.torch.sums import (
@@ -53,11 +53,16 @@ def _statistics(
     mean = total / x.shape[1] if centre else 0.0
     squares: Any = 0.0
     products: Any = 0.0
+    excess: Any = 0.0
     for step in steps:
         rows, _, inner = _operands(grad, x, residual, weight, [row, step], tile)
         rows -= mean
         squares += (rows * rows).sum(1, keep_dims=True)
         products += (rows * inner).sum(1, keep_dims=True)
+        excess += rows.sum(1, keep_dims=True)
+    if centre:
+        mean, squares = corrected(mean, squares, excess, x.shape[1])
+        products -= excess * share * drift
     gain = tg.rsqrt(squares * share + eps)
     return mean, gain, drift * share, products * share * gain
 
