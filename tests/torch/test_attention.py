@@ -35,6 +35,15 @@ def test_both_ways_give_the_same_right_bits(options, threads):
         torch.testing.assert_close(*found, rtol=0, atol=0)
 
 
+def test_heads_of_one_element_give_the_same_bits_on_any_threads(threads):
+    tensors, found = inputs(dim=1, value_dim=1), []
+    for count in 1, 8:
+        threads(count)
+        result = tt.attention(*tensors)
+        found.append(torch.autograd.grad(result, tensors, result))
+    torch.testing.assert_close(*found, rtol=0, atol=0)
+
+
 @pytest.mark.parametrize("window", [1, 2, 64, 65, 2**62])
 def test_windows(window, threads):
     for count in 1, 8:
@@ -94,6 +103,20 @@ def test_score_mod_whose_derivative_is_nan_on_hidden_keys():
     ours = partial(tt.attention, score_mod=capped, score_mod_derivative=capped_derivative)
     theirs = partial(reference.attention, score_mod=capped_in_torch)
     check(ours, *inputs(dtype=torch.float64), reference=theirs, causal=True)
+
+
+def test_score_mod_that_ignores_the_scores():
+    @tg.jit
+    def by_distance(scores, head, query_index, key_index):
+        return (key_index - query_index) / 64
+
+    @tg.jit
+    def flat(scores, head, query_index, key_index):
+        return 0.0
+
+    ours = partial(tt.attention, score_mod=by_distance, score_mod_derivative=flat)
+    theirs = partial(reference.attention, score_mod=lambda s, _, query, key: 0 * s + (key - query) / 64)
+    check(ours, *inputs(), reference=theirs)
 
 
 def test_score_mod_without_its_derivative_has_no_gradient():

@@ -30,6 +30,12 @@ def masked(scores: Any, first: Any, key: Any, window: Any, causal: Any) -> Any:
 
 
 @tg.jit
+def modified(scores: Any, function: Any, positions: Any) -> Any:
+    """What a user's function makes of scores. Absent ones stay so, even if it does not look at them."""
+    return tg.where(True, function(scores, *positions), scores).to(scores.dtype)
+
+
+@tg.jit
 def _rows(array: Any, shape: Any, place: Any, stop: Any, gpu: Any) -> Any:
     """Keys or values, of which a CPU skips those past `stop`."""
     rows = tg.load(array, shape, offsets=place, pad_value=product_padding(gpu))
@@ -63,8 +69,8 @@ def _attention(
     start: Any = 0
     if window is not None:
         window = tg.clamp(window, 1, k.shape[2])
-        # One key more than needed, so that usual windows end on whole vectors.
-        start = max(first - window, 0)
+        # Several queries take one key more than needed, so that usual windows end on whole vectors.
+        start = max(first - window + (1 if QUERIES == 1 else 0), 0)
 
     exp = exp_of_gap if GPU else tg.exp
     peak: Any = -math.inf
@@ -76,7 +82,7 @@ def _attention(
         scores = queries @ keys.T * scale if GPU else queries @ keys.T
         key_index = key + tg.arange(KEYS)
         if SCORE_MOD is not None:
-            scores = SCORE_MOD(scores, head, first + tg.arange(QUERIES)[:, None], key_index).to(scores.dtype)
+            scores = modified(scores, SCORE_MOD, (head, first + tg.arange(QUERIES)[:, None], key_index))
         scores = masked(scores, first, key, window, CAUSAL)
         if GPU and not CAUSAL and key + KEYS > stop:
             scores = tg.where(key_index < stop, scores, -math.inf)

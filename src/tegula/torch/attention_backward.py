@@ -15,7 +15,7 @@ from torch import Tensor
 
 import tegula as tg
 from tegula.ops.arrays import on_gpu
-from tegula.ops.attention import masked
+from tegula.ops.attention import masked, modified
 from tegula.ops.launch import widened
 
 
@@ -42,7 +42,7 @@ def _weights_and_changes(tiles: Any, rows: Any, place: Any, first: Any, key: Any
     scores = plain = queries @ keys.T * scale if gpu else (widened(queries) * scale) @ keys.T
     positions = place[1], first + tg.arange(queries.shape[0])[:, None], key + tg.arange(keys.shape[0])
     if score_mod is not None:
-        scores = score_mod(plain, *positions).to(plain.dtype)
+        scores = modified(plain, score_mod, positions)
     shift = tg.where(log_sum_exp == -math.inf, 0, log_sum_exp)
     weights = tg.exp(masked(scores, first, key, window, causal) - shift)
     changes = weights * (grads @ values.T - expected) * scale
@@ -175,7 +175,9 @@ def attention_backward(
     window = None if window is None else min(window, key_count)
     options = causal or window is not None, score_mod, derivative, gpu
     shared = grad, q, k, v, log_sum_exp, expected, scale, window, options, tile
-    if gpu or not _suits_whole_heads(batch * kv_heads) or not q.dtype == k.dtype == v.dtype:
+    # A product with a vector is a reduction, whose order depends on the kernel around it.
+    ways_agree = q.dtype == k.dtype == v.dtype and min(dim, value_dim) > 1
+    if gpu or not ways_agree or not _suits_whole_heads(batch * kv_heads):
         _by_keys[-(-key_count // side), kv_heads, batch](None, dk, dv, *shared)
         _by_queries[by_queries](dq, *shared)
     elif dq.dtype == expected.dtype:
