@@ -149,12 +149,19 @@ UNEQUAL = {"a": tile([1, 2, 3], (4,)), "b": tile([10, 20], (4,))}
         "(a + b)[:, None].T.mean(1)",
         "(a.reshape(2, 2) + b[0]).sum()",
         "tg.concat(a, b).max()",
+        "tg.concat(a, b).reshape(4, 2) @ tg.concat(b, a).reshape(2, 4)",
     ],
 )
 def test_ambiguous_regions_are_refused(expression):
     advice = r"(?s)load of a at \S+:3.*load of b at \S+:4.*pad_value.*valid.*fill.*block 0"
     with pytest.raises(tg.LaunchError, match=advice):
         compute([expression], **UNEQUAL)
+
+
+def test_a_product_of_reshaped_tiles_that_turn_out_whole():
+    check(
+        {"a.reshape(3, 2) @ a.reshape(2, 3)": [[3, 4, 5], [9, 14, 19], [15, 24, 33]]}, a=tile(range(6), (6,))
+    )
 
 
 def test_valid_fill_and_pad_value_settle_the_ambiguity():

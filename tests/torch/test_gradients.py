@@ -149,7 +149,7 @@ def test_shared_gradients_do_not_depend_on_threads():
         (lambda: tt.layer_norm(sample(2, 3), sample(4), None), r"weight must be an array of shape \(3,\)"),
         (lambda: tt.gelu(sample(3), approximate="fast"), "approximate is 'fast'"),
         (lambda: tt.softmax(sample(3), 1), "axis is 1"),
-        (lambda: tt.cross_entropy(sample(2, 3), torch.tensor([0, 3])), "outside"),
+        (lambda: tt.cross_entropy(sample(2, 3), torch.tensor([0, 3])), "no class"),
         (lambda: tt.matmul(sample(4, 2, 3), sample(4, 5)), r"shapes \(4, 2, 3\) and \(4, 5\)"),
         (lambda: tt.matmul(sample(4, 2, 3), sample(2, 3, 5)), "cannot multiply"),
         (lambda: tt.matmul(sample(), sample(4, 5)), "cannot multiply"),

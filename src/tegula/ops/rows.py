@@ -99,8 +99,10 @@ def _cross_entropy(
     index = [
         tg.ramp(place[a] * TILE[a], 1, TILE[a]).reshape([-1] + [1] * (lead - 1 - a)) for a in range(lead)
     ]
-    chosen = tg.gather(logits, [*index, tg.load(labels, TILE[:-1], tile_id=place[:-1])])
-    chosen = widened(chosen).expand_dims(-1)
+    label = tg.load(labels, TILE[:-1], tile_id=place[:-1]).to(tg.int64)
+    extreme = tg.where(label.min() < 0, label.min(), label.max())
+    assert 0 <= extreme < logits.shape[-1], f"the label {extreme} names no class; there is no ignore_index"
+    chosen = widened(tg.gather(logits, [*index, label], pad_value=0)).expand_dims(-1)
     if LONG:
         peak, total = peak_and_total(logits, place, TILE, -1)
         loss = tg.log(total) + (peak - chosen)

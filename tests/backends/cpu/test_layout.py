@@ -17,7 +17,7 @@ BIAS = "+ tg.load(q, [ROWS, 48], offsets=[-1, 0], pad_value=0) * 0"
 
 
 @pytest.mark.parametrize(
-    ("rows", "extra", "by_columns"), [(32, "", True), (64, "", True), (16, "", False), (64, BIAS, False)]
+    ("rows", "extra", "by_columns"), [(32, "", True), (64, "", True), (48, "", False), (64, BIAS, False)]
 )
 def test_keys_are_transposed_only_where_tiles_stay_in_rows(rows, extra, by_columns):
     kernel = kernel_of(["q", "k", "out"], LOOP.format(extra=extra), ROWS=rows)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tegula.ir.nodes import Op, Value
-from tegula.ir.types import broadcast_shapes
+from tegula.ir.types import bool_, broadcast_shapes
 from tegula.language.padding.rearranging import REARRANGING, rearranged
 from tegula.language.padding.state import State
 from tegula.language.padding.validity import Axis, Validity
@@ -106,7 +106,9 @@ def _matmul(state: State, op: Op, a: Value, b: Value, acc: Value, *bounds: Value
     for operand, places in zip(op.operands, ({-2: -3, -1: -2}, {-2: -2, -1: -1})):
         validity = state.validity(operand, (*shape[:-3], *operand.shape[-2:]))
         moved = {axis and places.get(axis, axis - 1): span for axis, span in validity.intervals.items()}
-        parts.append(Validity(moved, validity.ragged))
+        # A ragged operand is refused, so its mask need not move.
+        ragged = validity.ragged and validity.ragged._replace(mask=builder.constant(True, bool_))
+        parts.append(Validity(moved, ragged))
     terms = regions.intersect(*parts)
     state.require_box(terms, [-2], op.operands[:2], "contracted")
 

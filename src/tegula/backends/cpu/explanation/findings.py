@@ -35,7 +35,8 @@ def explain(function: Function, target: Target) -> Explanation:
     lines = [line for place, line in findings.lines.items() if place]
     files = list(dict.fromkeys(_outermost_file(function) + [line.file for line in lines]))
     lines.sort(key=lambda line: (files.index(line.file), line.number))
-    title = f"{function.name} for {target.cpu}, with vectors of {target.vector_bytes} bytes"
+    processor = target.cpu if target.is_x86 else "aarch64"
+    title = f"{function.name} for {processor}, with vectors of {target.vector_bytes} bytes"
     return Explanation(title, lines, findings.passes, emit_kernel(program, target)[1], cache_sizes())
 
 
