@@ -79,19 +79,16 @@ def _prefetch(read: Read, nests: Sequence[Nest], program: Program, writer: Write
     ]
     if not able:
         return
-    hints = _own_hints(read, reader) if len(able) == 1 and able[0] is reader else []
-    if not hints:
+    hint = _own_hint(read, reader) if len(able) == 1 and able[0] is reader else None
+    if not hint:
         hop = _hop(read.offset, reader, program, writer)
-        hints = [Hint(read.memory, offset + (1 + _is_brief(read.memory, reader)) * hop)]
+        hint = Hint(read.memory, offset + (1 + _is_brief(read.memory, reader)) * hop)
     # A prefetch is dropped if too many are under way, so every pass asks again.
-    for host in able:
-        host.prefetches = [
-            *host.prefetches,
-            *(each for each in hints if each.condition.constant is not False),
-        ]
+    for host in able if hint.condition.constant is not False else ():
+        host.prefetches = [*host.prefetches, hint]
 
 
-def _own_hints(read: Read, nest: Nest) -> list[Hint]:
+def _own_hint(read: Read, nest: Nest) -> Hint | None:
     """How the only pass over a large tile runs ahead of itself."""
     *rows, column = (axis for axis in nest.axes if axis in read.variables)
     row_bytes, effect = extent(column) * read.dtype.itemsize, nest.effects[0]
@@ -99,16 +96,15 @@ def _own_hints(read: Read, nest: Nest) -> list[Hint]:
         # The processor keeps up with a mere copy by itself.
         is_copy = effect.kind == "write" and arithmetic([effect.value]) <= _COPY_WORK
         ahead = _AHEAD_BYTES // read.dtype.itemsize
-        conditions = [FALSE] if is_copy else [TRUE, effect.streaming]
-        return [Hint(read.memory, read.offset + (1 + n) * ahead, each) for n, each in enumerate(conditions)]
+        return Hint(read.memory, read.offset + ahead, FALSE if is_copy else TRUE)
     row = rows[-1]
     size = extent(row) * row_bytes
     if extent(row) >= 4 * _ROWS_AHEAD and size > _NEAR_BYTES and _ROWS_AHEAD * row_bytes <= _MAX_AHEAD_BYTES:
-        return [Hint(read.memory, substitute(read.offset, {row: row + _ROWS_AHEAD}))]
+        return Hint(read.memory, substitute(read.offset, {row: row + _ROWS_AHEAD}))
     if row_bytes >= LONG_ROW_BYTES and size > _MAX_AHEAD_BYTES:
         # It also follows long rows, but not beside stores that bypass the caches.
-        return [Hint(read.memory, substitute(read.offset, {row: row + 1}), effect.streaming)]
-    return []
+        return Hint(read.memory, substitute(read.offset, {row: row + 1}), effect.streaming)
+    return None
 
 
 def prefetch_output(effect: Effect, host: Nest, program: Program, writer: Writer) -> None:
