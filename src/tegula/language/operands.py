@@ -241,7 +241,7 @@ def constant_int(operand: object, what: str) -> int:
 
 
 def as_sequence(items: Any) -> list[Any]:
-    return list(items) if isinstance(items, list | tuple | range) else [items]
+    return list(items) if isinstance(items, (list, tuple, range)) else [items]
 
 
 def constant_ints(arguments: Sequence[Any], what: str) -> tuple[int, ...]:
@@ -259,7 +259,7 @@ def tile_shape(*arguments: Any) -> Shape:
 
 
 def axis_of(axis: object, rank: int) -> int:
-    number = constant_int(axis, "an axis")
+    number = axis if type(axis) is int else constant_int(axis, "an axis")
     if not -rank <= number < rank:
         advice = f"use {-rank} to {rank - 1}" if rank else "a scalar has no axes"
         raise CompileError(f"axis {number} is out of range for rank {rank}; {advice}")

@@ -53,6 +53,9 @@ def block_num(axis: int = 0) -> Tile:
 
 def ceildiv(dividend: Any, divisor: Any) -> Any:
     """`dividend / divisor`, rounded up. It works outside kernels too."""
+    # A caller works out a grid for every launch, so plain integers come first.
+    if type(dividend) is int and type(divisor) is int and divisor:
+        return -(-dividend // divisor)
     # A symbolic size of torch's has `__index__`, and must not be asked for its value.
     for operand in dividend, divisor:
         if not hasattr(type(operand), "__index__"):

@@ -208,15 +208,15 @@ def num_tiles(tensor: Any, axis: int, shape: Ints) -> Any:
 
     As in `load`, a shape of lower rank spans the last axes.
     """
-    if not hasattr(tensor, "shape"):
+    if (lengths := getattr(tensor, "shape", None)) is None:
         raise CompileError(f"num_tiles needs a tensor, but got {describe(tensor)}; for a length, use ceildiv")
-    extents, rank = as_sequence(shape), len(tensor.shape)
+    extents, rank = as_sequence(shape), len(lengths)
     if len(extents) > rank:
         raise CompileError(
             f"the tile shape has {len(extents)} axes, but the tensor only {rank}; drop the others"
         )
-    axis = axis_of(axis, rank)
-    return ceildiv(tensor.shape[axis], ([1] * (rank - len(extents)) + extents)[axis])
+    axis = axis_of(axis, rank) - rank
+    return ceildiv(lengths[axis], extents[axis] if -axis <= len(extents) else 1)
 
 
 def _scalars(items: Any, what: str) -> tuple[Any, ...]:
