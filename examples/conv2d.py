@@ -26,14 +26,13 @@ def conv2d_kernel(out, x, weight, stride, padding, dilation, TILE: tg.ConstExpr)
     tg.store(acc, c, tile_id=[i, j])
 
 
-def conv2d(x, weight, stride=1, padding=0, dilation=1):
-    """`x` is (images, height, width, in), and `weight` is (height, width, in, out)."""
+def conv2d(x, weight, stride=1, padding=0, dilation=1, tile=(256, 64, 1024)):
+    """`x` is (images, height, width, in), and `weight` is (height, width, in, out). The tile suits a CPU."""
     rows, columns = (
         (size + 2 * padding - (taps - 1) * dilation - 1) // stride + 1
         for size, taps in zip(x.shape[1:3], weight.shape)
     )
     out = np.empty((len(x), rows, columns, weight.shape[3]), np.float32)
-    tile = 256, 64, 1024
     grid = tg.ceildiv(len(x) * rows * columns, tile[0]), tg.ceildiv(weight.shape[3], tile[1])
     conv2d_kernel[grid](out, x, weight, stride, padding, dilation, tile)
     return out

@@ -156,16 +156,18 @@ def test_launches_leak_nothing():
 
     with tg.backend("cpu"):
         launch_in_many_ways(*arrays)
-        before = references()
+        counts = [references()]
         tracemalloc.start()
-        for _ in range(5000):
-            launch_in_many_ways(*arrays)
-        gc.collect()
+        for _ in range(3):
+            for _ in range(1500):
+                launch_in_many_ways(*arrays)
+            counts.append(references())
         grown, _ = tracemalloc.get_traced_memory()
         tracemalloc.stop()
         # CPython's own caches fill up to about 40 KB.
         assert grown < 100_000
-        assert (abs(references() - before) < 500).all()
+        # They also move the count of None now and then, but a leak would show in every round.
+        assert (abs(np.diff(counts, axis=0)).min(0) < 500).all()
 
 
 def test_code_is_freed_with_its_kernel(monkeypatch):

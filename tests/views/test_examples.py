@@ -27,7 +27,9 @@ def test_conv2d(backend, stride, padding, dilation):
     x, weight = normal(2, 13, 11, 19), normal(3, 2, 19, 70)
     filters = torch.from_numpy(weight).double().permute(3, 2, 0, 1)
     expected = functional.conv2d(channels_first(x), filters, None, stride, padding, dilation)
-    assert_close(conv2d.conv2d(x, weight, stride, padding, dilation), expected.permute(0, 2, 3, 1).numpy())
+    options = {"tile": (64, 64, 32)} if backend == "triton" else {}
+    found = conv2d.conv2d(x, weight, stride, padding, dilation, **options)
+    assert_close(found, expected.permute(0, 2, 3, 1).numpy())
 
 
 @pytest.mark.parametrize(("size", "stride", "padding"), [(2, 2, 0), (3, 2, 1), (5, 1, 2)])
