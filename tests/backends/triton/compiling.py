@@ -13,13 +13,18 @@ TARGETS = "cuda:sm_90", "hip:gfx942"
 @contextlib.contextmanager
 def compiling_too():
     """Gives the list of what has been compiled."""
-    run_kernel, seen, kernels = interpreting.run_kernel, set(), []
+    run_kernel, seen, kernels, running = interpreting.run_kernel, set(), [], []
 
     def compile_and_run(function, facts, *rest):
-        if function not in seen:
+        # Triton cannot compile while its interpreter runs, as it does for a launch from inside a `print`.
+        if function not in seen and not running:
             seen.add(function)
             kernels.extend(compile_kernel(function, facts, named_target(name)) for name in TARGETS)
-        run_kernel(function, facts, *rest)
+        running.append(function)
+        try:
+            run_kernel(function, facts, *rest)
+        finally:
+            running.pop()
 
     with mock.patch.object(interpreting, "run_kernel", compile_and_run):
         yield kernels
