@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from tegula.errors import Span
 from tegula.ir.bounds import Bounds
 from tegula.ir.ops import OPS, Effect
 from tegula.ir.types import BufferType, DType, Number, Shape, TileType
+
+_Node = TypeVar("_Node")
 
 
 class Value:
@@ -149,16 +151,23 @@ class Function:
 
     def _names_reached(self, is_access: Callable[[Op], bool]) -> set[str]:
         origins = self.buffer_origins()
-        reached = {origin for op in filter(is_access, self.body.walk()) for origin in origins[op.operands[0]]}
-        return {name for name, parameter in zip(self.names, self.parameters) if parameter in reached}
+        touched = {origin for op in filter(is_access, self.body.walk()) for origin in origins[op.operands[0]]}
+        return {name for name, parameter in zip(self.names, self.parameters) if parameter in touched}
 
 
-def reached(starts: Iterable[Value], neighbours: Mapping[Value, Sequence[Value]]) -> set[Value]:
-    waiting, found = list(starts), set()
-    while waiting:
-        if (value := waiting.pop()) not in found:
-            found.add(value)
-            waiting += neighbours.get(value, ())
+def reached(
+    starts: Iterable[_Node],
+    neighbours: Mapping[_Node, Sequence[_Node]],
+    passes: Callable[[_Node], bool] = lambda _: True,
+) -> set[_Node]:
+    """The starts, and all that follows from them through nodes that `passes` accepts."""
+    pending = list(starts)
+    found = set(pending)
+    while pending:
+        for node in neighbours.get(pending.pop(), ()):
+            if node not in found and passes(node):
+                found.add(node)
+                pending.append(node)
     return found
 
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections import defaultdict
 from itertools import compress
 
-from tegula.ir.nodes import Function, Op, Region, Value, region_flows
+from tegula.ir.nodes import Function, Op, Region, Value, reached, region_flows
 from tegula.ir.ops import Effect
 
 
 def remove_dead_code(function: Function) -> None:
     needs: dict[Op | Value, list[Op | Value]] = defaultdict(list)
-    pending: list[Op | Value] = []
+    effects: list[Op | Value] = []
 
     def link(region: Region, parent: Op | None) -> None:
         for op in region.ops:
@@ -19,7 +19,7 @@ def remove_dead_code(function: Function) -> None:
             if parent:
                 needs[op].append(parent)
             if op.definition.effect in (Effect.WRITE, Effect.REPORT, Effect.HINT):
-                pending.append(op)
+                effects.append(op)
             for result in op.results:
                 needs[result].append(op)
             for source, destination in region_flows(op):
@@ -28,12 +28,7 @@ def remove_dead_code(function: Function) -> None:
                 link(inner, op)
 
     link(function.body, None)
-    live: set[Op | Value] = set()
-    while pending:
-        if (item := pending.pop()) not in live:
-            live.add(item)
-            pending += needs[item]
-    _sweep(function.body, live)
+    _sweep(function.body, reached(effects, needs))
 
 
 def _own_inputs(op: Op) -> list[Value]:

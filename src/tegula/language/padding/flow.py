@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 
-from tegula.ir.nodes import Function, Op, Value, region_flows
+from tegula.ir.nodes import Function, Op, Value, reached, region_flows
 from tegula.language.absence import is_mark
 from tegula.language.padding.rearranging import may_leave_ragged
 
@@ -31,10 +31,10 @@ class Flow:
         self._origins: dict[Value, set[str]] = defaultdict(set)
         for limit in limits:
             self._spread_origin(limit)
-        self.limited = _reach([op.result for op in limits], self._users)
+        self.limited = reached([op.result for op in limits], self._users, _keeps_limits)
         """Values that may have absent elements."""
         reshaped = [op.result for op in ops if may_leave_ragged(op) and op.result in self.limited]
-        self.ragged = _reach(reshaped, self._users)
+        self.ragged = reached(reshaped, self._users, _keeps_limits)
         """Values whose present elements may form no box."""
 
         self.previous: dict[Value, int] = {}
@@ -81,7 +81,7 @@ class Flow:
         if argument in self.accumulating or following not in self.limited:
             return
         first = self._places[argument]
-        dependent = _reach([argument], self._users, lambda value: first < self._places[value] <= last)
+        dependent = reached([argument], self._users, lambda value: first < self._places[value] <= last)
         chain, previous, pending = {argument}, {}, [following]
         leaves_out = False
         while pending:
@@ -117,16 +117,3 @@ def _accumulator_place(op: Op, dependent: set[Value]) -> int | None:
 
 def _keeps_limits(value: Value) -> bool:
     return not value.made_by(*_LIMITLESS)
-
-
-def _reach(
-    starts: Iterable[Value], edges: dict[Value, list[Value]], passes: Callable[[Value], bool] = _keeps_limits
-) -> set[Value]:
-    pending = list(starts)
-    found = set(pending)
-    while pending:
-        for value in edges.get(pending.pop(), ()):
-            if value not in found and passes(value):
-                found.add(value)
-                pending.append(value)
-    return found

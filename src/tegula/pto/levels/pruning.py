@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
+from tegula.ir.nodes import reached
 from tegula.ir.ops import OPS, Effect
 from tegula.pto.native import PREFIX
 from tegula.pto.syntax import Block, Function, Op, Value, channels
@@ -16,7 +17,7 @@ _EFFECTS = {"pto.tstore", "pto.make_tensor_view", "tegula.write", "tegula.layout
 
 def prune(function: Function) -> None:
     needs: dict[Op | Value, list[Op | Value]] = defaultdict(list)
-    pending: list[Op | Value] = list(function.body.yields)
+    effects: list[Op | Value] = list(function.body.yields)
     for op in function.body.walk():
         needs[op] += _own_inputs(op)
         for result in op.results:
@@ -27,12 +28,8 @@ def prune(function: Function) -> None:
             for end in ends:
                 needs[end] += (*sources, *ends)
         if op.name in _EFFECTS:
-            pending.append(op)
-    live: set[Op | Value] = set()
-    while pending:
-        live.update(pending)
-        pending = list({needed for item in pending for needed in needs[item] if needed not in live})
-    _sweep(function.body, live)
+            effects.append(op)
+    _sweep(function.body, reached(effects, needs))
 
 
 def _own_inputs(op: Op) -> list[Value]:

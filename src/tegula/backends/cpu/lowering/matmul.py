@@ -44,29 +44,25 @@ def lower_matmul(tiles: Tiles, op: Op, a: Expr, b: Expr, acc: Expr, *bounds: Exp
         product = Product(Matrix(a, shapes[0], batch), Matrix(b, shapes[1], batch), c, dtype, ranges, fresh)
         if tiles.layout is column_major:
             product = product.transposed()
-        if (
-            product.shape[1] * dtype.itemsize <= tiles.target.vector_bytes // 2
-            and product.a.is_column_major()
-        ):
-            _as_transpose(
-                tiles, product, Read(memory, first + row_major(index_of(product.shape), product.shape))
-            )
+        is_thin = product.shape[1] * dtype.itemsize <= tiles.target.vector_bytes // 2
+        if is_thin and product.a.is_column_major():
+            _as_transpose(tiles, product, memory, first)
         else:
             (dot_products if suits_dots(product, tiles.target) else blocked_product)(tiles, product)
     return result
 
 
-def _as_transpose(writer: Writer, product: Product, result: Expr) -> None:
+def _as_transpose(writer: Writer, product: Product, destination: Memory, first: Expr) -> None:
     """With few columns and a column-major A, the transposed product fills the lanes and packs nothing."""
     *_, dtype, (rows, _, columns), fresh = product
     shape = product.shape[::-1]
     memory = writer.scratch(dtype, shape, "the transposed product")
     blocked_product(writer, product.transposed()._replace(c=Address(memory), fresh=TRUE))
-    m, n = index = index_of(shape[::-1])
-    part = Read(memory, row_major([n, m], shape))
-    assert isinstance(result, Read)
+    m, n = index = index_of(product.shape)
+    offset = first + row_major(index, product.shape)
+    part, old = Read(memory, row_major([n, m], shape)), Read(destination, offset)
     mask = inside(m, *rows) & inside(n, *columns)
-    writer.nest(index, Effect("write", result.memory, result.offset, where(fresh, part, result + part), mask))
+    writer.nest(index, Effect("write", destination, offset, where(fresh, part, old + part), mask))
 
 
 def _result_memory(tiles: Tiles, op: Op, a: Expr, b: Expr, acc: Expr) -> Memory:
