@@ -159,7 +159,7 @@ def test_launches_leak_nothing():
         counts = [references()]
         tracemalloc.start()
         for _ in range(3):
-            for _ in range(1500):
+            for _ in range(1700):
                 launch_in_many_ways(*arrays)
             counts.append(references())
         grown, _ = tracemalloc.get_traced_memory()
@@ -167,7 +167,7 @@ def test_launches_leak_nothing():
         # CPython's own caches fill up to about 40 KB.
         assert grown < 100_000
         # They also move the count of None now and then, but a leak would show in every round.
-        assert (abs(np.diff(counts, axis=0)).min(0) < 500).all()
+        assert (abs(np.diff(counts, axis=0)).min(0) < 170).all()
 
 
 def test_code_is_freed_with_its_kernel(monkeypatch):
