@@ -117,7 +117,7 @@ def test_arithmetic_of_integers(dtype):
         "tg.clamp(a, max=9)": np.minimum(a, 9),
         "tg.prelu(a, b)": np.where(a > 0, a, a * b),
     }
-    check(of_dtype(dtype, table) | {"a / b": typed(wide(a) / wide(b), np.float32)}, a=tile(a), b=tile(b))
+    check(of_dtype(dtype, table) | {"a / b": typed(wide(a) / wide(b), np.float64)}, a=tile(a), b=tile(b))
 
 
 def test_logic_of_bools():

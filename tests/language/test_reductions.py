@@ -9,7 +9,7 @@ pytestmark = pytest.mark.usefixtures("backend")
 def summed_as(dtype):
     if dtype in FLOATS:
         return np.float32 if dtype.itemsize == 2 else dtype
-    return np.int64 if dtype.itemsize < 4 else dtype
+    return np.int64 if dtype.itemsize < 4 else np.zeros(1, dtype).sum().dtype
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
@@ -76,5 +76,8 @@ def test_infinities_and_nan():
     check(table, a=tile([[-np.inf] * 3, [1, np.nan, np.nan], [1, np.inf, np.inf]]))
 
 
-def test_sums_of_32_bit_integers_wrap():
-    check({"a.sum()": typed(-2, np.int32)}, a=tile(np.int32([2**31 - 1] * 2)))
+@pytest.mark.parametrize("dtype", [np.int32, np.uint32])
+def test_sums_of_32_bit_integers_widen(dtype):
+    a = np.full(2, np.iinfo(dtype).max, dtype)
+    table = {"a.sum()": a.sum(), "a.prod()": a.prod(), "a.cumsum(0)": a.cumsum()}
+    check({call: typed(values, values.dtype) for call, values in table.items()}, a=tile(a))

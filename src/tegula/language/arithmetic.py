@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from tegula.errors import CompileError
 from tegula.ir.ops import OPS
-from tegula.ir.types import bool_, float32, int8, int64, uint64
+from tegula.ir.types import bool_, int8, int64, uint64
 from tegula.language.operands import (
     Kind,
     TileLike,
@@ -103,11 +103,8 @@ def div(input: TileLike, other: TileLike) -> Tile:
 
 @elementwise
 def true_divide(input: TileLike, other: TileLike) -> Tile:
-    """`input / other`. Integer tiles give float32."""
-    kind = promote(input, other)
-    return apply(
-        "div", input, other, kind=floating(kind) if kind.weak or kind.dtype.is_float else Kind(float32, False)
-    )
+    """`input / other`. Integers give a weak float64."""
+    return apply("div", input, other, kind=floating(promote(input, other)))
 
 
 @elementwise

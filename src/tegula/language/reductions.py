@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from tegula.ir.types import TileType, bool_, int32, int64
+from tegula.ir.types import TileType, bool_, int32, int64, uint64
 from tegula.language.absence import count_present
 from tegula.language.arithmetic import maximum, where
 from tegula.language.operands import (
@@ -35,7 +35,7 @@ def _axes(tile: Tile, dims: Sequence[Ints], axis: Ints | None) -> tuple[int, ...
 
 def _for_summing(input: TileLike) -> Tile:
     dtype, weak = kind_of(input)
-    dtype = int64 if not dtype.is_float and dtype.bits < 32 else widened(dtype)
+    dtype = widened(dtype) if dtype.is_float else uint64 if dtype.kind == "u" and dtype.bits >= 32 else int64
     return wrap(to_value(input, dtype), weak)
 
 
@@ -49,7 +49,7 @@ def _reduce(combine: str, tile: Tile, axes: tuple[int, ...], keep_dims: bool) ->
 
 @builtin
 def reduce_sum(input: TileLike, *dims: Ints, keep_dims: bool = False, axis: Ints | None = None) -> Tile:
-    """The sum over `dims` (or `axis`), by default all. 16-bit floats give float32, small integers int64."""
+    """The sum over `dims` (or `axis`), by default all. 16-bit floats give float32, and integers 64 bits."""
     tile = _for_summing(input)
     return _reduce("add", tile, _axes(tile, dims, axis), keep_dims)
 
