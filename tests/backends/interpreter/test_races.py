@@ -52,6 +52,11 @@ def launch(body, grid, **arrays):
             "if tg.atomic_add(1, x, [7]) == 3:\n    tg.store(1, x, offsets=[0])\ntg.store(1, x, offsets=[i])",
             r"block 0 writes x\[0\] .* block 3 writes",
         ),
+        (
+            "tg.store(1, x, offsets=[i])\ntg.atomic_add(1, x, [4 + i])\n"
+            "if tg.atomic_add(0, x, [4 + i]) * i == 3:\n    tg.store(1, x, offsets=[0])",
+            r"block 0 writes x\[0\] .* block 3 writes",
+        ),
     ],
 )
 def test_a_race_names_both_blocks_their_lines_and_the_element(body, message):
@@ -72,6 +77,12 @@ def test_a_race_names_both_blocks_their_lines_and_the_element(body, message):
             "tg.store(i, x, offsets=[i])\nif tg.atomic_add(1, x, [7]) == 3:\n"
             "    tg.store(tg.load(x, [4], offsets=[0]).sum(), x, offsets=[7])",
             [0, 1, 2, 3, 0, 0, 0, 6],
+        ),
+        (
+            "tg.store(i, x, offsets=[i])\n"
+            "if tg.atomic_add(1, x, [4 + i // 2]) == 1 and tg.atomic_add(1, x, [6]) == 1:\n"
+            "    tg.store(tg.load(x, [4], offsets=[0]).sum(), x, offsets=[7])",
+            [0, 1, 2, 3, 2, 2, 2, 6],
         ),
     ],
 )

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
+from tegula.backends.ordering import Order
 from tegula.ir.index import FALSE, TRUE, Broadcast, Const, Expr, Var, walk
 from tegula.ir.nodes import Op, Value
 from tegula.ir.types import DType, bool_, int64
@@ -104,6 +105,7 @@ class Effect(NamedTuple):
     mask: Expr = TRUE
     combine: str = ""
     result: Read | None = None
+    order: Order = "relaxed"
     streaming: Expr = FALSE
     """A scalar: whether so much is written that it had better bypass the caches."""
     source: Source | None = None

@@ -2,7 +2,7 @@
 
 Blocks run in order, so one earlier access of each kind is all that an element has to remember.
 Atomics can order blocks, as when the last to raise a counter reads what the others stored before raising it.
-So an access is excused if its block has acted on an atomic's result, and an atomic followed the earlier one.
+So an access is excused if a chain of atomics leads from the earlier one to a result that its block acted on.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ import numpy as np
 from tegula.backends.interpreter.memory import Array, Memory, touched
 from tegula.backends.interpreter.observer import Point, Shadow
 from tegula.errors import RaceError
-from tegula.ir.nodes import Op, Value
+from tegula.ir.nodes import Op, Value, reached
 from tegula.ir.reports import name_block
 
 _VERBS = {"store": "writes", "atomic": "atomically updates", "load": "reads"}
@@ -42,8 +42,8 @@ class _Stamps:
         self._capacity = 0
         self.kinds: dict[str, Array] = {}
 
-    def slots(self, offsets: Array, kind: str) -> Array:
-        """Where the stamps of these elements are in each of `kinds`, which gets `kind` if it lacks it."""
+    def slots(self, offsets: Array) -> Array:
+        """Where the stamps of these elements are in each of `kinds`."""
         numbers, inverse = np.unique(offsets // _PAGE, return_inverse=True)
         pages = self._pages
         places = np.array([pages.setdefault(number, len(pages)) for number in numbers.tolist()], np.int64)
@@ -52,63 +52,71 @@ class _Stamps:
             for name, stamps in self.kinds.items():
                 self.kinds[name] = np.zeros(self._capacity, np.int64)
                 self.kinds[name][: stamps.size] = stamps
-        if kind not in self.kinds:
-            self.kinds[kind] = np.zeros(self._capacity, np.int64)
         slots: Array = places[inverse] * _PAGE + offsets % _PAGE
         return slots
 
+    def of_kind(self, kind: str) -> Array:
+        if kind not in self.kinds:
+            self.kinds[kind] = np.zeros(self._capacity, np.int64)
+        return self.kinds[kind]
 
-class Races(Shadow[bool]):
+
+class Races(Shadow[int]):
     """An array that was passed twice, or under several views, is one memory here: no other may overlap it.
 
-    The fact about a value is that it comes from an atomic.
+    The fact about a value is the number of the last atomic that it comes from.
     """
 
     def __init__(self, written: Iterable[Memory]) -> None:
         super().__init__()
         self._stamps = {memory: _Stamps() for memory in written}
         self._uses: dict[int, Use] = {}
-        self._published = bytearray(1)
-        """For each access, whether its block has done an atomic since."""
-        self._first = self._unpublished = 1
-        """The numbers of this block's first access, and of its first since an atomic."""
-        self._has_waited = False
+        self._before: dict[int, list[int]] = {}
+        """What directly precedes each access: its block's last one, and other atomics on its elements."""
+        self._first = 1
+        """The number of this block's first access."""
+        self._awaited = 0
+        """The last atomic that this block has acted on."""
+        self._finished: set[int] | None = None
+        """All that precedes that atomic, once it has been needed."""
 
     def start(self, block: Point) -> None:
         super().start(block)
-        self._first = self._unpublished = len(self._published)
-        self._has_waited = False
+        self._first, self._awaited, self._finished = len(self._uses) + 1, 0, None
 
     def decide(self, op: Op, value: Value) -> None:
-        self._has_waited |= bool(self.facts.get(value))
+        if (atomic := self.facts.get(value) or 0) > self._awaited:
+            self._awaited, self._finished = atomic, None
 
     def follow(self, op: Op, operands: Sequence[Any], results: Sequence[Any]) -> None:
-        if op.name == "atomic" or (self.facts and any(map(self.facts.get, op.operands))):
-            self.facts.update(dict.fromkeys(op.results, True))
+        if self.facts and (atomic := max((self.facts.get(each) or 0 for each in op.operands), default=0)):
+            self.facts.update(dict.fromkeys(op.results, atomic))
         if op.name not in _VERBS or not (stamps := self._stamps.get(operands[0])):
             return
         [offsets] = touched(*operands[1:3])
-        slots = stamps.slots(offsets, op.name)
+        slots = stamps.slots(offsets)
         for earlier in (stamps.kinds[kind][slots] for kind in _CONFLICTS[op.name] if kind in stamps.kinds):
             clashes = (earlier > 0) & (earlier < self._first)
-            if self._has_waited:
-                clashes &= ~np.frombuffer(self._published, bool)[earlier]
+            if self._awaited and clashes.any():
+                self._finished = self._finished or reached([self._awaited], self._before)
+                clashes &= np.isin(earlier, list(set(earlier[clashes].tolist()) - self._finished))
             if clashes.any():
                 first = clashes.argmax()
                 raise self._error(operands[0].name_element(offsets[first]), self._uses[earlier[first]], op)
-        own, number = stamps.kinds[op.name], len(self._published)
+        own, number = stamps.of_kind(op.name), len(self._uses) + 1
         # Of stores the last matters; of others the first, which is another block's if any is.
         own[slots if op.name == "store" else slots[own[slots] == 0]] = number
         self._uses[number] = Use(self.block, op)
-        self._published.append(False)
+        self._before[number] = [number - 1] if number > self._first else []
         if op.name == "atomic":
-            self._published[self._unpublished :] = b"\1" * (number + 1 - self._unpublished)
-            self._unpublished = number + 1
+            last = stamps.of_kind("last atomic")
+            self._before[number] += np.unique(last[slots]).tolist()
+            last[slots] = self.facts[op.result] = number
 
     def writer(self, memory: Memory, offset: int) -> Use | None:
         """The last store to an element, or else the first atomic."""
         if stamps := self._stamps.get(memory):
-            [slot] = stamps.slots(np.array([offset]), "store")
+            [slot] = stamps.slots(np.array([offset]))
             for kind in "store", "atomic":
                 if kind in stamps.kinds and (stamp := stamps.kinds[kind][slot]):
                     return self._uses[stamp]

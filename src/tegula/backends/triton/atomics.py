@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from tegula.backends.ordering import Order
 from tegula.backends.triton import tiles
 from tegula.backends.triton.block import Block
 from tegula.backends.triton.elementwise.conversion import widened
@@ -16,24 +17,24 @@ from tegula.ir.types import int64, uint32
 
 def atomic(block: Block, op: Op, buffer: Val, offsets: Val, mask: Val, values: Val) -> Val:
     pointers, mask = locate(block, op, buffer, offsets, mask)
-    combine, dtype = op.attributes["combine"], values.dtype
+    combine, dtype, order = op.attributes["combine"], values.dtype, block.ordering.of(op)
     if (dtype.is_float and combine == "add") or (dtype.is_integer and dtype.bits >= 32):
-        old = _native(combine, pointers, mask, values)
+        old = _native(combine, order, pointers, mask, values)
     elif dtype.bits >= 32:
-        old = _float_extreme(combine, pointers, mask, values)
+        old = _float_extreme(combine, order, pointers, mask, values)
     else:
-        old = _within_words(combine, pointers, mask, values, block.threads)
+        old = _within_words(combine, order, pointers, mask, values, block.threads)
     return where(mask, old, 0)
 
 
-def _native(combine: str, pointers: Val, mask: Val, values: Val) -> Val:
+def _native(combine: str, order: Order, pointers: Val, mask: Val, values: Val) -> Val:
     shape = pointers.shape
     pointers = pointers if pointers.dtype is values.dtype else as_pointer(pointers, values.dtype)
     operands = f"{pointers}, {values.broadcast(shape)}, {mask.broadcast(shape)}"
-    return pointers.code.effect(f'tl.atomic_{combine[:3]}({operands}, sem="relaxed")', values.dtype, shape)
+    return pointers.code.effect(f'tl.atomic_{combine[:3]}({operands}, sem="{order}")', values.dtype, shape)
 
 
-def _float_extreme(combine: str, pointers: Val, mask: Val, values: Val) -> Val:
+def _float_extreme(combine: str, order: Order, pointers: Val, mask: Val, values: Val) -> Val:
     """The bits of positive floats are in their order, and those of negative ones in the opposite order."""
     dtype, largest = values.dtype, combine == "maximum"
     bits = values.bitcast(signed(dtype))
@@ -42,8 +43,8 @@ def _float_extreme(combine: str, pointers: Val, mask: Val, values: Val) -> Val:
 
     def apply(mask: Val, bits: Val) -> Val:
         opposite = "minimum" if largest else "maximum"
-        positive = _native(combine, pointers, mask & (bits >= 0), bits)
-        negative = _native(opposite, pointers, mask & (bits < 0), bits.bitcast(unsigned(dtype)))
+        positive = _native(combine, order, pointers, mask & (bits >= 0), bits)
+        negative = _native(opposite, order, pointers, mask & (bits < 0), bits.bitcast(unsigned(dtype)))
         return where(bits < 0, negative.bitcast(dtype), positive.bitcast(dtype))
 
     old = apply(mask, where(values.ne(values), nan, bits))
@@ -52,7 +53,7 @@ def _float_extreme(combine: str, pointers: Val, mask: Val, values: Val) -> Val:
     return old
 
 
-def _within_words(combine: str, pointers: Val, mask: Val, values: Val, threads: int) -> Val:
+def _within_words(combine: str, order: Order, pointers: Val, mask: Val, values: Val, threads: int) -> Val:
     """Swaps the aligned 32 bits around each element, until no other lane has changed them meanwhile.
 
     Each thread swaps one word at a time. Threads that shared a lane might each swap it, and with several
@@ -82,7 +83,7 @@ def _within_words(combine: str, pointers: Val, mask: Val, values: Val, threads: 
             tiles.reduce(where(active, x, 0), "maximum", 0) for x in (words, expected, wanted)
         )
         operands = f"{as_pointer(where(target.eq(0), spare, target), uint32)}, {old}, {new}"
-        found = code.effect(f'tl.atomic_cas({operands}, sem="relaxed")', uint32, (1, threads))
+        found = code.effect(f'tl.atomic_cas({operands}, sem="{order}")', uint32, (1, threads))
         seen.set(where(active, found, expected))
         waiting.set(where(active, found.ne(expected), pending))
         unfinished.set(tiles.any_lane(waiting.get()))

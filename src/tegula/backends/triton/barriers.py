@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from tegula.backends.ordering import Ordering
 from tegula.ir.nodes import Function, Op, Region, Value
 from tegula.ir.ops import Effect
 
@@ -11,16 +12,15 @@ Access = tuple[Value, str]
 """An array, and what is done to it. Accesses of one kind commute, except for "write"."""
 
 
-def accesses_needing_barriers(function: Function) -> set[Op]:
-    origins, found = function.buffer_origins(), set()
-    used = {value for op in function.body.walk() for value in op.inputs()}
+def accesses_needing_barriers(function: Function, ordering: Ordering) -> set[Op]:
+    found = set()
 
     def accesses(ops: Iterable[Op]) -> set[Access]:
         return {
-            (origin, _kind(op, used))
+            (origin, _kind(op, ordering))
             for op in ops
             if op.definition.effect in (Effect.READ, Effect.WRITE)
-            for origin in origins.get(op.operands[0], ())
+            for origin in ordering.affected(op)
         }
 
     def visit(region: Region, pending: set[Access]) -> set[Access]:
@@ -41,7 +41,7 @@ def accesses_needing_barriers(function: Function) -> set[Op]:
     return found
 
 
-def _kind(op: Op, used: set[Value]) -> str:
-    if op.name == "atomic" and op.result not in used:
+def _kind(op: Op, ordering: Ordering) -> str:
+    if op.name == "atomic" and ordering.of(op) == "relaxed":
         return f"{op.attributes['combine']} {op.result.dtype}"
     return "read" if op.name == "load" else "write"

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
+from tegula.backends.ordering import Ordering
 from tegula.backends.triton.abi import ALIGNMENT, Facts, Parameter, Target, launch_checks
 from tegula.backends.triton.barriers import accesses_needing_barriers
 from tegula.backends.triton.elementwise.rules import elementwise
@@ -60,9 +61,10 @@ class Block:
         self.reported: list[Op] = []
         self.uses = Counter(value for op in function.body.walk() for value in op.inputs())
         self.region_of: dict[Op, Region] = {}
+        self.ordering = Ordering(function)
         self._rules = rules
         self._max_lanes = MAX_LANES if target else MAX_INTERPRETED_LANES
-        self._barriers = accesses_needing_barriers(function)
+        self._barriers = accesses_needing_barriers(function, self.ordering)
         self._misjudged = misjudged(function)
         self._origins = function.buffer_origins()
         self._written: set[Value] = set()

@@ -10,10 +10,10 @@ from tegula.backends.cpu.llvm.builder import I32, I64, PTR, Type, Val
 from tegula.backends.cpu.loops import Effect
 
 _NATIVE = {"add": "add", "maximum": "max", "minimum": "min"}
+_ORDERS = {"relaxed": "monotonic", "release": "release", "acq_rel": "acq_rel"}
 
 
 def emit_atomic(emit: Emitter, effect: Effect, value: Val, mask: Val | None) -> None:
-    """Sequentially consistent, so that a counter can publish the stores before it."""
     builder, dtype = emit.builder, effect.memory.dtype
     with nullcontext() if mask is None else builder.if_(mask), emit.scope():
         address = emit.place(effect.memory, effect.offset, 1).address
@@ -33,7 +33,7 @@ def _update(effect: Effect, address: Val, value: Val) -> Val:
     if dtype.is_float:
         return _compare_and_swap(effect, address, value)
     name = "u" * (dtype.kind == "u" and effect.combine != "add") + _NATIVE[effect.combine]
-    return value.builder.emit(value.type, f"atomicrmw {name} {address}, {value} seq_cst")
+    return value.builder.emit(value.type, f"atomicrmw {name} {address}, {value} {_ORDERS[effect.order]}")
 
 
 def _update_under_lock(effect: Effect, address: Val, value: Val) -> Val:
@@ -59,7 +59,7 @@ def _compare_and_swap(effect: Effect, address: Val, value: Val) -> Val:
         seen = expected.get()
         old = seen.bitcast(value.type)
         new = emit_elementwise(effect.combine, [old, value], dtype, dtype).bitcast(bits)
-        outcome = builder.emit(bits, f"cmpxchg {address}, {seen}, {new} seq_cst monotonic")
+        outcome = builder.emit(bits, f"cmpxchg {address}, {seen}, {new} {_ORDERS[effect.order]} monotonic")
         found = builder.emit(bits, f"extractvalue {{{bits}, i1}} {outcome.text}, 0")
         expected.set(found)
         builder.leave_unless(found.ne(seen), done)

@@ -17,7 +17,6 @@ from tegula.ir.bounds import Bounds
 from tegula.ir.index import TRUE, Const, Expr, Var, apply, where
 from tegula.ir.index.algebra import solvable_comparison
 from tegula.ir.nodes import Function, Op, Region, Value
-from tegula.ir.ops import Effect as OpEffect
 from tegula.ir.signature import MAX_GRID_EXTENT
 from tegula.ir.types import BufferType, DType, Shape, bool_, broadcast_shapes, int32, int64
 
@@ -118,12 +117,6 @@ class Lowering(Tiles):
         with self.when(failed):
             self.body.append(Report(self._sites[op], shown, fatal=True))
 
-    def _protect_from(self, op: Op) -> None:
-        """Nothing from outside may be stored inside a region, where it might not run."""
-        writes = [inner.operands[0] for inner in op.walk() if inner.definition.effect is OpEffect.WRITE]
-        origins = frozenset(origin for buffer in writes for origin in self._origins[buffer])
-        self.protect([Memory("written", bool_, 1, origins=origins)] if writes else [])
-
     def _make_homes(
         self, slots: Sequence[Value], sources: Sequence[Sequence[Value]], last_reader: int, reason: str
     ) -> None:
@@ -171,7 +164,8 @@ class Lowering(Tiles):
 
     def lower_if(self, op: Op) -> None:
         spans = self.usage.spans
-        self._protect_from(op)
+        # Nothing from outside may be stored inside a region, where it might not run.
+        self.protect(op)
         self._make_homes(
             op.results,
             [region.yields for region in op.regions],
@@ -191,7 +185,7 @@ class Lowering(Tiles):
     def lower_loop(self, op: Op) -> None:
         region = op.regions[0]
         iteration, *slots = region.arguments
-        self._protect_from(op)
+        self.protect(op)
         self._make_homes(slots, [op.operands[2:]], self.step, "a tile that the loop carries")
         count, proceed = (self.tiles[operand] for operand in op.operands[:2])
         flag = None if proceed.constant and region.yields[0].constant else self.register(bool_)

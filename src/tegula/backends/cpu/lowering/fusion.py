@@ -75,7 +75,14 @@ def _must_follow(later: Statement, earlier: Statement) -> bool:
     changes, changed = written_by(later), written_by(earlier)
     if _is_check(earlier) or (_is_check(later) and any(memory.origins for memory in changed)):
         return True
+    if _orders(earlier, later) or _orders(later, earlier):
+        return True
     return _overlap(changed, read_by(later) | changes) or _overlap(changes, read_by(earlier))
+
+
+def _orders(atomic: Statement, other: Statement) -> bool:
+    is_ordering = isinstance(atomic, Nest) and atomic.effects[0].order != "relaxed"
+    return is_ordering and any(memory.origins for memory in read_by(other) | written_by(other))
 
 
 def _overlap(some: Iterable[Memory], others: set[Memory]) -> bool:

@@ -130,8 +130,8 @@ def _prefetch(tiles: Tiles, op: Op, offsets: Expr, mask: Expr) -> None:
 def _before_writing(tiles: Tiles, op: Op, in_place: bool) -> tuple[Shape, list[Expr]]:
     """The shape and operands of a write, once nothing that is still needed reads what it overwrites."""
     buffer, *operands = op.operands
-    memory = tiles.buffers[buffer]
-    tiles.protect([memory])
+    changed = tiles.protect(op)
+    memory = tiles.buffers[buffer] if in_place else changed
     for operand in operands:
         if not reads_only_at(tiles.tiles[operand], memory, tiles.tiles[operands[0]] if in_place else None):
             tiles.store(operand, OVERWRITTEN)
@@ -153,12 +153,9 @@ def _atomic(tiles: Tiles, op: Op, *_: Expr) -> Expr:
     if tiles.usage.uses[op.result]:
         old = tiles.write(tiles.scratch(value.dtype, shape, "the old values"), shape, old)
     result = old if isinstance(old, Read) else None
-    memory = tiles.buffers[op.operands[0]]
-    tiles.nest(
-        index_of(shape),
-        Effect("atomic", memory, offsets, value, mask, op.attributes["combine"], result),
-        ordered=True,
-    )
+    memory, combine = tiles.buffers[op.operands[0]], op.attributes["combine"]
+    effect = Effect("atomic", memory, offsets, value, mask, combine, result, tiles.ordering.of(op))
+    tiles.nest(index_of(shape), effect, ordered=True)
     return old
 
 

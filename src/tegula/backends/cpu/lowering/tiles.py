@@ -13,9 +13,11 @@ from tegula.backends.cpu.lowering.layout import choose_layout
 from tegula.backends.cpu.lowering.usage import EVERYWHERE, Usage, Within
 from tegula.backends.cpu.lowering.writer import Writer
 from tegula.backends.cpu.target import Target
+from tegula.backends.ordering import Ordering
 from tegula.ir.index import Apply, Expr, Sum, apply, every
 from tegula.ir.nodes import Function, Op, Value
-from tegula.ir.types import int64
+from tegula.ir.ops import Effect
+from tegula.ir.types import bool_, int64
 
 # Deeper or wider expressions are cut, which bounds recursion and keeps compile time linear.
 MAX_DEPTH = 48
@@ -33,6 +35,7 @@ class Tiles(Writer):
     def __init__(self, function: Function, target: Target) -> None:
         super().__init__(target)
         self.usage = Usage(function)
+        self.ordering = Ordering(function)
         self.layout = choose_layout(function)
         self.tiles: dict[Value, Expr] = {}
         self.buffers: dict[Value, Memory] = {}
@@ -157,10 +160,13 @@ class Tiles(Writer):
         }
         return [v for v in self._readers if touches(self.tiles[v], written) and self._is_live(v, step)]
 
-    def protect(self, memories: Iterable[Memory]) -> None:
-        """Stores every live value that reads these memories, which are about to be written."""
-        for value in self._live_readers(memories, self.step):
+    def protect(self, op: Op) -> Memory:
+        """Stores every live value that reads what an operation may change. Gives that as one memory."""
+        writes = [inner for inner in op.walk() if inner.definition.effect is Effect.WRITE]
+        changed = Memory("changed", bool_, 1, origins=frozenset().union(*map(self.ordering.affected, writes)))
+        for value in self._live_readers([changed], self.step) if writes else ():
             self.store(value, OVERWRITTEN)
+        return changed
 
 
 def touches(tile: Expr, memories: Iterable[Memory]) -> bool:
