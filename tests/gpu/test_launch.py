@@ -8,6 +8,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import tegula as tg
 from tegula.backends.triton import abi, interpreting
@@ -126,6 +127,23 @@ def test_arrays_may_be_the_same_but_not_overlap(gpu, arrays):
         axpy[4](x, y, memory[:1].expand(256))
     with pytest.raises(tg.LaunchError, match="lazily negated"):
         axpy[4](x, y, out._neg_view())
+
+
+def test_a_repeated_launch_is_refused_without_memory_or_under_a_tracer(gpu):
+    def tail():
+        return gpu.put(np.ones(80, np.float32))[16:]
+
+    x, y, out = tail(), tail(), tail()
+    for size in 0, 319:
+        axpy[1](x, y, out)
+        axpy[1](x, y, out)
+        lacking = tail()
+        lacking.untyped_storage().resize_(size)
+        with pytest.raises(tg.LaunchError, match="'y' has no memory"):
+            axpy[1](x, lacking, out)
+    for pre_dispatch in False, True:
+        with pytest.raises(tg.LaunchError, match="being traced by make_fx"):
+            make_fx(lambda: axpy[1](x, y, out), pre_dispatch=pre_dispatch)()
 
 
 def test_a_fault_in_the_arguments_is_raised_at_the_launch(arrays):

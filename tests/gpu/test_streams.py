@@ -29,15 +29,20 @@ class Foreign:
     def __dlpack_device__(self):
         return 2, self.tensor.get_device()
 
-    def __dlpack__(self, *, stream):
+    def __dlpack__(self, *, stream, max_version=None):
         self.asked.append(stream)
         host = self.tensor.as_subclass(torch.Tensor).numpy()
         self.exported = weakref.ref(host)
-        return host.__dlpack__()
+        return host.__dlpack__(max_version=max_version)
 
 
-CupyArray = type("ndarray", (Foreign,), {"__module__": "cupy"})
-JaxArray = type("ArrayImpl", (Foreign,), {"__module__": "jaxlib._jax"})
+class Unversioned(Foreign):
+    def __dlpack__(self, *, stream):
+        return super().__dlpack__(stream=stream)
+
+
+CupyArray = type("ndarray", (Unversioned,), {"__module__": "cupy"})
+JaxArray = type("ArrayImpl", (Unversioned,), {"__module__": "jaxlib._jax"})
 
 
 @pytest.fixture

@@ -29,7 +29,6 @@ CALLS = {
     "conv2d": (HEADS, normal(2, 2, 16, 3)),
     "attention": (HEADS, HEADS, HEADS),
 }
-WITH_BACKWARD = "softmax", "layer_norm", "rms_norm", "cross_entropy", "gelu", "swiglu", "attention"
 
 
 class Bare:
@@ -132,7 +131,7 @@ def test_a_traced_jax_array_is_refused(transform):
 def test_no_gradient_is_dropped(name):
     function, tensors = getattr(ops, name), converted(CALLS[name], torch.from_numpy)
     expected = function(*tensors)
-    advice = rf"tegula\.torch\.{name}" if name in WITH_BACKWARD else r"tegula\.torch\.op"
+    advice = rf"tegula\.torch\.{name}" if hasattr(tg.torch, name) else r"tegula\.torch\.op"
     for place, tensor in enumerate(tensors):
         if isinstance(tensor, torch.Tensor) and tensor.is_floating_point():
             watched = [*tensors[:place], torch.nn.Parameter(tensor), *tensors[place + 1 :]]

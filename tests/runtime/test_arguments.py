@@ -7,6 +7,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
 
 import tegula as tg
 from tegula.ir.types import DTYPES
@@ -196,17 +197,84 @@ class OldProducer(Producer):
 @pytest.mark.parametrize("wrap", [Producer, OldProducer])
 def test_dlpack_producers(backend, wrap):
     out = np.zeros((6, 5), np.float32)
-    copy_matrix[1](wrap(matrix()[::-1]), wrap(out))
+    copy_matrix[1](wrap(matrix()[::-1]), Producer(out))
     np.testing.assert_array_equal(out, matrix()[::-1])
     halves = np.zeros(3, ml_dtypes.bfloat16)
     copy[1](wrap(torch.full((3,), 0.5, dtype=torch.bfloat16)), halves)
     assert halves.tolist() == [0.5] * 3
 
 
-def without_storage():
-    tensor = torch.ones(4)
-    tensor.untyped_storage().resize_(0)
+def test_an_unversioned_capsule_is_read_only_as_in_numpy(backend):
+    out = OldProducer(np.zeros(4))
+    assert not np.from_dlpack(out).flags.writeable
+    with pytest.raises(tg.LaunchError, match=r"'out'.* read-only.* older than 1\.0"):
+        copy[1](np.ones(4), out)
+    assert not out.array.any()
+
+
+class Wrapper(torch.Tensor):
+    """Like a DTensor, it has a storage of the right size, with a null pointer."""
+
+    __torch_function__ = torch._C._disabled_torch_function_impl
+
+    @classmethod
+    def __torch_dispatch__(cls, *_):
+        raise NotImplementedError
+
+
+def resized(size, kind=torch.Tensor, part=slice(2, 6)):
+    """A slice of 8 floats, whose storage then gets this many bytes."""
+    tensor = torch.ones(8)[part].as_subclass(kind)
+    tensor.untyped_storage().resize_(size)
     return tensor
+
+
+def fake():
+    with FakeTensorMode():
+        return torch.ones(8)[2:6]
+
+
+WITHOUT_MEMORY = {
+    "freed": lambda: resized(0, part=slice(4)),
+    "freed slice": lambda: resized(0),
+    "shrunk": lambda: resized(23),
+    "shrunk and stepped": lambda: resized(24, part=slice(0, 8, 2)),
+    "freed subclass": lambda: resized(0, TensorSubclass),
+    "shrunk subclass": lambda: resized(23, TensorSubclass),
+    "freed and negated": lambda: torch._neg_view(resized(0)),
+    "wrapper": lambda: torch.Tensor._make_wrapper_subclass(Wrapper, [4], [1], storage_offset=2),
+    "fake": fake,
+    "functional": lambda: torch._to_functional_tensor(torch.ones(8)[2:6]),
+    "lazy zeros": lambda: torch._efficientzerotensor(8)[2:6],
+    "uninitialised": torch.nn.UninitializedParameter,
+}
+
+
+@pytest.mark.parametrize("kind", WITHOUT_MEMORY)
+def test_a_tensor_without_memory_is_refused(kind):
+    for whole in [resized(24), resized(24, TensorSubclass), resized(28, part=slice(0, 8, 2))] * 2:
+        copy[1](whole, out := torch.zeros(4))
+        copy[1](out, whole)
+        assert out.tolist() == [1] * 4
+    tensor = WITHOUT_MEMORY[kind]()
+    with pytest.raises(tg.LaunchError, match=r"'x' has no memory.*; pass"):
+        copy[1](tensor, out)
+    with pytest.raises(tg.LaunchError, match="'out' has no memory"):
+        copy[1](out, tensor)
+
+
+@pytest.mark.parametrize("transform", [torch.vmap, torch.func.functionalize, torch.func.grad])
+def test_a_transformed_tensor_is_refused(transform):
+    with pytest.raises(tg.LaunchError, match=r"no memory.*torch\.vmap.*tegula\.torch\.op"):
+        transform(lambda x: copy[1](x.flatten()[1:], torch.zeros(4)))(torch.ones(2, 5))
+
+
+def test_the_launcher_recognises_tensors(misses):
+    for kind in torch.Tensor, TensorSubclass:
+        for _ in range(3):
+            misses.clear()
+            copy[1](resized(24, kind), torch.empty(0))
+        assert not misses
 
 
 @pytest.mark.parametrize(
@@ -221,7 +289,6 @@ def without_storage():
         (lambda: torch.ones(4, dtype=torch.complex64), "dtype torch.complex64"),
         (lambda: torch.ones(4, device="meta"), "device meta"),
         (lambda: torch.ones(4).to_sparse(), "sparse"),
-        (without_storage, "no memory"),
         (lambda: Producer(np.ones(4), device=(2, 1)), "device cuda:1"),
         (lambda: Producer(np.ones(4, np.complex64)), "DLPack code 5"),
         (lambda: Producer(np.ones(4, object)), "through DLPack"),

@@ -11,13 +11,16 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 import tegula as tg
+from tegula.backends.cpu.native.dynamo import untraced
 from tegula.backends.cpu.native.torch_interop import tensor_type
+from tegula.backends.cpu.native.torch_modes import active_tracer
 from tegula.ops.foreign import call_with_foreign_arrays, is_foreign
 from tegula.runtime.generated import Source
+from tegula.runtime.settings import are_launches_skipped
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
-_DIFFERENTIABLE = "attention", "cross_entropy", "gelu", "layer_norm", "rms_norm", "softmax", "swiglu"
+_OPERATORS = "attention", "cross_entropy", "gelu", "layer_norm", "matmul", "rms_norm", "softmax", "swiglu"
 
 # For each type of tensor seen so far, torch's module of forward-mode differentiation.
 _tensor_types: dict[type, Any] = {}
@@ -45,30 +48,51 @@ def operation(function: _Function) -> _Function:
             )
     inner, by_name = source.name(function), ", ".join(f"{name}={name}" for name in parameters)
     lines = [
-        f"if {' and '.join(usual)}: return {inner}({', '.join(passed)})",
-        f"return {careful}({inner}, {by_name})",
+        "try:",
+        f"    if {' and '.join(usual)}: return {inner}({', '.join(passed)})",
+        f"    return {careful}({inner}, {by_name})",
+        # Under a tracer the launch is refused, if a traced size does not trip the wrapper before that.
+        "except Exception:",
+        f"    {source.name(_blame_tracer)}({inner}, {by_name})",
+        "    raise",
     ]
-    return cast(_Function, functools.wraps(function)(source.function(declared, lines)))
+    return cast(_Function, untraced(functools.wraps(function)(source.function(declared, lines))))
 
 
 def _enter_carefully(function: Callable[..., Any], /, **arguments: Any) -> Any:
     for name, value in arguments.items():
-        if isinstance(value, tensor_type()):
-            torch = sys.modules["torch"]
-            forward = _tensor_types[type(value)] = torch.autograd.forward_ad
-            is_recorded = value.requires_grad and torch.is_grad_enabled()
-            if is_recorded or forward.unpack_dual(value).tangent is not None:
-                raise _dropped_gradient(function.__name__, name)
+        refuse_gradient(function.__name__, name, value)
     if any(map(is_foreign, arguments.values())):
         return call_with_foreign_arrays(function, arguments)
     return function(**arguments)
 
 
-def _dropped_gradient(function: str, name: str) -> tg.LaunchError:
-    remedy = (
-        f"call tegula.torch.{function}" if function in _DIFFERENTIABLE else "give it one with tegula.torch.op"
-    )
-    return tg.LaunchError(
-        f"{name} needs a gradient, but tegula.ops.{function} has no backward pass; {remedy}, "
-        f"or do without by using `torch.no_grad()` or `{name}.detach()`"
-    )
+def refuse_gradient(function: str, name: str, value: Any) -> None:
+    if isinstance(value, tensor_type()):
+        torch = sys.modules["torch"]
+        forward = _tensor_types[type(value)] = torch.autograd.forward_ad
+        is_recorded = value.requires_grad and torch.is_grad_enabled()
+        if is_recorded or (forward._current_level >= 0 and forward.unpack_dual(value).tangent is not None):
+            raise tg.LaunchError(
+                f"{name} needs a gradient, but tegula.ops.{function} has no backward pass; "
+                f"{_operator_advice(function)}, or do without by using `torch.no_grad()` or `{name}.detach()`"
+            )
+
+
+def _blame_tracer(function: Callable[..., Any], /, **arguments: Any) -> None:
+    if not tensor_type() or are_launches_skipped():
+        return
+    proxy = sys.modules["torch"].fx.Proxy
+    for value in arguments.values():
+        tracer = isinstance(value, tensor_type()) and active_tracer()
+        if tracer or isinstance(value, proxy):
+            raise tg.LaunchError(
+                f"tegula.ops.{function.__name__} is being traced by {tracer or 'torch.fx'}, which would "
+                f"leave it out; {_operator_advice(function.__name__)}"
+            ) from None
+
+
+def _operator_advice(function: str) -> str:
+    if function in _OPERATORS:
+        return f"call tegula.torch.{function}"
+    return "call it inside an operator, with tegula.torch.op"

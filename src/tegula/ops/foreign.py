@@ -22,8 +22,9 @@ def is_foreign(value: object) -> bool:
 def call_with_foreign_arrays(function: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
     """Calls `function` on views of the arrays. The result is `out`, or of the first argument's library."""
     arrays = {name: array for name, value in arguments.items() if (array := as_array(name, value))}
-    if "out" in arrays and arrays["out"].why_unwritable:
-        raise tg.LaunchError(f"cannot write to out: {arrays['out'].why_unwritable}")
+    for name in "out", "log_sum_exp":
+        if name in arrays and arrays[name].why_unwritable:
+            raise tg.LaunchError(f"cannot write to {name}: {arrays[name].why_unwritable}")
     first = next(iter(arguments.values()))
     with _working_on(arrays):
         views = {

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tegula.backends.cpu.native.torch_modes import OPERATOR_ADVICE
 from tegula.errors import LaunchError
 from tegula.frontend.guards import fingerprint, is_constant
 from tegula.ir.signature import Argument, ArrayArgument, ConstantArgument, ScalarArgument, Signature
@@ -46,6 +47,8 @@ class Arguments:
             same_as = next((other for other, known in self.arrays.items() if array.is_same_as(known)), None)
             self.arrays[name] = array
             return ArrayArgument(array.dtype, len(array.shape), array.unit_axis, array.byte_strides, same_as)
+        if type(value).__module__.startswith("torch.fx."):
+            raise LaunchError(f"argument {name!r} is being traced by torch.fx; {OPERATOR_ADVICE}")
         advice = f"; to make it a compile-time constant, annotate it `{name}: tg.ConstExpr`"
         advice = f"; convert it with `np.asarray`, or,{advice[1:]}" if isinstance(value, list) else advice
         raise LaunchError(

@@ -12,16 +12,18 @@ from numpy.typing import NDArray
 
 from tegula.backends.cpu.native import dlpack
 from tegula.backends.cpu.native.layout import MAX_RANK
-from tegula.backends.cpu.native.torch_interop import tensor_type
+from tegula.backends.cpu.native.torch_interop import has_memory, tensor_type
+from tegula.backends.cpu.native.torch_modes import OPERATOR_ADVICE, active_tracer
 from tegula.errors import LaunchError
 from tegula.ir.signature import MAX_ARRAY_EXTENT
 from tegula.ir.types import DTYPES, DType, Shape, as_dtype
 
 _READ_ONLY = "it is read-only; pass a writable array, such as a copy"
-_IMMUTABLE = "the arrays of its library are immutable; pass a NumPy array or a torch tensor to write into"
+_UNVERSIONED = (
+    "it counts as read-only, since its library's DLPack is older than 1.0 and cannot say whether it is "
+    "immutable; pass a NumPy array or a torch tensor to write into"
+)
 _NEGATED = "it is a lazily negated view (`is_neg()`); pass `resolve_neg()` of it"
-# These export DLPack in its old form, which has no way to say "read-only".
-_IMMUTABLE_LIBRARIES = "jax", "jaxlib", "tensorflow"
 # DLPack's numbers for CUDA's memory, ROCm's, and CUDA's managed memory.
 _GPU_DEVICES = 2, 10, 13
 _NUMPY_DTYPES: dict[np.dtype[Any], DType] = {}
@@ -166,6 +168,11 @@ def numpy_dtype(name: str, described: np.dtype[Any]) -> DType:
 
 
 def _from_torch(name: str, tensor: Any) -> Array:
+    if tracer := active_tracer():
+        raise LaunchError(
+            f"argument {name!r} is being traced by {tracer}, which would leave the launch out; "
+            f"{OPERATOR_ADVICE}"
+        )
     if not (tensor.is_cpu or tensor.is_cuda):
         raise _wrong_device(name, tensor.device)
     if tensor.is_nested or tensor.layout is not sys.modules["torch"].strided:
@@ -173,17 +180,28 @@ def _from_torch(name: str, tensor: Any) -> Array:
         raise LaunchError(f"argument {name!r} is a {layout} tensor, but kernels take dense, strided ones")
     if not (dtype := as_dtype(tensor.dtype)):
         raise _unsupported_dtype(name, tensor.dtype)
+    if not has_memory(tensor):
+        raise _no_memory(name, _why_no_memory(tensor))
     why_unwritable = None
     if tensor.is_neg():
         # Its memory holds the opposite values, so this one kind of array has to be copied.
         tensor, why_unwritable = tensor.resolve_neg(), _NEGATED
-    try:
-        address = tensor.data_ptr()
-    except RuntimeError:
-        address = 0
+    address = tensor.data_ptr() if tensor.numel() else 0
     array = _describe(name, address, dtype, tuple(tensor.shape), tensor.stride(), why_unwritable)
     return (
         DeviceArray(array, tensor, tensor.get_device(), None) if tensor.is_cuda else _on_host(array, tensor)
+    )
+
+
+def _why_no_memory(tensor: Any) -> str:
+    torch = sys.modules["torch"]
+    if torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+        return f"it belongs to `torch.vmap` or another transform of `torch.func`; {OPERATOR_ADVICE}"
+    if type(tensor) in (torch.Tensor, torch.nn.Parameter):
+        return "its storage was freed, shrunk or never allocated; pass a tensor whose storage holds them all"
+    return (
+        f"it is a {type(tensor).__name__}; pass a plain tensor that holds them, such as a DTensor's "
+        f"`to_local()`, or {OPERATOR_ADVICE}"
     )
 
 
@@ -212,16 +230,16 @@ def _from_dlpack(name: str, producer: Any) -> Array:
         raise LaunchError(f"argument {name!r} could not be read through DLPack: {error}") from error
 
     # The capsule is kept instead of consumed, so that its own destructor frees the tensor.
-    why_unwritable = _IMMUTABLE if library_of(producer) in _IMMUTABLE_LIBRARIES else None
     if address := dlpack.capsule_address(capsule, b"dltensor_versioned"):
         managed = dlpack.ManagedTensorVersioned.from_address(address)
         if managed.major != dlpack.VERSION[0]:
             raise LaunchError(f"argument {name!r} uses DLPack {managed.major}, but only version 1 is known")
         tensor = managed.tensor
-        if managed.flags & (dlpack.READ_ONLY | dlpack.IS_COPIED):
-            why_unwritable = why_unwritable or _READ_ONLY
+        why_unwritable = _READ_ONLY if managed.flags & (dlpack.READ_ONLY | dlpack.IS_COPIED) else None
     elif address := dlpack.capsule_address(capsule, b"dltensor"):
         tensor = dlpack.Tensor.from_address(address)
+        # NumPy takes these as read-only too. CuPy has no read-only arrays.
+        why_unwritable = None if library_of(producer) == "cupy" else _UNVERSIONED
     else:
         raise LaunchError(f"argument {name!r} has a `__dlpack__` that returned no DLPack capsule")
 
@@ -231,6 +249,8 @@ def _from_dlpack(name: str, producer: Any) -> Array:
     strides = [
         tensor.strides[axis] if tensor.strides else math.prod(shape[axis + 1 :]) for axis in range(len(shape))
     ]
+    if not tensor.data and 0 not in shape:
+        raise _no_memory(name, "its DLPack capsule holds a null pointer; pass an array that is allocated")
     array = _describe(name, (tensor.data or 0) + tensor.byte_offset, dtype, shape, strides, why_unwritable)
     return _on_host(array, capsule) if stream is None else DeviceArray(array, capsule, index, stream)
 
@@ -240,10 +260,6 @@ def _describe(
 ) -> Array:
     if len(shape) > MAX_RANK:
         raise LaunchError(f"argument {name!r} has {len(shape)} axes, but an array has at most {MAX_RANK}")
-    if not address and 0 not in shape:
-        raise LaunchError(
-            f"argument {name!r} has no memory of its own, so a kernel cannot reach its elements"
-        )
     return Array(dtype, address, shape, tuple(stride * dtype.itemsize for stride in strides), why_unwritable)
 
 
@@ -268,6 +284,10 @@ def _numpy_over(array: Array, owner: object) -> NDArray[Any]:
     return np.asarray(
         _Memory(owner, version=3, data=data, typestr=words, shape=array.shape, strides=array.strides)
     )
+
+
+def _no_memory(name: str, cause: str) -> LaunchError:
+    return LaunchError(f"argument {name!r} has no memory for its elements: {cause}")
 
 
 def _wrong_device(name: str, device: object) -> LaunchError:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+from tegula.backends.cpu.native.dynamo import untraced
 from tegula.backends.cpu.native.host import why_no_native_launcher
 from tegula.backends.cpu.native.locking import compile_lock
 from tegula.backends.cpu.native.tables import Launcher, Variant, fill_slots
@@ -73,6 +74,7 @@ class CpuLauncher:
         self._has_news = False
         self.entry: Callable[..., None] = self._enter_cold
 
+    @untraced
     def _enter_cold(self, /, *args: Any, **kwargs: Any) -> None:
         """A caller may have kept this from before there was a native launcher."""
         (self._launcher.entry if self._launcher else self._fallback)(*args, **kwargs)

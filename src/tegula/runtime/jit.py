@@ -5,13 +5,16 @@ from __future__ import annotations
 import functools
 import inspect
 import warnings
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable
 from types import MethodType
 from typing import TYPE_CHECKING, Any, Never
 
 import numpy as np
 
+from tegula.backends.cpu.native.dynamo import untraced
 from tegula.backends.cpu.native.locking import compile_lock
+from tegula.backends.cpu.native.torch_interop import tensor_type
+from tegula.backends.cpu.native.torch_modes import announce, is_watched, profiled
 from tegula.errors import LaunchError
 from tegula.frontend.guards import Guards
 from tegula.frontend.source import KernelFunction
@@ -54,6 +57,7 @@ class Launchable:
     def __repr__(self) -> str:
         return f"<kernel {self.name}>"
 
+    @untraced
     def __getitem__(self, grid: Any) -> Callable[..., None]:
         """The kernel bound to a grid of one to three extents. Call that with the arguments."""
         # A bound method is the cheapest way to put one argument before the others, but cannot hold None.
@@ -73,6 +77,7 @@ class Launchable:
 
         return reduce_kernel(self, protocol)
 
+    @untraced
     def compile(self, /, *args: Any, target: str | None = None, **kwargs: Any) -> CompiledKernel:
         """Compiles the kernel for arguments like these, without running it.
 
@@ -113,6 +118,7 @@ class Launchable:
         """The trace that a launch with these arguments would run."""
         return self._specialisations.get(arguments.signature)
 
+    @untraced
     def _launch_cold(self, grid: Any, /, *args: Any, **kwargs: Any) -> None:
         """A caller may have kept `kernel[grid]` from before there was a launcher."""
         (self._gpu.entry if self._gpu else self._launch_unmatched)(grid, *args, **kwargs)
@@ -120,26 +126,31 @@ class Launchable:
     def _launch_unmatched(self, grid: Any, /, *args: Any, **kwargs: Any) -> None:
         (self._cpu.entry if self._cpu else self._launch)(grid, *args, **kwargs)
 
+    @untraced
     def _launch(self, grid: Any, /, *args: Any, **kwargs: Any) -> None:
         """Any launch that no launcher recognises, which includes every mistaken one."""
         if are_launches_skipped():
             return
-        extents = as_grid(grid)
         arguments = self._bind(args, kwargs)
+        extents = as_grid(grid)
         specialisation = self.specialisation(arguments)
         written = self._written_names(specialisation, arguments)
         check_writes(arguments.arrays, written)
         backend = current_backend()
         for span in specialisation.function.breakpoints if backend != "interpreter" else ():
             warnings.warn_explicit(_IDLE_BREAKPOINT, UserWarning, span.file, span.line)
-        mark_written(_written_values(written, arguments))
+        _tell_torch(self.name, written, arguments)
+        with profiled(self.name):
+            self._run(backend, specialisation, extents, arguments)
+
+    def _run(self, backend: str, specialisation: Specialisation, grid: Grid, arguments: Arguments) -> None:
         if arguments.on_gpu:
-            self._launch_on_gpu(backend, specialisation, extents, arguments)
+            self._launch_on_gpu(backend, specialisation, grid, arguments)
         elif backend != "cpu":
-            _interpret(backend, specialisation, extents, arguments)
+            _interpret(backend, specialisation, grid, arguments)
         else:
             cpu = self._cpu or self._start_cpu()
-            cpu.launch(specialisation, extents, arguments)
+            cpu.launch(specialisation, grid, arguments)
             self._entry = cpu.entry
 
     def _launch_on_gpu(
@@ -198,10 +209,14 @@ def from_ir(name: str, parameters: Iterable[str], build: Callable[[Signature], F
     return Launchable(name, inspect.Signature(listed), lambda signature: (build(signature), Guards()))
 
 
-def _written_values(written: Collection[str], arguments: Arguments) -> Iterator[Any]:
+def _tell_torch(kernel: str, written: Collection[str], arguments: Arguments) -> None:
+    changed, read = list[Any](), list[Any]()
     for name, argument in arguments.signature.items():
-        if isinstance(argument, ArrayArgument) and (name in written or argument.same_as in written):
-            yield arguments.values[name]
+        if isinstance(argument, ArrayArgument) and isinstance(value := arguments.values[name], tensor_type()):
+            (changed if name in written or argument.same_as in written else read).append(value)
+    if (changed or read) and is_watched():
+        announce(kernel, changed, read)
+    mark_written(changed)
 
 
 def _interpret(backend: str, specialisation: Specialisation, grid: Grid, arguments: Arguments) -> None:
@@ -218,6 +233,7 @@ def _interpret(backend: str, specialisation: Specialisation, grid: Grid, argumen
         run(specialisation.function, grid, values)
 
 
+@untraced
 def jit(function: Callable[..., Any] | None = None, **options: Never) -> Kernel:
     """Makes a kernel of a Python function, as a decorator.
 

@@ -7,6 +7,7 @@ import inspect
 from collections.abc import Callable, Hashable
 from typing import Any, NoReturn
 
+from tegula.backends.cpu.native.dynamo import untraced
 from tegula.errors import LaunchError, TegulaError
 from tegula.runtime.autotune.grids import extents_of, form_of
 from tegula.runtime.autotune.options import Config, Options, fitted_options
@@ -34,6 +35,7 @@ class TunedKernel:
     def __repr__(self) -> str:
         return f"<kernel {self.kernel.name} with {len(self.options.configs)} configurations>"
 
+    @untraced
     def __getitem__(self, grid: Any) -> Callable[..., None]:
         """The kernel bound to a grid, or to a function that gives one. Call that with the arguments."""
         return functools.partial(self._launch, grid)
@@ -60,15 +62,18 @@ class TunedKernel:
             f"`{name}.kernel.compile(*args, **{name}.best_config(grid, *args))`"
         )
 
+    @untraced
     def best_config(self, grid: Any, /, *args: Any, **kwargs: Any) -> Config:
         """The configuration that this launch would use. It tunes if it must, but writes to no argument."""
         return dict(self._choose(grid, self._bind(args, kwargs)) or self.options.configs[0])
 
+    @untraced
     def resolve(self, grid: Any, /, *args: Any, **kwargs: Any) -> tuple[Kernel, Any, tuple[Any, ...], Config]:
         """The kernel, grid, arguments and keywords of the plain launch that this launch would be."""
         values = self._bind(args, kwargs) | self.best_config(grid, *args, **kwargs)
         return self.kernel, extents_of(grid, values), *self.kernel.as_call(values)
 
+    @untraced
     def _launch(self, grid: Any, /, *args: Any, **kwargs: Any) -> None:
         values = (*args, *kwargs.values()) if kwargs else args
         form = (form_of(grid), *map(type, values), *kwargs)

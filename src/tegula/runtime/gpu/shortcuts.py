@@ -15,6 +15,8 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
+from tegula.backends.cpu.native.dynamo import untraced
+from tegula.backends.cpu.native.torch_modes import is_watched
 from tegula.backends.triton.abi import ALIGNMENT, Piece, alignable_parameters
 from tegula.backends.triton.launching.device import Gpu
 from tegula.backends.triton.launching.loaded import LoadedKernel
@@ -89,6 +91,7 @@ def _entry(
         values = "".join(f"{given.get(each.name) or source.name(each.default)}, " for each in listed)
         return source.function(names, [f"return ({values})"])
 
+    @untraced
     def entry(grid: Any, /, *args: Any, **kwargs: Any) -> None:
         values: Any = args
         if kwargs or len(args) != arity:
@@ -116,7 +119,10 @@ def _extents(grid: Any) -> Any:
 
 
 class _Matcher:
-    """In the generated code, `a3` is the fourth argument, and `n3` is its address or its Python number."""
+    """In the generated code, `a3` is the fourth argument, and `n3` is its address or its Python number.
+
+    `r3` is the room of a tensor: the bytes from its address to the end of its storage.
+    """
 
     def __init__(self, specialisation: Specialisation, launch: Launch) -> None:
         arguments, function, gpu = launch.arguments, specialisation.function, launch.gpu
@@ -130,6 +136,7 @@ class _Matcher:
             if isinstance(argument, ArrayArgument) and (argument.same_as or name) in specialisation.written
         ]
         self._passed = [f"n{self._position[name]}" for name in self._varying.values()]
+        self._passed += [f"r{self._position[name]}" for name in arguments.arrays]
         self._passed += [f"a{self._position[name]}" for name in self._written]
 
         source, alignable = Source(), alignable_parameters(function)
@@ -139,6 +146,10 @@ class _Matcher:
             if name in arguments.arrays:
                 reads.append(f"{n} = {a}.data_ptr()")
                 key += [f"{a}.shape", f"{a}.stride()", f"{n} & {ALIGNMENT - 1}"]
+                # A slice of a storage that was freed or shrunk still has an address.
+                reads.append(f"offset = {a}.storage_offset() * {arguments.arrays[name].dtype.itemsize}")
+                room = f"{n} != offset and {a}.untyped_storage().nbytes() - offset"
+                reads.append(f"r{self._position[name]} = {room}")
                 continue
             value = arguments.values[name]
             reads.append(
@@ -152,6 +163,7 @@ class _Matcher:
 
         conditions = [
             *self._conditions(source, arguments, gpu),
+            f"not {source.name(is_watched)}()",
             f"{source.name(chosen_backend.get)}() is {source.name(chosen_backend.get())}",
             *([] if gpu.is_alone else [f"{source.name(gpu.current_device)}() == {gpu.index}"]),
             *_guard_conditions(source, specialisation.guards),
@@ -220,8 +232,9 @@ class _Matcher:
     def _placement(self, source: Source, arguments: Arguments) -> Iterator[str]:
         """Tests of the addresses. Arrays that are as far apart as before pass the checks as before."""
         address = {name: f"n{self._position[name]}" for name in arguments.arrays}
-        yield from address.values()
         reaches = {name: array.reach for name, array in arguments.arrays.items()}
+        for name, array in arguments.arrays.items():
+            yield f"r{self._position[name]} >= {source.name(reaches[name][1] + array.dtype.itemsize)}"
         for (name, first), (other, second) in itertools.combinations(arguments.arrays.items(), 2):
             distance = f"{address[other]} - {address[name]}"
             least = reaches[name][0] - reaches[other][1] - second.dtype.itemsize

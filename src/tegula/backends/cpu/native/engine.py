@@ -13,7 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from tegula.backends.cpu.native import dlpack, layout, torch_interop
+from tegula.backends.cpu.native import dlpack, layout, torch_interop, torch_modes
+from tegula.backends.cpu.native.dynamo import untraced
 from tegula.backends.cpu.native.layout import Comparison, Kind, State
 from tegula.backends.cpu.native.loader import LoadedCode
 from tegula.ir.signature import Argument, ArrayArgument, ScalarArgument
@@ -39,7 +40,6 @@ class Engine:
         state.num_threads, state.main_thread = 1, threading.main_thread().ident
         state.awaits_torch, state.on_torch = True, self._adopt_openmp
         state.modules, state.torch_module = sys.modules, torch_interop.EXTENSION_MODULE
-        state.describe_tensor = torch_interop.describe_tensor
         state.argument_types, state.numpy_dtypes, state.constant_types = {type(None): Kind.NONE}, {}, {}
         usual = (float32, int64, int32, float64, float16, uint8)
         words = [word for dtype in usual for word in (id(dtype.numpy), dlpack.data_type(dtype))]
@@ -79,11 +79,20 @@ class Engine:
             known[kind] = Kind.ARRAY
             self._state.numpy_dtypes[argument.dtype.numpy] = dlpack.data_type(argument.dtype)
         elif kind not in known and issubclass(kind, torch_interop.tensor_type()):
-            self._state.bump_versions = torch_interop.version_bumper()
-            if exchange := torch_interop.exchange_function(kind):
-                self._state.torch_to_dltensor = exchange
-                self._state.torch_is_neg = torch_interop.tensor_type().is_neg
-            known[kind] = Kind.EXCHANGED_TENSOR if exchange else Kind.DESCRIBED_TENSOR
+            known[kind] = self._prepare_for_tensors(value)
+
+    def _prepare_for_tensors(self, example: Any) -> Kind:
+        state = self._state
+        state.describe_tensor = torch_interop.describe_tensor
+        state.bump_versions = torch_interop.version_bumper()
+        state.profiler_globals = vars(sys.modules[torch_modes.PROFILER_MODULE])
+        state.profiler_flag, state.start_event = torch_modes.PROFILER_FLAG, untraced(torch_modes.start_event)
+        if not (functions := torch_interop.reading_functions(example)):
+            return Kind.DESCRIBED_TENSOR
+        state.watching_keys = torch_interop.watching_keys()
+        for name, address in functions.items():
+            setattr(state, name, address)
+        return Kind.EXCHANGED_TENSOR
 
     def learn_constant(self, value: Any) -> None:
         """Lets the launcher recognise equal constants that are other objects."""

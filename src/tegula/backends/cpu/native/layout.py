@@ -114,8 +114,13 @@ class State(Structure):
         # Python teaches the launcher each type and dtype that it has accepted.
         *fields(py_object, "argument_types numpy_dtypes constant_types"),
         # Pairs (NumPy's own object for a dtype, its data type), ended by a null. They save a look-up.
-        *fields(c_void_p, "usual_dtypes torch_to_dltensor"),
-        *fields(py_object, "torch_is_neg describe_tensor bump_versions backend_variable backend_name"),
+        *fields(c_void_p, "usual_dtypes"),
+        # See `torch_interop` and `torch_modes`. These are set when the first tensor is accepted.
+        *fields(c_void_p, "torch_to_dltensor torch_storage_bytes torch_storage_offset torch_is_neg"),
+        ("torch_has_key", c_void_p),
+        ("watching_keys", c_int64),
+        *fields(py_object, "describe_tensor bump_versions profiler_globals profiler_flag start_event"),
+        *fields(py_object, "backend_variable backend_name"),
         *fields(py_object, "none false bool_type tuple_type list_type ndarray_type"),
     )
 
@@ -138,7 +143,7 @@ class VariantTable(Structure):
         *fields(c_int64, "scratch_bytes prints slot_count"),
         # The weighted sums of the slots are the hashes in a `Timing`.
         *fields(c_void_p, "size_weights scalar_weights"),
-        *fields(py_object, "on_print on_failure on_no_memory"),
+        *fields(py_object, "name on_print on_failure on_no_memory"),
         ("timings_made", c_int64),
         ("timings", Timing * HISTORY_LENGTH),
     )

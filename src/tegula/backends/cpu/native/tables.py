@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 import numpy as np
 
 from tegula.backends.cpu import abi
+from tegula.backends.cpu.native.dynamo import untraced
 from tegula.backends.cpu.native.layout import KernelTable, Kind, VariantTable, argument_code
 from tegula.backends.cpu.native.loader import LoadedCode
 from tegula.backends.cpu.native.reporter import Reporter
@@ -96,16 +97,17 @@ class Variant:
             written=memory.words(is_written),
             guarded_items=memory.words(chain(present, *absent)),
             guarded_cells=memory.objects(chain.from_iterable(conditions.cells)),
-            guard_checks=memory.objects(conditions.checks),
+            guard_checks=memory.objects(map(untraced, conditions.checks)),
             run=self.run_address,
             scratch_bytes=self.scratch_bytes,
             prints=reporter.prints,
             slot_count=len(size_weights),
             size_weights=memory.words(size_weights),
             scalar_weights=memory.words(scalar_weights),
-            on_print=reporter.on_print,
-            on_failure=reporter.on_failure,
-            on_no_memory=reporter.on_no_memory,
+            name=function.name,
+            on_print=untraced(reporter.on_print),
+            on_failure=untraced(reporter.on_failure),
+            on_no_memory=untraced(reporter.on_no_memory),
         )
         self.address = ctypes.addressof(self._table)
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 from ctypes import Structure, c_int64, c_void_p
 
 from tegula.backends.cpu import abi
-from tegula.backends.cpu.llvm.builder import BOOL, F64, I32, I64, PTR, U64, VOID, Builder, Module, Val
+from tegula.backends.cpu.llvm.builder import BOOL, F64, I32, I64, PTR, U8, U64, VOID, Builder, Module, Val
 from tegula.backends.cpu.native import dlpack, layout
 from tegula.backends.cpu.native.codegen.support import (
     WORD,
@@ -216,18 +216,34 @@ def _read_described(module: Module) -> None:
         b.return_(is_read.get())
 
 
+def _require_memory(handle: Val, tensor: Record, start: Val) -> None:
+    """As `torch_interop.has_memory`. Torch's strides are never negative."""
+    b, state = handle.builder, process_state(handle.builder)
+    offset, size, itemsize = b.allocate(I64), b.allocate(I64), _itemsize(tensor["dtype"])
+    give_up_if(b.call(state["torch_storage_offset"], I32, handle, offset).ne(0))
+    give_up_if(b.call(state["torch_storage_bytes"], I32, handle, size).ne(0))
+    first = b.load(I64, offset)
+    last, is_empty = b.variable(first), b.variable(b.const(BOOL, 0))
+    with b.range(0, tensor["ndim"]) as axis:
+        length = word(I64, tensor["shape"], axis)
+        last.set(last.get() + (length - 1) * word(I64, tensor["strides"], axis))
+        is_empty.set(is_empty.get() | length.eq(0))
+    is_null = start.cast(I64).eq(first * itemsize)
+    give_up_if((is_null | ((last.get() + 1) * itemsize > b.load(I64, size))) & ~is_empty.get())
+
+
 def _read_exchanged(module: Module) -> None:
     with define(module, "read_exchanged", BOOL, PTR) as b:
         array, state = Record(Passed, b.parameters[0]), process_state(b)
-        # This comes first because it lets other threads run, and they could change the shape read below.
-        is_negated = release(call_python(state["torch_is_neg"], array["value"]))
-        give_up_if(is_negated.ne(state["false"]))
         tensor = Record.on_stack(b, dlpack.Tensor)
         _give_up_on_error(b, b.call(state["torch_to_dltensor"], I32, array["value"], tensor.address).ne(0))
         give_up_if(tensor["device_type"].ne(dlpack.CPU) | tensor["strides"].eq(0))
         array.update(rank=tensor["ndim"], is_writable=1)
         memory = b.offset(tensor["data"], tensor["byte_offset"]), tensor["shape"], tensor["strides"]
         data_type = tensor["dtype"]
+        handle = b.offset(array["value"], layout.OBJECT_HEADER_BYTES)
+        give_up_if(b.call(state["torch_is_neg"], U8, handle).ne(0))
+        _require_memory(handle, tensor, memory[0])
         b.return_(b.call("read_layout", BOOL, array.address, data_type, *memory, _itemsize(data_type)))
 
 
@@ -288,9 +304,9 @@ def _note_alias(passed: Val, place: Val) -> None:
 
 
 def _read_arguments(module: Module) -> None:
-    """read_arguments(kernel, passed, slots), once every parameter is bound."""
-    with define(module, "read_arguments", BOOL, PTR, PTR, PTR) as b:
-        kernel, (passed, slots) = Record(KernelTable, b.parameters[0]), b.parameters[1:]
+    """read_arguments(kernel, passed, slots, has_tensors), once every parameter is bound."""
+    with define(module, "read_arguments", BOOL, PTR, PTR, PTR, PTR) as b:
+        kernel, (passed, slots, has_tensors) = Record(KernelTable, b.parameters[0]), b.parameters[1:]
         state = process_state(b)
         free_slot = b.variable(b.offset(slots, abi.HEADER_SLOTS * WORD))
         with b.range(0, kernel["parameter_count"]) as place:
@@ -306,6 +322,7 @@ def _read_arguments(module: Module) -> None:
                 for holds_array in b.if_else(is_array(argument)):
                     if holds_array:
                         _read_array(argument, code.get())
+                        b.store(b.load(I64, has_tensors) | argument["is_tensor"], has_tensors)
                         _note_alias(passed, place)
                         free_slot.set(b.offset(free_slot.get(), 2 * argument["rank"] + 1, WORD))
                     else:

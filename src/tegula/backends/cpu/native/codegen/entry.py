@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 
 from tegula.backends.cpu import abi
-from tegula.backends.cpu.llvm.builder import BOOL, F64, I32, I64, PTR, VOID, Module, Val
+from tegula.backends.cpu.llvm.builder import BOOL, F64, I32, I64, PTR, U8, VOID, Builder, Module, Val
 from tegula.backends.cpu.native.codegen.arguments import Passed
 from tegula.backends.cpu.native.codegen.support import (
     WORD,
@@ -23,6 +23,7 @@ from tegula.backends.cpu.native.codegen.support import (
     word,
 )
 from tegula.backends.cpu.native.layout import MAX_RANK, Comparison, KernelTable, VariantTable
+from tegula.backends.cpu.native.torch_modes import WATCHING_KEYS
 
 _PY_EQ = 2
 
@@ -103,11 +104,23 @@ def _leading_address(holder: Val) -> Val:
     return b.call("PyLong_AsVoidPtr", PTR, b.call("PyTuple_GetItem", PTR, holder, b.const(I64, 0)))
 
 
+def _give_up_if_watched(b: Builder) -> None:
+    """As `torch_modes.is_watched`. Where torch's function is unknown, `describe_tensor` has asked."""
+    state = process_state(b)
+    with b.if_(state["torch_has_key"].ne(0)):
+        for place in range(len(WATCHING_KEYS)):
+            key = (state["watching_keys"] >> 16 * place & 0xFFFF).cast(I32)
+            give_up_if(b.call(state["torch_has_key"], U8, key).ne(0), PTR)
+
+
 def _recognise(module: Module) -> None:
-    """recognise(kernel, variants, slots, values, positional_count, keywords) gives a variant or null."""
-    with define(module, "recognise", PTR, PTR, PTR, PTR, PTR, I64, PTR) as b:
+    """recognise(kernel, variants, slots, has_tensors, values, positional_count, keywords).
+
+    It gives a variant or null.
+    """
+    with define(module, "recognise", PTR, PTR, PTR, PTR, PTR, PTR, I64, PTR) as b:
         kernel, state = Record(KernelTable, b.parameters[0]), process_state(b)
-        variants, slots, values, positional, keywords = b.parameters[1:]
+        variants, slots, has_tensors, values, positional, keywords = b.parameters[1:]
         backend = b.allocate(PTR)
         status = b.call("PyContextVar_Get", I32, state["backend_variable"], b.const(PTR, 0), backend)
         give_up_if(status.ne(0) | (positional < 1), PTR)
@@ -118,7 +131,9 @@ def _recognise(module: Module) -> None:
         passed = stack_words(count * (ctypes.sizeof(Passed) // WORD))
         after_grid = b.offset(values, WORD), positional - 1, keywords
         give_up_if(~b.call("bind", BOOL, kernel.address, passed, *after_grid), PTR)
-        give_up_if(~b.call("read_arguments", BOOL, kernel.address, passed, slots), PTR)
+        give_up_if(~b.call("read_arguments", BOOL, kernel.address, passed, slots, has_tensors), PTR)
+        with b.if_(b.load(I64, has_tensors).ne(0)):
+            _give_up_if_watched(b)
         candidates, tried = _leading_address(variants), b.variable(b.const(I64, 0))
         with each_until_null(candidates) as (variant,):
             with b.if_(b.call("applies", BOOL, variant, passed, count)):
@@ -145,10 +160,21 @@ def _entry(module: Module) -> None:
         # Another thread may drop these variants, and with them the code, while this one runs it.
         variants, result = kernel["variants"], b.variable(b.const(PTR, 0))
         b.call("Py_IncRef", VOID, variants)
-        variant = b.call("recognise", PTR, kernel.address, variants, slots, *call)
+        has_tensors, event = b.allocate(I64), b.variable(b.const(PTR, 0))
+        set_word(has_tensors, 0, 0)
+        variant = b.call("recognise", PTR, kernel.address, variants, slots, has_tensors, *call)
+        with b.if_(variant.ne(0) & b.load(I64, has_tensors).ne(0)):
+            state = process_state(b)
+            flag = b.call("PyDict_GetItem", PTR, state["profiler_globals"], state["profiler_flag"])
+            with b.if_(flag.ne(state["false"]), rare=True):
+                event.set(call_python(state["start_event"], Record(VariantTable, variant)["name"]))
+                with b.if_(event.get().eq(0)):
+                    release(variants)
+                    b.return_(b.const(PTR, 0))
         for is_known in b.if_else(variant.ne(0)):
             if is_known:
                 result.set(b.call("launch", PTR, variant, slots))
+                release(event.get())
             else:
                 with b.if_(b.call("PyErr_Occurred", PTR).eq(0)):
                     result.set(b.call("PyObject_Vectorcall", PTR, kernel["fallback"], *call))
