@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 
 import tegula as tg
 from tegula import ops
@@ -140,3 +141,27 @@ def test_a_long_product_is_summed_in_chunks():
     a, b = np.ones((20, 8192), np.float32), np.full((8192, 70), 0.1, np.float32)
     # One running sum would be off by 6e-5.
     np.testing.assert_allclose(ops.matmul(a, b), 8192 * np.float64(b[0, 0]), rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "change, cause",
+    [
+        (lambda weight: {"group_size": 64}, "group_size 64 has words, scales and minima of the shapes"),
+        (lambda weight: {"group_size": 16}, "keep the fields"),
+        (lambda weight: {"group_size": 32.0}, "weight.group_size is 32.0"),
+        (lambda weight: {"shape": (128, 17)}, "keep the fields"),
+        (lambda weight: {"shape": None}, "a pair of integers"),
+        (lambda weight: {"words": weight.words[:-1]}, "keep the fields"),
+        (lambda weight: {"words": weight.words.astype(np.int16)}, "32-bit integers"),
+        (lambda weight: {"scales": weight.scales[:, :8]}, "keep the fields"),
+        (lambda weight: {"minima": weight.minima[:2]}, "keep the fields"),
+        (lambda weight: {"minima": None}, "weight.minima must be"),
+        (lambda weight: {"scales": torch.ones(4, 16, requires_grad=True)}, "weight.scales needs a gradient"),
+    ],
+)
+def test_an_int4_weight_whose_parts_do_not_fit_is_refused(change, cause):
+    weight = ops.quantize_int4(np.ones((128, 16), np.float32), 32)
+    changed = weight._replace(**change(weight))
+    for use in changed.dequantize, lambda: ops.matmul_int4(np.ones((1, 128), np.float32), changed):
+        with pytest.raises(tg.LaunchError, match=cause):
+            use()

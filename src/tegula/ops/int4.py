@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import math
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import tegula as tg
+from tegula.backends.cpu.native.dynamo import untraced
+from tegula.ir.signature import MAX_ARRAY_EXTENT
 from tegula.ops.activations import ACTIVATIONS, finish
-from tegula.ops.arrays import Array, new_array, on_gpu, require, require_array, require_shape, result
-from tegula.ops.entry import operation
+from tegula.ops.arrays import Array, Shape, new_array, on_gpu, require, require_array, require_shape, result
+from tegula.ops.entry import operation, refuse_gradient
 from tegula.ops.launch import grid_for, launch, power_of_two, tile_of_block
 from tegula.ops.matmul import product_tile
 from tegula.ops.options import function, integer
@@ -32,12 +35,51 @@ class Int4Weight(NamedTuple):
     shape: tuple[int, int]
     group_size: int
 
+    @untraced
     def dequantize(self) -> Array:
         """The float32 matrix that this stands for."""
-        out = new_array(self.scales, self.shape)
+        _require_weight("Int4Weight.dequantize", self)
+        out = new_array(self.scales, self.shape, tg.float32)
         tile = _group_tile(self.group_size, on_gpu(out))
         grid = len(self.scales), tg.ceildiv(self.shape[1], tile[1])
         return launch(_dequantize, grid, out, self.words, self.scales, self.minima, tile)
+
+
+def _checked_group_size(name: str, given: Any) -> int:
+    group_size = integer(name, given, 8, _LARGEST_GROUP)
+    require(group_size % 8 == 0, "{} is {}; use a multiple of 8", name, group_size)
+    return group_size
+
+
+@lru_cache(maxsize=1024, typed=True)
+def _part_shapes(k: int, n: int, group_size: int) -> tuple[Shape, Shape]:
+    """The shape of `words`, and that of `scales` and `minima`."""
+    k, n = (integer("an extent of weight.shape", each, 0, MAX_ARRAY_EXTENT) for each in (k, n))
+    groups = tg.ceildiv(k, _checked_group_size("weight.group_size", group_size))
+    return (groups * group_size // 8, n), (groups, n)
+
+
+def _require_weight(function: str, weight: Int4Weight) -> None:
+    """Anyone can make or change one, and parts that do not fit together would give wrong numbers."""
+    require(isinstance(weight, Int4Weight), "weight must come from quantize_int4, but is {}", type(weight))
+    words, scales, minima, shape, group_size = weight
+    try:
+        packed, grouped = _part_shapes(*shape, group_size)
+    except TypeError:
+        problem = f"weight has the shape {shape!r} and the group_size {group_size!r}"
+        raise tg.LaunchError(f"{problem}; give it a pair of integers and an integer") from None
+    dtype = require_array("weight.words", words, 2, "iu")
+    require(dtype.bits == 32, "weight.words must hold 32-bit integers, but holds {}", dtype)
+    for name, table in ("weight.scales", scales), ("weight.minima", minima):
+        require_array(name, table, 2)
+        refuse_gradient(function, name, table)
+    if words.shape != packed or scales.shape != grouped or minima.shape != grouped:
+        found = ", ".join(str(tuple(each.shape)) for each in weight[:3])
+        raise tg.LaunchError(
+            f"a weight of shape {tuple(shape)} with the group_size {group_size} has words, scales and minima "
+            f"of the shapes {packed}, {grouped}, {grouped}, but these have {found}; keep the fields that "
+            "quantize_int4 gave together, or quantise again"
+        )
 
 
 def _group_tile(group_size: int, gpu: bool) -> tuple[int, int]:
@@ -63,14 +105,13 @@ def quantize_int4(weight: Array, group_size: int = 128) -> Int4Weight:
     """Rounds a (K, N) matrix to 16 levels between the extremes of each `group_size` rows of a column."""
     require_array("weight", weight)
     require(weight.ndim == 2, "weight must have the shape (K, N), but has {}", weight.shape)
-    group_size = integer("group_size", group_size, 8, _LARGEST_GROUP)
-    require(group_size % 8 == 0, "group_size is {}; use a multiple of 8", group_size)
+    group_size = _checked_group_size("group_size", group_size)
     k, n = weight.shape
-    groups = tg.ceildiv(k, group_size)
-    words = new_array(weight, (groups * group_size // 8, n), tg.int32)
-    scales, minima = (new_array(weight, (groups, n), tg.float32) for _ in range(2))
+    packed, grouped = _part_shapes(k, n, group_size)
+    words = new_array(weight, packed, tg.int32)
+    scales, minima = (new_array(weight, grouped, tg.float32) for _ in range(2))
     tile = _group_tile(group_size, on_gpu(weight))
-    _quantize[groups, tg.ceildiv(n, tile[1])](words, scales, minima, weight, tile)
+    _quantize[grouped[0], tg.ceildiv(n, tile[1])](words, scales, minima, weight, tile)
     return Int4Weight(words, scales, minima, (k, n), group_size)
 
 
@@ -145,7 +186,7 @@ def matmul_int4(
 ) -> Array:
     """`activation(x @ weight + bias)`, as in `matmul`, for a weight from `quantize_int4`."""
     dtype = require_array("x", x, 1)
-    require(isinstance(weight, Int4Weight), "weight must come from quantize_int4, but is {}", type(weight))
+    _require_weight("matmul_int4", weight)
     (k, n), shape = weight.shape, x.shape
     require(shape[-1] == k, "cannot multiply the shapes {} and {}", shape, weight.shape)
     require_shape("bias", bias, (n,))
