@@ -22,6 +22,12 @@ def _private_folders(tmp_path_factory):
     os.environ.setdefault("TRITON_CACHE_DIR", str(tmp_path_factory.mktemp("triton")))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _own_threads():
+    """Launches keep their threads in the tests that hold torch to one."""
+    tg.set_num_threads(tg.get_num_threads())
+
+
 @pytest.fixture(params=["cpu", "interpreter", "triton"])
 def backend(request):
     with contextlib.ExitStack() as stack:

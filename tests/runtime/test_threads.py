@@ -1,5 +1,6 @@
 """The thread pool, beside Python's threads, torch, signals, fork and exit."""
 
+import math
 import os
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,7 +8,9 @@ import numpy as np
 import pytest
 
 import tegula as tg
+from tegula.backends.cpu import abi
 from tegula.backends.cpu.native.host import cgroup_quotas
+from tests.runtime.conftest import NATIVE_PRELUDE
 from tests.runtime.kernels import add, run_at_once, visits_each_block_once
 
 needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")
@@ -28,7 +31,7 @@ def test_heavy_blocks_run_side_by_side_from_the_first_launch(threads, count):
     assert run_at_once(count)
 
 
-@pytest.mark.parametrize("count", [0, -1, 1.5, "2", None, 10**6])
+@pytest.mark.parametrize("count", [0, -1, 1.5, "2", 10**6])
 def test_bad_thread_counts_are_refused(count):
     with pytest.raises(tg.TegulaError, match="number of threads must be an integer from 1"):
         tg.set_num_threads(count)
@@ -128,6 +131,22 @@ assert launch()
     )
 
 
+@needs_fork
+@pytest.mark.parametrize("can_pause", [True, False])
+def test_torch_works_in_a_child_forked_after_a_launch(scripts, native_launcher, can_pause):
+    source = f"""
+import ctypes, torch
+
+if not {can_pause}:
+    ctypes.CDLL.omp_pause_resource_all = None
+torch.set_num_threads(2)
+for _ in range(2):
+    assert run_at_once(2)
+    assert in_child(lambda: (torch.ones(1 << 22) * 2).sum() == 1 << 23 and run_at_once(2))
+"""
+    scripts.run(FORK + source, NATIVE_PRELUDE)
+
+
 @pytest.mark.skipif(os.name != "posix", reason="a process cannot send itself SIGINT")
 def test_ctrl_c_stops_a_long_grid_and_the_next_launch_works(each_launcher):
     source = """
@@ -160,6 +179,85 @@ def test_ctrl_c_stops_a_long_grid_and_the_next_launch_works(each_launcher):
     assert each_launcher.run(source).splitlines() == ["stopped True"] * 3
 
 
+ENDLESS = """
+import signal, threading, time
+
+@tg.jit
+def spin(state, endless_block):
+    while tg.atomic_add(0, state, [0]) < tg.block_num() - 1 and tg.block_idx() == 0:
+        pass
+    tg.atomic_add(1, state, [0])
+    while tg.block_idx() == endless_block and tg.atomic_add(0, state, [1]) == 0:
+        for _ in range(tg.atomic_add(0, state, [0])):
+            tg.atomic_add(1, state, [2])
+
+sizes = iter(range(3, 100))
+
+def interrupted(blocks, endless_block):
+    global state
+
+    def press_ctrl_c():
+        while state[0] < blocks:
+            time.sleep(0.01)
+        signal.raise_signal(signal.SIGINT)
+
+    # A new size, or a launch that was quick last time would start alone.
+    state = np.zeros(next(sizes), np.int64)
+    threading.Thread(target=press_ctrl_c).start()
+    try:
+        spin[blocks](state, endless_block)
+    except KeyboardInterrupt:
+        return True
+
+def let_it_end(*_):
+    state[1] = 1
+"""
+
+
+@pytest.mark.parametrize("pool", ["ours", "torch"])
+def test_ctrl_c_stops_a_block_that_loops_for_ever(each_launcher, pool):
+    source = f"""
+{"import torch; torch.set_num_threads(2)" * (pool == "torch")}
+print(interrupted(1, 0), interrupted(2, 0), interrupted(2, 1), run_at_once(2))
+signal.signal(signal.SIGINT, let_it_end)
+print(interrupted(1, 0), interrupted(2, 1))
+"""
+    assert each_launcher.run(ENDLESS + source).splitlines() == ["True True True True", "None None"]
+
+
+@pytest.mark.parametrize("last", [0, 5, 2 * abi.POLL_WORK + 3, 2**62])
+def test_a_loop_that_is_polled_loses_no_turn(last):
+    @tg.jit
+    def kernel(out, count, last):
+        total = 0
+        for turn in range(count):
+            if turn == last:
+                break
+            total += turn
+        tg.store(total, out, offsets=[0])
+
+    out, count = np.zeros(1, np.int64), 3 * abi.POLL_WORK
+    with tg.backend("cpu"):
+        kernel[1](out, count, last)
+    assert out[0] == math.comb(min(count, last), 2)
+
+
+def test_a_failed_block_stops_a_later_one_that_loops_for_ever(each_launcher):
+    source = """
+        @tg.jit
+        def kernel(started):
+            while tg.atomic_add(tg.block_idx(), started, [0]) == 0 or tg.block_idx() == 1:
+                pass
+            assert tg.block_idx() > 0, "no"
+
+        try:
+            kernel[2](np.zeros(1, np.int64))
+        except tg.LaunchError as error:
+            print(error)
+        """
+    assert "no (in block 0)" in each_launcher.run(source)
+
+
 def test_the_interpreter_exits_while_a_daemon_thread_is_in_a_launch(each_launcher):
     source = """
         import threading, time
@@ -181,6 +279,54 @@ def test_the_default_number_of_threads_follows_the_affinity(scripts):
         """
     assert scripts.run(source, TEGULA_NUM_THREADS="") == "1"
     assert scripts.run(source, TEGULA_NUM_THREADS="3") == "3"
+
+
+EIGHT_CPUS = "import tegula.runtime.settings\ntegula.runtime.settings.available_cpus = lambda: 8\n"
+
+
+@pytest.mark.parametrize(("value", "count"), [("3", 3), (" 4,2", 4), ("99", 8), ("0", 8), ("many", 8)])
+def test_the_default_number_of_threads_follows_omp_num_threads(scripts, value, count):
+    source = "print(tegula.get_num_threads())"
+    assert scripts.run(source, EIGHT_CPUS, TEGULA_NUM_THREADS="", OMP_NUM_THREADS=value) == str(count)
+
+
+@needs_fork
+@needs_proc
+@pytest.mark.parametrize("launcher", ["native", "python"])
+def test_the_default_number_of_threads_follows_torch(scripts, launcher):
+    source = """
+        import _thread, threadpoolctl, torch
+        from concurrent.futures import ThreadPoolExecutor
+
+        started, start = [], _thread.start_new_thread
+        _thread.start_new_thread = lambda *args: started.append(start(*args))
+
+        def stays_alone(_=None):
+            before = os.listdir("/proc/self/task"), len(started)
+            churn[64](np.zeros(2), 100_000)
+            return tg.get_num_threads() == 1 and (os.listdir("/proc/self/task"), len(started)) == before
+
+        torch.set_num_threads(1)
+        assert stays_alone()
+        with ThreadPoolExecutor(1) as executor:
+            assert executor.submit(stays_alone).result()
+
+        torch.set_num_threads(3)
+        assert tg.get_num_threads() == 3 and run_at_once(3)
+        options = dict(num_workers=1, collate_fn=stays_alone, multiprocessing_context="fork")
+        assert list(torch.utils.data.DataLoader([0], **options)) == [True]
+
+        with threadpoolctl.threadpool_limits(1):
+            assert tg.get_num_threads() == 1
+        torch.set_num_threads(9)
+        assert tg.get_num_threads() == 8
+        tg.set_num_threads(4)
+        torch.set_num_threads(1)
+        assert tg.get_num_threads() == 4 and run_at_once(4)
+        tg.set_num_threads(None)
+        assert tg.get_num_threads() == 1
+        """
+    scripts.run(source, EIGHT_CPUS + NATIVE_PRELUDE, TEGULA_NUM_THREADS="", TEGULA_LAUNCHER=launcher)
 
 
 def test_quotas_of_both_cgroup_versions(tmp_path):

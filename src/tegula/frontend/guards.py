@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import enum
+import struct
 import types
 from collections import deque
 from collections.abc import Callable, Hashable, ItemsView, KeysView, ValuesView
@@ -68,7 +69,7 @@ def fingerprint(value: Any) -> tuple[Any, ...]:
     if isinstance(value, np.ndarray | np.generic):
         return value.dtype, value.shape, value.tobytes()
     if isinstance(value, float):
-        return float, value.hex()
+        return float, struct.pack("d", value)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return type(value), *(fingerprint(getattr(value, field.name)) for field in dataclasses.fields(value))
     return type(value), value if isinstance(value, Hashable) else _Identity(value)

@@ -7,7 +7,7 @@ import struct
 from typing import TYPE_CHECKING
 
 from tegula.backends.cpu.abi import Binary
-from tegula.backends.cpu.native.locking import compile_lock
+from tegula.backends.cpu.native.locking import compiling
 from tegula.errors import TegulaError
 from tegula.ir.nodes import Function
 from tegula.ir.printer import print_function
@@ -45,21 +45,21 @@ class CompiledKernel:
             from tegula.pto.kernel_text import kernel_text
 
             return kernel_text(self.function, self._signature, self._shapes, level=int(stage[-1]))
-        with compile_lock:
+        with compiling():
             from tegula.backends.cpu.compiler import stage_text
 
             return stage_text(self.function, self.target, stage)
 
     def explain(self) -> Explanation:
         """What the CPU compiler made of each source line. It renders in a terminal and in Jupyter."""
-        with compile_lock:
+        with compiling():
             from tegula.backends.cpu.explanation import explain
 
             return explain(self.function, self.target)
 
     def export(self, path: str | os.PathLike[str]) -> None:
         """Writes `path.o` and `path.h`, with which a C program runs the kernel without Python."""
-        with compile_lock:
+        with compiling():
             from tegula.backends.cpu.export import export
 
             export(self.function, self._signature, self.target, path)
@@ -72,7 +72,7 @@ class CompiledKernel:
     @property
     def binary(self) -> Binary:
         """The machine code, from the disk cache if it is there."""
-        with compile_lock:
+        with compiling():
             from tegula.runtime.cache import fetch_code
 
             entry = fetch_code(self.text("tile"), self.target, self._compile)

@@ -8,8 +8,10 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cache
 
 from tegula.backends.cpu.native.host import MAX_THREADS, available_cpus
+from tegula.backends.cpu.native.torch_threads import torch_thread_count
 from tegula.errors import TegulaError
 
 BACKENDS = ("cpu", "interpreter", "triton")
@@ -20,8 +22,8 @@ chosen_backend = ContextVar("backend", default=_DEFAULT_BACKEND)
 # No environment variable can hold this.
 _NO_BACKEND = "\0"
 
-_num_threads: int | None = None
-_num_threads_watchers: list[Callable[[int], None]] = []
+_chosen_threads: int | None = None
+_num_threads_watchers: list[Callable[[int, int], None]] = []
 
 
 @contextmanager
@@ -67,28 +69,44 @@ def _known_backend(name: str, complaint: str) -> str:
 def get_num_threads() -> int:
     """The most threads that one launch uses on the CPU.
 
-    The default is TEGULA_NUM_THREADS, or else as many as the CPU affinity and a container's quota allow.
+    Unless `set_num_threads` or TEGULA_NUM_THREADS sets it, this is torch's count once torch is imported, and
+    OMP_NUM_THREADS before that, but no more than the CPU affinity and a container's quota allow.
     """
-    global _num_threads
-    if _num_threads is None:
-        text = os.environ.get("TEGULA_NUM_THREADS", "").strip()
-        count = int(text) if text.isdecimal() else text or available_cpus()
-        _num_threads = _valid_thread_count(count, "TEGULA_NUM_THREADS")
-    return _num_threads
+    count, limit_with_torch = _thread_rule()
+    torch_count = limit_with_torch and torch_thread_count()
+    return min(torch_count, limit_with_torch) if torch_count else count
 
 
-def set_num_threads(count: int) -> None:
-    """Sets the most threads that one launch uses on the CPU, for the whole process."""
-    global _num_threads
-    _num_threads = _valid_thread_count(count, "the number of threads")
+def set_num_threads(count: int | None) -> None:
+    """Sets the most threads that one launch uses on the CPU, for the whole process. None is the default."""
+    global _chosen_threads
+    _chosen_threads = None if count is None else _valid_thread_count(count, "the number of threads")
     for watcher in _num_threads_watchers:
-        watcher(_num_threads)
+        watcher(*_thread_rule())
 
 
-def watch_num_threads(watcher: Callable[[int], None]) -> None:
-    """Tells `watcher` the number of threads, now and at every change."""
-    watcher(get_num_threads())
+def has_chosen_threads() -> bool:
+    return _chosen_threads is not None
+
+
+def watch_num_threads(watcher: Callable[[int, int], None]) -> None:
+    """Tells `watcher`, now and at every change, the number of threads and how far it follows torch's."""
+    watcher(*_thread_rule())
     _num_threads_watchers.append(watcher)
+
+
+def _thread_rule() -> tuple[int, int]:
+    """The number of threads without torch, and the limit up to which torch's replaces it, or 0."""
+    return (_chosen_threads, 0) if _chosen_threads else _default_thread_rule()
+
+
+@cache
+def _default_thread_rule() -> tuple[int, int]:
+    if text := os.environ.get("TEGULA_NUM_THREADS", "").strip():
+        return _valid_thread_count(int(text) if text.isdecimal() else text, "TEGULA_NUM_THREADS"), 0
+    # OpenMP takes one count for each level of nesting, and ignores a bad value.
+    outermost, cpus = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip(), available_cpus()
+    return min(int(outermost) or cpus, cpus) if outermost.isdecimal() else cpus, cpus
 
 
 def _valid_thread_count(count: object, subject: str) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator
 from typing import TYPE_CHECKING
 
-from tegula.backends.cpu.native.locking import compile_lock
+from tegula.backends.cpu.native.locking import compiling
 from tegula.frontend.guards import Guards
 from tegula.ir.nodes import Function
 from tegula.ir.signature import Signature
@@ -41,7 +41,7 @@ class Specialisations:
         key = signature_key(signature)
         if found := self._find(key):
             return found
-        with compile_lock:
+        with compiling():
             if not (found := self._find(key)):
                 found = Specialisation(self._trace, signature)
                 self._by_signature[key] = [found, *self._by_signature.get(key, ())][:_TRACES_PER_SIGNATURE]

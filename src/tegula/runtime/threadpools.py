@@ -58,6 +58,10 @@ class _RegisteringLoader:
         _register(module)
 
 
+class _DefaultCount(int):
+    """A limit ends by setting the count that was read before it. A default must then be a default again."""
+
+
 def _register(threadpoolctl: Any) -> None:
     # Other libraries' controllers came with version 3.2.
     if not hasattr(threadpoolctl, "register"):
@@ -69,11 +73,13 @@ def _register(threadpoolctl: Any) -> None:
         filename_prefixes = ("_multiarray_umath",)
 
         def get_num_threads(self) -> int:
-            return settings.get_num_threads()
+            count = settings.get_num_threads()
+            return count if settings.has_chosen_threads() else _DefaultCount(count)
 
         def set_num_threads(self, num_threads: int) -> None:
             # A limit is meant for every library in the process, so one that we cannot meet is no mistake.
-            settings.set_num_threads(max(1, min(num_threads, MAX_THREADS)))
+            count = max(1, min(num_threads, MAX_THREADS))
+            settings.set_num_threads(None if isinstance(num_threads, _DefaultCount) else count)
 
         def get_version(self) -> str | None:
             return version_of("tegula")

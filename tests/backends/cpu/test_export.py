@@ -15,6 +15,10 @@ from tegula.backends.cpu.target import host_target
 from tests.support import bfloat16, define, softmax
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
+needs_aarch64 = pytest.mark.skipif(
+    not all(map(shutil.which, ["qemu-aarch64", "aarch64-linux-gnu-gcc"])),
+    reason="it needs qemu-user and gcc-aarch64-linux-gnu",
+)
 
 STRICT = ["-Wall", "-Wextra", "-Werror", "-pedantic", "-Wno-missing-field-initializers"]
 SHOW = r"""
@@ -105,6 +109,32 @@ def test_a_program_runs_a_kernel_without_python(tmp_path, compiler):
     export_softmax(tmp_path / "softmax")
     assert "#define softmax_COLS 128\n" in (tmp_path / "softmax.h").read_text()
     check_softmax(build(tmp_path, ["softmax", "softmax"], SOFTMAX, compiler))
+
+
+@pytest.mark.parametrize(
+    ("target", "compiler", "runner"),
+    [
+        ("cpu", ["cc"], []),
+        pytest.param("aarch64", ["aarch64-linux-gnu-gcc", "-static"], ["qemu-aarch64"], marks=needs_aarch64),
+    ],
+)
+def test_flushing_subnormals_and_rounding_up_change_no_result(tmp_path, target, compiler, runner):
+    add.compile(*np.zeros((3, 2), np.float32), target=target).export(tmp_path / "add")
+    body = r"""
+        static float x[640], y[640], out[640];
+        volatile float least = 0x1p-126f, one = 1;
+        add_args args = {{x, {640}, {1}}, {y, {640}, {1}}, {out, {640}, {1}}};
+        int right = 0;
+        for (int i = 0; i < 640; i++) x[i] = i % 2, y[i] = i % 2 ? 1e-20f : 1e-40f;
+        fesetround(FE_UPWARD);
+        if (add_run(&args, 40, 1, 1, 4, &fault)) return 1;
+        for (int i = 0; i < 640; i++) right += !memcmp(out + i, i % 2 ? x + i : y + i, 4);
+        least /= 2, one += 1e-20f;
+        printf("%d %d %d\n", right, least == 0, one > 1);
+    """
+    before = "#include <fenv.h>\n#include <string.h>\n"
+    program = build(tmp_path, ["add"], body, (*compiler, "-ffast-math"), before)
+    assert lines(*runner, program) == ["640 1 1"]
 
 
 def test_several_kernels_link_together_and_run_threaded(tmp_path):
@@ -312,10 +342,7 @@ def test_a_processor_that_lacks_instructions_gives_an_error_code(tmp_path):
         )
 
 
-@pytest.mark.skipif(
-    not all(map(shutil.which, ["qemu-aarch64", "aarch64-linux-gnu-gcc"])),
-    reason="it needs qemu-user and gcc-aarch64-linux-gnu",
-)
+@needs_aarch64
 def test_an_export_for_aarch64_runs(tmp_path):
     export_softmax(tmp_path / "softmax", "aarch64")
     check_softmax("qemu-aarch64", build(tmp_path, ["softmax"], SOFTMAX, ("aarch64-linux-gnu-gcc", "-static")))

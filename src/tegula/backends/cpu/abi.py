@@ -3,7 +3,8 @@
     i32 run(ptr slots, i64 first_block, i64 last_block, ptr scratch, ptr report)
 
 runs blocks [first_block, last_block). Block number `b` is at grid position
-(b % g0, b // g0 % g1, b // (g0 * g1)). It returns 0, or 1 at the first failed check.
+(b % g0, b // g0 % g1, b // (g0 * g1)). It returns a `Status`. It computes in the default floating-point
+mode, and leaves the thread's own mode as it was.
 
 `slots` holds 8-byte values: the header below, then one per IR parameter. A buffer is its address;
 a scalar has its dtype's bits at the slot's start.
@@ -13,21 +14,37 @@ a scalar has its dtype's bits at the slot's start.
 `report` is private too, and holds REPORT_SLOTS 8-byte values: the number of a `check` or `print`
 operation in `Function.reports()`, the block number, then one per value that the operation shows.
 A check writes each value like a scalar parameter. A print writes the address of each value's row-major
-elements, and then calls `void hook(ptr report)`.
+elements, and then calls `i32 hook(ptr report)`.
+
+A long loop calls the hook too, with POLL for the operation's number, each time it has done POLL_WORK. The
+hook gives 1 to go on, or 0 to stop. It may be null unless the kernel prints.
 """
 
+from enum import IntEnum
 from typing import NamedTuple
 
 ENTRY = "run"
 
 GRID_SLOT = 0
 """The first of the grid's three extents."""
-PRINT_HOOK_SLOT = 3
+HOOK_SLOT = 3
 HEADER_SLOTS = 4
 
 REPORT_HEADER_SLOTS = 2
 REPORT_SLOTS = 128
 SCRATCH_ALIGNMENT = 64
+
+POLL = -1
+POLL_WORK = 2**24
+"""Some milliseconds, in the units of `emit/polling.py`."""
+
+
+class Status(IntEnum):
+    DONE = 0
+    FAILED = 1
+    """A check has failed, and is in the report."""
+    STOPPED = 2
+    """The hook said so."""
 
 
 class Binary(NamedTuple):

@@ -7,7 +7,7 @@ from functools import cached_property
 from importlib.util import find_spec
 from typing import Any, NoReturn
 
-from tegula.backends.cpu.native.locking import compile_lock
+from tegula.backends.cpu.native.locking import compiling
 from tegula.backends.triton import compiler
 from tegula.backends.triton.abi import named_target
 from tegula.backends.triton.launching.device import INSTALL_ADVICE
@@ -80,5 +80,5 @@ class GpuKernel(CompiledKernel):
     def _kernel(self) -> compiler.DeviceKernel:
         if not find_spec("triton"):
             raise TegulaError(f"compiling for {self.target} needs the package triton; {INSTALL_ADVICE}")
-        with compile_lock:
+        with compiling():
             return compiler.compile_kernel(self.function, self._facts, self.target)

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from tegula.backends.cpu.native.locking import compile_lock
+from tegula.backends.cpu.native.locking import compiling
 from tegula.backends.triton import compiler
 from tegula.backends.triton.abi import Facts, pieces
 from tegula.backends.triton.checks import LaunchChecks
@@ -47,7 +47,7 @@ class _Variants:
 
     def get(self, gpu: Gpu, facts: Facts) -> LoadedKernel:
         if (gpu, facts) not in self._loaded:
-            with compile_lock:
+            with compiling():
                 if (gpu, facts) not in self._loaded:
                     kernel = compiler.compile_kernel(self._function, facts, gpu.target)
                     self._loaded[gpu, facts] = LoadedKernel(kernel)

@@ -7,17 +7,29 @@ from collections.abc import Hashable
 from tegula.backends.cpu import abi
 from tegula.backends.cpu.emit import access
 from tegula.backends.cpu.emit.expressions import Emitter
+from tegula.backends.cpu.emit.float_mode import default_float_mode
 from tegula.backends.cpu.emit.scratch import Scratch
 from tegula.backends.cpu.emit.statements import Statements, is_long, slot_at
-from tegula.backends.cpu.llvm.builder import I32, I64, PTR, U64, Module, register_type
+from tegula.backends.cpu.llvm.builder import I32, I64, PTR, U64, Builder, Module, register_type
 from tegula.backends.cpu.loops import Program
 from tegula.backends.cpu.target import Target
+
+_PARAMETERS = PTR, I64, I64, PTR, PTR
 
 
 def emit_kernel(program: Program, target: Target) -> tuple[str, int]:
     """The LLVM IR of a program, and the bytes of scratch that it needs."""
     module = Module(target)
-    builder = module.function(abi.ENTRY, I32, [PTR, I64, I64, PTR, PTR], exported=True)
+    scratch_bytes = _emit_blocks(module.function("blocks", I32, _PARAMETERS, attributes="noinline"), program)
+    entry = module.function(abi.ENTRY, I32, _PARAMETERS, exported=True)
+    with default_float_mode(entry):
+        status = entry.call("blocks", I32, *entry.parameters)
+    access.finish_streaming(entry)
+    entry.finish(status)
+    return str(module), scratch_bytes
+
+
+def _emit_blocks(builder: Builder, program: Program) -> int:
     slots, first_block, last_block, scratch, report = builder.parameters
     emit = Emitter(Scratch(program.body, is_long(program.setup + program.body)), scratch)
     for slot, variable in (
@@ -46,6 +58,5 @@ def emit_kernel(program: Program, target: Target) -> tuple[str, int]:
             wraps = following.eq(extent)
             axis.set(builder.select(wraps, 0, following))
             carry = wraps.cast(I64)
-    access.finish_streaming(builder)
-    builder.finish(builder.const(I32, 0))
-    return str(module), emit.scratch.size
+    builder.finish(builder.const(I32, abi.Status.DONE))
+    return emit.scratch.size

@@ -11,8 +11,9 @@ from tegula.backends.cpu.emit.dot_kernel import emit_dot_kernel
 from tegula.backends.cpu.emit.expressions import Emitter
 from tegula.backends.cpu.emit.micro_kernel import emit_micro_kernel
 from tegula.backends.cpu.emit.nests import emit_nest
+from tegula.backends.cpu.emit.polling import is_polled, work_of_turn
 from tegula.backends.cpu.emit.sorting import emit_argsort
-from tegula.backends.cpu.llvm.builder import I32, I64, PTR, VOID, Builder, Val
+from tegula.backends.cpu.llvm.builder import I32, I64, PTR, VOID, Builder, Val, Variable
 from tegula.backends.cpu.loops import Call, For, If, Let, Nest, Report, Statement, bodies_of
 from tegula.backends.cpu.routines import Argsort, DotKernel, MicroKernel, Prefetch
 from tegula.ir.index import Expr
@@ -59,6 +60,8 @@ class Statements:
         self._context = context
         self._slots, _, self._report, self._block = context
         self._routines = routines
+        self._work_left: Variable | None = None
+        """Until the next poll. The loops inside a polled loop share its count."""
 
     def block(self, statements: Sequence[Statement]) -> None:
         with self.emit.scope():
@@ -82,9 +85,9 @@ class Statements:
         part = module.function(name, I32, types, attributes="noinline")
         emit = Emitter(self.emit.scratch, part.parameters[1])
         Statements(emit, part.parameters, self._routines)._inline(statements)
-        part.finish(part.const(I32, 0))
+        part.finish(part.const(I32, abi.Status.DONE))
         status = self.builder.call(name, I32, *self._context)
-        with self.builder.if_(status.ne(0), rare=True):
+        with self.builder.if_(status.ne(abi.Status.DONE), rare=True):
             self.builder.return_(status)
 
     def _now(self, expr: Expr) -> Val:
@@ -104,18 +107,50 @@ class Statements:
             case If(condition, then, otherwise):
                 for taken in builder.if_else(self._now(condition)):
                     self.block(then if taken else otherwise)
-            case For(variable, start, stop, step, proceed, body):
-                done = builder.label()
-                with builder.range(*map(self._now, (start, stop, step))) as position, emit.scope():
-                    emit.let(variable, position)
-                    if not proceed.constant:
-                        builder.leave_unless(self._now(proceed), done)
-                    self.block(body)
-                builder.fall_into(done)
+            case For():
+                self._loop(statement)
             case Call(routine, arguments):
                 builder.call(self._routine(routine, len(arguments)), VOID, *map(self._now, arguments))
             case Report():
                 self._emit_report(statement)
+
+    def _loop(self, loop: For) -> None:
+        start, stop, step = map(self._now, (loop.start, loop.stop, loop.step))
+        if not is_polled(loop):
+            self._turns(loop, start, stop, step)
+            return
+        # It runs in stretches, which are counted afterwards, so that a turn pays nothing.
+        builder, outer, work = self.builder, self._work_left, work_of_turn(loop)
+        self._work_left = left = outer or builder.variable(builder.const(I64, abi.POLL_WORK))
+        position, stretch = builder.variable(start), builder.label()
+        builder.fall_into(stretch)
+        first = position.get()
+        end = builder.minimum(stop, first + step * (abi.POLL_WORK // work + 1))
+        self._turns(loop, first, end, step, position)
+        left.set(left.get() - (position.get() - first) // step * work)
+        # A whole stretch is more than POLL_WORK, so only after a poll can there be another.
+        with builder.if_(left.get() < 0, rare=True):
+            left.set(abi.POLL_WORK)
+            self._poll()
+            builder.leave_unless((position.get() < end) | (end >= stop), stretch)
+        self._work_left = outer
+
+    def _turns(self, loop: For, start: Val, stop: Val, step: Val, following: Variable | None = None) -> None:
+        builder = self.builder
+        done = builder.label()
+        with builder.range(start, stop, step) as position, self.emit.scope():
+            self.emit.let(loop.variable, position)
+            if not loop.proceed.constant:
+                builder.leave_unless(self._now(loop.proceed), done)
+            self.block(loop.body)
+            if following:
+                following.set(position + step)
+        builder.fall_into(done)
+
+    def _poll(self) -> None:
+        with self.builder.if_(self._hook().ne(0)):
+            self._write_report(abi.POLL, [])
+            self._call_hook()
 
     def _routine(self, routine: Hashable, arity: int) -> str:
         if routine not in self._routines:
@@ -126,15 +161,21 @@ class Statements:
         return self._routines[routine]
 
     def _emit_report(self, report: Report) -> None:
-        builder = self.builder
-        values = [builder.const(I64, report.site), self._block, *map(self._now, report.values)]
-        dtypes = [int64, int64, *(value.dtype for value in report.values)]
+        self._write_report(report.site, report.values)
+        if report.fatal:
+            self.builder.return_(self.builder.const(I32, abi.Status.FAILED))
+        else:
+            self._call_hook()
+
+    def _write_report(self, site: int, shown: Sequence[Expr]) -> None:
+        values = [self.builder.const(I64, site), self._block, *map(self._now, shown)]
+        dtypes = [int64, int64, *(value.dtype for value in shown)]
         for slot, (value, dtype) in enumerate(zip(values, dtypes)):
             access.store(value, slot_at(self._report, slot, dtype), None)
-        if report.fatal:
-            access.finish_streaming(builder)
-            builder.return_(builder.const(I32, 1))
-        else:
-            builder.call(
-                builder.load(PTR, builder.offset(self._slots, abi.PRINT_HOOK_SLOT, 8)), VOID, self._report
-            )
+
+    def _hook(self) -> Val:
+        return self.builder.load(PTR, self.builder.offset(self._slots, abi.HOOK_SLOT, 8))
+
+    def _call_hook(self) -> None:
+        with self.builder.if_(self.builder.call(self._hook(), I32, self._report).eq(0), rare=True):
+            self.builder.return_(self.builder.const(I32, abi.Status.STOPPED))

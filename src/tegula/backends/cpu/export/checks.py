@@ -55,7 +55,7 @@ def _read_grid(grid: list[Val], slots: Val, fault: Val) -> None:
         set_word(slots, abi.GRID_SLOT + axis, extent)
     room = slots.builder.const(I64, MAX_BLOCKS) // slots.builder.maximum(grid[2], 1)
     fail_if(grid[0] * grid[1] > room, fault, _BAD, f"a grid has at most {MAX_BLOCKS} blocks")
-    set_word(slots, abi.PRINT_HOOK_SLOT, 0)
+    set_word(slots, abi.HOOK_SLOT, 0)
 
 
 def _read_array(member: Member, argument: ArrayArgument, source: Val, slots: Val, fault: Val) -> Record:

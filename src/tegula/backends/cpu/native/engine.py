@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from tegula.backends.cpu.native import dlpack, layout, torch_interop, torch_modes
+from tegula.backends.cpu.native import dlpack, layout, torch_interop, torch_modes, torch_threads
 from tegula.backends.cpu.native.dynamo import untraced
 from tegula.backends.cpu.native.layout import Comparison, Kind, State
 from tegula.backends.cpu.native.loader import LoadedCode
@@ -24,6 +24,8 @@ _METH_FASTCALL_KEYWORDS = 0x80 | 0x02
 
 _calloc = ctypes.PYFUNCTYPE(c_void_p, c_size_t, c_size_t)(("PyMem_RawCalloc", pythonapi))
 _make_immortal = ctypes.PYFUNCTYPE(None, py_object)(("Py_IncRef", pythonapi))
+_allocate_lock = ctypes.PYFUNCTYPE(c_void_p)(("PyThread_allocate_lock", pythonapi))
+_acquire_lock = ctypes.PYFUNCTYPE(c_int, c_void_p, c_int)(("PyThread_acquire_lock", pythonapi))
 _new_builtin = ctypes.PYFUNCTYPE(py_object, c_void_p, py_object, c_void_p)(("PyCFunction_NewEx", pythonapi))
 
 
@@ -38,8 +40,9 @@ class Engine:
         memory = _calloc(1, ctypes.sizeof(State) + layout.CACHE_LINE)
         self._state = state = State.from_address(memory + -memory % layout.CACHE_LINE)
         state.num_threads, state.main_thread = 1, threading.main_thread().ident
-        state.awaits_torch, state.on_torch = True, self._adopt_openmp
-        state.modules, state.torch_module = sys.modules, torch_interop.EXTENSION_MODULE
+        state.done_lock = _held_lock()
+        state.awaits_torch, state.on_torch = True, self._adopt_torch
+        state.modules, state.torch_module = sys.modules, torch_threads.EXTENSION_MODULE
         state.argument_types, state.numpy_dtypes, state.constant_types = {type(None): Kind.NONE}, {}, {}
         usual = (float32, int64, int32, float64, float16, uint8)
         words = [word for dtype in usual for word in (id(dtype.numpy), dlpack.data_type(dtype))]
@@ -61,8 +64,9 @@ class Engine:
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._forget_threads)
 
-    def set_num_threads(self, count: int) -> None:
-        self._state.num_threads = count
+    def set_num_threads(self, count: int, limit_with_torch: int) -> None:
+        """Once torch is imported, its count replaces ours, up to the limit. A limit of 0 keeps ours."""
+        self._state.num_threads, self._state.thread_limit_with_torch = count, limit_with_torch
 
     def new_entry(self, holder: tuple[Any, ...]) -> Any:
         """A builtin function that launches the kernel whose table's address leads `holder`."""
@@ -106,20 +110,29 @@ class Engine:
             for item in value:
                 self.learn_constant(item)
 
-    def _adopt_openmp(self, torch_extension: ModuleType) -> None:
+    def _adopt_torch(self, torch_extension: ModuleType) -> None:
         """Torch's threads spin between its operations, and would fight a second pool for the cores."""
         state = self._state
         state.awaits_torch = False
-        if functions := torch_interop.openmp_functions(torch_extension):
+        self._thread_counter = torch_threads.thread_counter(torch_extension)
+        state.torch_thread_count = _address(self._thread_counter)
+        if functions := torch_threads.borrow_team(torch_extension):
             # `omp_parallel` comes last, since other threads go by it.
-            state.omp_thread_number, state.omp_max_threads, state.omp_parallel = map(_address, functions)
+            state.omp_thread_number, state.omp_parallel = map(_address, functions)
 
     def _forget_threads(self) -> None:
         state = self._state
-        state.started_workers = state.pool_is_taken = state.omp_parallel = state.awaits_torch = 0
-        state.main_thread = threading.get_ident()
+        state.started_workers = state.pool_is_taken = state.omp_parallel = 0
+        state.main_thread, state.done_lock = threading.get_ident(), _held_lock()
         # A worker of the parent may have been in the middle of replacing its scratch.
         ctypes.memset(state.lanes, 0, ctypes.sizeof(state.lanes))
+
+
+def _held_lock() -> int:
+    if not (lock := _allocate_lock()):
+        raise MemoryError
+    _acquire_lock(lock, True)
+    return lock
 
 
 def _address(function: Any) -> int:

@@ -92,8 +92,8 @@ class Lane(Structure):
     """One thread's place in the pool, with its share [next, end) of the blocks. Lane 0 is the caller's."""
 
     _fields_ = (
-        *fields(c_int64, "status next end spent"),
-        *fields(c_void_p, "job wake_lock done_lock"),
+        *fields(c_int64, "status team_status next end spent"),
+        *fields(c_void_p, "job wake_lock"),
         ("scratch", Scratch),
         ("padding", c_char * (CACHE_LINE - 88)),
     )
@@ -107,9 +107,10 @@ class State(Structure):
         *fields(c_int64, "pool_is_taken last_heavy_launch started_workers num_threads main_thread"),
         ("free_scratch", c_void_p),
         ("padding", c_char * (CACHE_LINE - 48)),
-        # Torch's OpenMP runtime. `on_torch` is called once `torch_module` is in `modules`.
-        *fields(c_void_p, "omp_parallel omp_thread_number omp_max_threads"),
-        ("awaits_torch", c_int64),
+        ("done_lock", c_void_p),
+        # Torch's threads. `on_torch` is called once `torch_module` is in `modules`.
+        *fields(c_void_p, "omp_parallel omp_thread_number torch_thread_count"),
+        *fields(c_int64, "awaits_torch thread_limit_with_torch"),
         *fields(py_object, "modules torch_module on_torch"),
         # Python teaches the launcher each type and dtype that it has accepted.
         *fields(py_object, "argument_types numpy_dtypes constant_types"),

@@ -2,6 +2,10 @@
 
 import os
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tegula.backends.cpu.native.float_mode import default_float_mode
 
 compile_lock = threading.RLock()
 
@@ -10,3 +14,10 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=compile_lock.acquire, after_in_parent=compile_lock.release, after_in_child=compile_lock.release
     )
+
+
+@contextmanager
+def compiling() -> Iterator[None]:
+    """Holds the lock for work that computes with a kernel's constants, and whose result all threads share."""
+    with compile_lock, default_float_mode():
+        yield

@@ -6,6 +6,7 @@ import _thread
 import ctypes
 import math
 import threading
+from collections.abc import Generator
 from contextlib import suppress
 from time import perf_counter_ns
 from typing import TYPE_CHECKING
@@ -20,12 +21,14 @@ if TYPE_CHECKING:
 
 _CHUNK_TIME = 2_000_000
 """Nanoseconds. A chunk ends with a wait for the GIL, so it is longer than the native pool's."""
+_WAIT_SECONDS = 0.05
+"""On Windows, Ctrl-C does not end a wait."""
 
 # Calls through these types release the GIL.
 _Run = ctypes.CFUNCTYPE(
     ctypes.c_int32, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p
 )
-_PrintHook = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+_Hook = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)
 
 
 def launch(variant: Variant, slots: Slots, threads: int, arguments: object) -> None:
@@ -45,25 +48,35 @@ class _Job:
         self._busy_helpers = 0
         self._changed = threading.Condition()
         self._failures: dict[int, Slots] = {}
-        self._print_errors: list[BaseException] = []
+        self._errors: list[BaseException] = []
+        # Other threads hear no signals, and one that called back during Python's exit could crash it.
+        self._needs_hook = variant.reporter.prints or threading.current_thread() is threading.main_thread()
 
     def run(self) -> None:
-        reporter, slots = self._variant.reporter, self._slots
-        hook = _PrintHook(self._print) if reporter.prints else ctypes.c_void_p()
-        slots[abi.PRINT_HOOK_SLOT] = ctypes.c_int64.from_address(ctypes.addressof(hook)).value
+        reporter = self._variant.reporter
         try:
             self._work(self._threads - 1)
-        except MemoryError:
-            reporter.on_no_memory()
-        finally:
-            with self._changed:
-                self._limit = 0
-                self._changed.wait_for(lambda: not self._busy_helpers)
-        if self._print_errors:
-            raise self._print_errors.pop()
+            self._await_helpers()
+        except BaseException as error:
+            self._abandon()
+            self._await_helpers()
+            if isinstance(error, MemoryError):
+                reporter.on_no_memory()
+            raise
+        if self._errors:
+            raise self._errors.pop()
         if self._failures:
             report = self._failures[min(self._failures)]
-            reporter.on_failure(ctypes.addressof(report), ctypes.addressof(slots))
+            reporter.on_failure(ctypes.addressof(report), ctypes.addressof(self._slots))
+
+    def _abandon(self) -> None:
+        with self._changed:
+            self._limit = 0
+
+    def _await_helpers(self) -> None:
+        with self._changed:
+            while self._busy_helpers:
+                self._changed.wait(_WAIT_SECONDS)
 
     def _help(self, more_helpers: int) -> None:
         with self._changed:
@@ -80,6 +93,11 @@ class _Job:
         memory = np.empty(self._variant.scratch_bytes + abi.SCRATCH_ALIGNMENT, np.uint8)
         scratch = memory.ctypes.data + -memory.ctypes.data % abi.SCRATCH_ALIGNMENT
         run, report = _Run(self._variant.run_address), (ctypes.c_int64 * abi.REPORT_SLOTS)()
+        slots = type(self._slots).from_buffer_copy(self._slots)
+        if self._needs_hook:
+            next(answers := self._answer_hook())
+            hook = _Hook(answers.send)
+            slots[abi.HOOK_SLOT] = ctypes.c_int64.from_buffer(hook).value
         # Each thread starts the next, so a short grid ends before many have been paid for.
         if more_helpers and self._next < self._limit:
             with suppress(RuntimeError):
@@ -88,10 +106,10 @@ class _Job:
         pace = 1
         while chunk := self._take(pace):
             start = perf_counter_ns()
-            if run(self._slots, chunk.start, chunk.stop, scratch, report):
+            if run(slots, chunk.start, chunk.stop, scratch, report) == abi.Status.FAILED:
                 with self._changed:
                     self._failures[report[1]] = report
-                    self._limit = 0
+                    self._limit = min(self._limit, report[1])
                 return
             in_time = len(chunk) * _CHUNK_TIME // (perf_counter_ns() - start + 1)
             pace = max(1, min(in_time, len(chunk) * CHUNK_GROWTH))
@@ -102,11 +120,22 @@ class _Job:
             self._next += max(0, min(most, -((first - self._limit) // self._threads)))
             return range(first, self._next)
 
-    def _print(self, report: int) -> None:
-        """No exception can pass through the kernel, so one is kept for when its chunk is over."""
-        if not self._print_errors:
-            try:
-                self._variant.reporter.on_print(report, ctypes.addressof(self._slots))
-            except BaseException as error:
-                self._print_errors.append(error)
-                self._limit = 0
+    def _answer_hook(self) -> Generator[bool, int, None]:
+        """No exception can pass through the kernel, so one stops it and is kept for afterwards.
+
+        This is a generator because a signal handler runs as a function starts, before any `try` in it.
+        """
+        goes_on = True
+        try:
+            while True:
+                report = yield goes_on
+                site, block = (ctypes.c_int64 * abi.REPORT_HEADER_SLOTS).from_address(report)
+                if site != abi.POLL:
+                    self._variant.reporter.on_print(report, ctypes.addressof(self._slots))
+                goes_on = block < self._limit
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            self._errors.append(error)
+            self._abandon()
+        yield False

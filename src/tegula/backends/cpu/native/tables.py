@@ -127,7 +127,7 @@ def _slot_bits(value: Any) -> int:
 
 def _hash_weights(function: Function, signature: Signature) -> tuple[list[int], list[int]]:
     """For the hash of sizes and that of scalars: unrelated odd numbers for the slots that count, else 0."""
-    is_size = [slot != abi.PRINT_HOOK_SLOT for slot in range(abi.HEADER_SLOTS)]
+    is_size = [slot != abi.HOOK_SLOT for slot in range(abi.HEADER_SLOTS)]
     is_scalar = [False] * abi.HEADER_SLOTS
     for name, parameter in zip(function.names, function.parameters):
         of_array = isinstance(signature[name], ArrayArgument)

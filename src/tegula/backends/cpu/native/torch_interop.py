@@ -1,4 +1,4 @@
-"""What the runtime borrows from torch, once the user has imported it: its threads and its view of tensors."""
+"""What the runtime borrows from torch, once the user has imported it: its view of tensors."""
 
 from __future__ import annotations
 
@@ -7,17 +7,13 @@ import sys
 from array import array
 from collections.abc import Callable
 from functools import cache
-from types import ModuleType
 from typing import Any
 
 from tegula.backends.cpu.native import dlpack
 from tegula.backends.cpu.native.dynamo import untraced
-from tegula.backends.cpu.native.host import is_forked_child
 from tegula.backends.cpu.native.layout import OBJECT_HEADER_BYTES
 from tegula.backends.cpu.native.torch_modes import WATCHING_KEYS, is_watched
 from tegula.ir.types import as_dtype
-
-EXTENSION_MODULE = "torch._C"
 
 _SYMBOLS = {
     "torch_storage_bytes": "aoti_torch_get_storage_size",
@@ -30,18 +26,6 @@ _SYMBOLS = {
 def tensor_type() -> Any:
     """`torch.Tensor`, or the empty tuple of types if torch is not imported."""
     return getattr(sys.modules.get("torch"), "Tensor", ())
-
-
-def openmp_functions(extension: ModuleType) -> tuple[Any, Any, Any] | None:
-    """`omp_get_thread_num`, `omp_get_max_threads` and `GOMP_parallel` of torch's OpenMP, if usable."""
-    # In a forked child, OpenMP waits for ever for threads that only the parent has.
-    if is_forked_child():
-        return None
-    try:
-        library = ctypes.CDLL(extension.__file__)
-        return library.omp_get_thread_num, library.omp_get_max_threads, library.GOMP_parallel
-    except (AttributeError, OSError):
-        return None
 
 
 def has_memory(tensor: Any) -> bool:

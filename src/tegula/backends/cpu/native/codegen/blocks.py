@@ -26,7 +26,7 @@ POLL_INTERVAL = 50_000_000
 def define_blocks(module: Module) -> None:
     _reserve(module)
     _run_blocks(module)
-    _print_hook(module)
+    _hook(module)
     _poll(module)
     _next_pace(module)
     _work(module)
@@ -65,11 +65,13 @@ def _run_blocks(module: Module) -> None:
     """run_blocks(job, first, last, scratch) keeps the report of the lowest block that has failed."""
     with define(module, "run_blocks", VOID, PTR, I64, I64, PTR) as b:
         job, (first, last, scratch) = Record(Job, b.parameters[0]), b.parameters[1:]
-        # The print hook is given only the report, and finds the job just before it.
+        # The hook is given only the report, and finds the job just before it.
         frame = b.allocate(I64, 1 + abi.REPORT_SLOTS)
         set_word(frame, 0, job.address)
         report = b.offset(frame, WORD)
-        give_up_if(b.call(job["run"], I32, job["slots"], first, last, scratch, report).eq(0), VOID)
+        give_up_if(
+            b.call(job["run"], I32, job["slots"], first, last, scratch, report).ne(abi.Status.FAILED), VOID
+        )
 
         with b.loop() as locked:
             b.leave_unless(~job.swap_if("failure_is_locked", 0, 1), locked)
@@ -86,16 +88,20 @@ def _abandon(job: Record) -> None:
     job.modify_atomic("limit", "min", 0)
 
 
-def _print_hook(module: Module) -> None:
-    """A kernel that prints runs on its caller's thread, which can take the GIL back."""
-    with define(module, "print_hook", VOID, PTR) as b:
+def _hook(module: Module) -> None:
+    """The hook of `abi`. A kernel that prints runs on its caller's thread, which can take the GIL back."""
+    with define(module, "hook", I32, PTR) as b:
         report = b.parameters[0]
         job = Record(Job, word(PTR, report, -1))
-        give_up_if(job["raised"].ne(0), VOID)
-        b.call("PyEval_RestoreThread", VOID, job["thread_state"])
-        with b.if_(~tell_python(job, "on_print", report)):
-            _abandon(job)
-        b.call("PyEval_SaveThread", PTR)
+        for is_poll in b.if_else(word(I64, report, 0).eq(abi.POLL)):
+            if is_poll:
+                poll_if_due(job, now(b))
+                continue
+            b.call("PyEval_RestoreThread", VOID, job["thread_state"])
+            with b.if_(~tell_python(job, "on_print", report)):
+                _abandon(job)
+            b.call("PyEval_SaveThread", PTR)
+        b.return_((word(I64, report, 1) < job.load_atomic("limit")).cast(I32))
 
 
 def tell_python(job: Record, handler: str, report: Val) -> Val:
@@ -111,11 +117,11 @@ def tell_python(job: Record, handler: str, report: Val) -> Val:
 
 
 def _poll(module: Module) -> None:
-    """poll(job) lets the main thread run its signal handlers, so that Ctrl-C stops a long grid."""
+    """poll(job) lets the main thread run its signal handlers, so that Ctrl-C stops a long launch."""
     with define(module, "poll", VOID, PTR) as b:
         job = Record(Job, b.parameters[0])
-        is_main = b.call("PyThread_get_thread_ident", I64).eq(process_state(b)["main_thread"])
-        with b.if_(is_main & job["raised"].eq(0)):
+        give_up_if(b.call("PyThread_get_thread_ident", I64).ne(process_state(b)["main_thread"]), VOID)
+        with b.if_(job["raised"].eq(0)):
             b.call("PyEval_RestoreThread", VOID, job["thread_state"])
             with b.if_(b.call("PyErr_CheckSignals", I32).ne(0)):
                 _abandon(job)

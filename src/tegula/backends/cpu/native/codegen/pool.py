@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from enum import IntEnum
 
 from tegula.backends.cpu.llvm.builder import I32, I64, PTR, VOID, Builder, Module, Val
-from tegula.backends.cpu.native.codegen.blocks import lane_at
+from tegula.backends.cpu.native.codegen.blocks import POLL_INTERVAL, lane_at, poll_if_due
 from tegula.backends.cpu.native.codegen.support import (
     Record,
     address_of,
@@ -22,7 +22,7 @@ from tegula.backends.cpu.native.codegen.support import (
     process_state,
     release,
 )
-from tegula.backends.cpu.native.layout import Job, Lane
+from tegula.backends.cpu.native.layout import Job
 
 SPIN_TIME = 500_000
 """How long a waiting thread stays awake."""
@@ -31,13 +31,15 @@ _TIGHT_SPIN_TIME = 20_000
 
 
 class Status(IntEnum):
+    """Of our worker in a lane's `status`, and of OpenMP's in its `team_status`."""
+
     IDLE = 0
     ASLEEP = 1
     """The worker waits for its `wake_lock`."""
     OFFERED = 2
     WORKING = 3
     AWAITED = 4
-    """The worker is working, and the caller waits for its `done_lock`."""
+    """The worker is working, and the caller waits for the `done_lock`."""
 
 
 def define_pool(module: Module) -> None:
@@ -45,7 +47,6 @@ def define_pool(module: Module) -> None:
     _worker(module)
     _team_member(module)
     _muster(module)
-    _dismiss(module)
     _share_out(module)
 
 
@@ -72,6 +73,23 @@ def _block_on(lock: Val) -> None:
     lock.builder.call("PyThread_acquire_lock", I32, lock, lock.builder.const(I32, 1))
 
 
+def _finish(lane: Record, status: str) -> None:
+    b = lane.address.builder
+    with b.if_(lane.modify_atomic(status, "xchg", Status.IDLE).eq(Status.AWAITED)):
+        b.call("PyThread_release_lock", VOID, process_state(b)["done_lock"])
+
+
+def _await(job: Record, lane: Record, status: str) -> None:
+    """Waits until a lane's thread is not working. Its block may never end, so Ctrl-C is heard meanwhile."""
+    b = lane.address.builder
+    with b.if_(lane.load_atomic(status).eq(Status.WORKING)), _spin(b) as (done, is_tired):
+        b.leave_unless(lane.load_atomic(status).eq(Status.WORKING), done)
+        with b.if_(is_tired), b.if_(lane.swap_if(status, Status.WORKING, Status.AWAITED)), b.loop():
+            timed = process_state(b)["done_lock"], b.const(I64, POLL_INTERVAL // 1000), b.const(I32, 0)
+            b.leave_unless(b.call("PyThread_acquire_lock_timed", I32, *timed).eq(0), done)
+            poll_if_due(job, now(b))
+
+
 def _worker(module: Module) -> None:
     """worker(index) is the life of one of our threads. It never touches Python."""
     with define(module, "worker", VOID, PTR) as b:
@@ -86,62 +104,54 @@ def _worker(module: Module) -> None:
                     b.jump(done)
             with b.if_(lane.swap_if("status", Status.OFFERED, Status.WORKING)):
                 b.call("work", VOID, lane["job"], index)
-                with b.if_(lane.modify_atomic("status", "xchg", Status.IDLE).eq(Status.AWAITED)):
-                    b.call("PyThread_release_lock", VOID, lane["done_lock"])
+                _finish(lane, "status")
 
 
 def _team_member(module: Module) -> None:
     with define(module, "team_member", VOID, PTR) as b:
         job = Record(Job, b.parameters[0])
         index = b.call(process_state(b)["omp_thread_number"], I32).cast(I64)
-        with b.if_(index < job["threads"]):
-            b.call("work", VOID, job.address, index)
+        give_up_if(index >= job["threads"], VOID)
+        lane_at(b, index).store_atomic("team_status", Status.WORKING)
+        b.call("work", VOID, job.address, index)
+        _finish(lane_at(b, index), "team_status")
+        # The caller could not poll in OpenMP's barrier. A member that has not started will find no block.
+        with b.if_(index.eq(0)), b.range(1, job["threads"]) as other:
+            _await(job, lane_at(b, other), "team_status")
 
 
 def _muster(module: Module) -> None:
-    """muster(job, wanted) finds up to so many threads, and gives their number, or 0 if Python raised.
+    """muster(job, most) finds up to so many threads, and gives their number, or 0 if Python raised.
 
     It runs with the GIL.
     """
     with define(module, "muster", I64, PTR, I64) as b:
-        job, wanted, state = Record(Job, b.parameters[0]), b.parameters[1], process_state(b)
+        job, most, state = Record(Job, b.parameters[0]), b.parameters[1], process_state(b)
         with b.if_(state["awaits_torch"].ne(0)):
             torch = b.call("PyDict_GetItem", PTR, state["modules"], state["torch_module"])
             with b.if_(torch.ne(0), rare=True):
                 give_up_if(release(call_python(state["on_torch"], torch)).eq(0), I64)
-        with (
-            b.if_(state["omp_parallel"].ne(0)),
-            b.if_(b.call(state["omp_max_threads"], I32).cast(I64) >= wanted),
-        ):
-            job["uses_openmp"] = 1
-            b.return_(wanted)
+        wanted = b.variable(b.minimum(most, state["num_threads"]))
+        with b.if_(state["torch_thread_count"].ne(0)):
+            team = b.call(state["torch_thread_count"], I32).cast(I64)
+            with b.if_(state["thread_limit_with_torch"].ne(0)):
+                wanted.set(b.minimum(most, b.minimum(team, state["thread_limit_with_torch"])))
+            with b.if_(state["omp_parallel"].ne(0) & (team >= wanted.get())):
+                job["uses_openmp"] = 1
+                b.return_(wanted.get())
 
-        with b.range(state["started_workers"] + 1, wanted) as index:
+        with b.range(state["started_workers"] + 1, wanted.get()) as index:
             lane = lane_at(b, index)
-            lane["status"] = Status.IDLE
-            for name in ("wake_lock", "done_lock"):
-                lane[name] = b.call("PyThread_allocate_lock", PTR)
-                with b.if_(lane[name].eq(0)):
-                    b.return_(index)
-                _block_on(lane[name])
+            lane.update(status=Status.IDLE, wake_lock=b.call("PyThread_allocate_lock", PTR))
+            with b.if_(lane["wake_lock"].eq(0)):
+                b.return_(index)
+            _block_on(lane["wake_lock"])
             thread = b.call("PyThread_start_new_thread", I64, address_of(b, "worker"), index.cast(PTR))
             with b.if_(thread.cast(I32).eq(-1)):
-                for name in ("wake_lock", "done_lock"):
-                    b.call("PyThread_free_lock", VOID, lane[name])
+                b.call("PyThread_free_lock", VOID, lane["wake_lock"])
                 b.return_(index)
             state["started_workers"] = index
-        b.return_(wanted)
-
-
-def _dismiss(module: Module) -> None:
-    """dismiss(lane) withdraws an offer, or waits until the worker that took it is done."""
-    with define(module, "dismiss", VOID, PTR) as b:
-        lane = Record(Lane, b.parameters[0])
-        give_up_if(lane.swap_if("status", Status.OFFERED, Status.IDLE), VOID)
-        with _spin(b) as (done, is_tired):
-            b.leave_unless(lane.load_atomic("status").eq(Status.WORKING), done)
-            with b.if_(is_tired), b.if_(lane.swap_if("status", Status.WORKING, Status.AWAITED)):
-                _block_on(lane["done_lock"])
+        b.return_(wanted.get())
 
 
 def _share_out(module: Module) -> None:
@@ -169,7 +179,9 @@ def _share_out(module: Module) -> None:
                     b.call("PyThread_release_lock", VOID, lane["wake_lock"])
             b.call("work", VOID, job.address, b.const(I64, 0))
             with b.range(1, threads) as index:
-                b.call("dismiss", VOID, lane_at(b, index).address)
+                lane = lane_at(b, index)
+                with b.if_(~lane.swap_if("status", Status.OFFERED, Status.IDLE)):
+                    _await(job, lane, "status")
 
         spent = b.variable(b.const(I64, 0))
         with b.range(0, threads) as index:

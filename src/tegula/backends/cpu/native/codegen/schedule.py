@@ -129,8 +129,7 @@ def _run_timed(module: Module) -> None:
         job = Record(Job, b.parameters[0])
         variant = Record(VariantTable, job["variant"])
         # Lines that a kernel prints come in the order of its blocks.
-        allowed = b.select(variant["prints"].ne(0), 1, process_state(b)["num_threads"])
-        threads = b.call("muster", I64, job.address, b.minimum(allowed, job["blocks"]))
+        threads = b.call("muster", I64, job.address, b.select(variant["prints"].ne(0), 1, job["blocks"]))
         job["raised"] = threads.eq(0)
         give_up_if(threads.eq(0), VOID)
 
@@ -171,11 +170,11 @@ def _launch(module: Module) -> None:
         first, second, third = (word(I64, slots, abi.GRID_SLOT + axis) for axis in range(3))
         blocks = first * second * third
         with b.if_(blocks > 0):
-            set_word(slots, abi.PRINT_HOOK_SLOT, address_of(b, "print_hook"))
+            set_word(slots, abi.HOOK_SLOT, address_of(b, "hook"))
             scratch, job = _borrow_scratch(b), Record.on_stack(b, Job)
             job.update(run=variant["run"], slots=slots, variant=variant.address, blocks=blocks, limit=blocks)
             job.update(scratch=scratch.address, scratch_bytes=variant["scratch_bytes"])
-            job.update(uses_openmp=0, raised=0, failure_is_locked=0)
+            job.update(uses_openmp=0, raised=0, next_poll=0, failure_is_locked=0)
             has_memory = b.call("reserve", BOOL, scratch.address, variant["scratch_bytes"])
             with b.if_(has_memory):
                 for is_single in b.if_else(blocks.eq(1)):
