@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Never
 import numpy as np
 
 from tegula.backends.cpu.native.dynamo import untraced
+from tegula.backends.cpu.native.float_mode import default_float_mode
 from tegula.backends.cpu.native.locking import compile_lock
 from tegula.backends.cpu.native.torch_interop import tensor_type
 from tegula.backends.cpu.native.torch_modes import announce, is_watched, profiled
@@ -219,6 +220,7 @@ def _tell_torch(kernel: str, written: Collection[str], arguments: Arguments) -> 
     mark_written(changed)
 
 
+@default_float_mode()
 def _interpret(backend: str, specialisation: Specialisation, grid: Grid, arguments: Arguments) -> None:
     if backend == "triton":
         from tegula.backends.triton.interpreting import run
