@@ -16,6 +16,11 @@ SMALL_TILE = 256
 """Scratch of this many elements is computed whole: its edges would cost more code than they save time."""
 LONG_ROW_BYTES = 2048
 """In a row this long, what happens at its ends hardly matters."""
+LONG_CHAIN = 64
+"""A float that is added to more often than this would round too much, so it gets a total beside it."""
+JAMMED_ROWS = 8
+"""Rows that are summed into memory go this many at a time, if each is light enough."""
+_MAX_JAMMED_WORK = 8
 MIN_TRANSPOSED_EXTENT = 8
 _MAX_SHUFFLED_STRIDE = 4
 # Past this many instructions, a body hides its own latency and unrolling only costs registers.
@@ -81,6 +86,19 @@ def evaluation_cost(tile: Expr, axes: tuple[Var, ...]) -> int:
         return min(filter(None, costs), default=0)
 
     return arithmetic([tile]) + sum(map(cheapest, reads([tile])))
+
+
+def can_jam(nest: Nest, row: Var, column: Var) -> bool:
+    return (
+        extent(row) >= JAMMED_ROWS
+        and arithmetic(effect.value for effect in nest.effects) <= _MAX_JAMMED_WORK
+        and all(
+            e.kind == "accumulate"
+            and column in e.offset.variables
+            and row not in e.offset.variables | e.mask.variables
+            for e in nest.effects
+        )
+    )
 
 
 def native_lanes(nest: Nest, target: Target) -> int:

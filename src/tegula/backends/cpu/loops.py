@@ -114,6 +114,10 @@ class Effect(NamedTuple):
     def inputs(self) -> tuple[Expr, ...]:
         return self.offset, self.value, self.mask
 
+    @property
+    def sums_floats(self) -> bool:
+        return self.kind == "accumulate" and self.combine == "add" and self.memory.dtype.is_float
+
     def mapped(self, rewrite: Callable[[Expr], Expr]) -> Effect:
         offset, value, mask = map(rewrite, self.inputs)
         return self._replace(offset=offset, value=value, mask=mask)

@@ -76,6 +76,8 @@ class MicroKernel(Multiplier):
     """For a `b` that streams from memory: the lines of a later panel to prefetch with each of its rows."""
     is_edge: bool = False
     """It serves only the last few columns."""
+    chain: int | None = None
+    """The most words that are summed one after another, if `depth` can be more."""
 
     @property
     def width(self) -> int:

@@ -35,7 +35,20 @@ def _slice(op: Op, a: Array) -> Array:
 def _reduce(op: Op, a: Array, mask: Array) -> Array:
     combine, dtype = op.attributes["combine"], op.result.dtype
     kept = np.where(mask, a, semantics.as_array(identity(combine, dtype), dtype))
-    return _UFUNCS[combine].reduce(kept, op.attributes["axes"], a.dtype, keepdims=True)
+    axes = op.attributes["axes"]
+    # NumPy sums in pairs only along adjacent elements.
+    rows = np.ascontiguousarray(np.moveaxis(kept, axes, range(-len(axes), 0)))
+    return _UFUNCS[combine].reduce(rows.reshape(*op.result.shape, -1), -1, a.dtype)
+
+
+def _for_long_sums(a: Array) -> Array:
+    """NumPy's scans and products add term after term, which float32 cannot bear for long."""
+    return a.astype(np.float64) if a.dtype == np.float32 else a
+
+
+def _cumsum(op: Op, a: Array) -> Array:
+    terms = _for_long_sums(a)
+    return np.cumsum(terms, op.attributes["axis"], terms.dtype).astype(a.dtype)
 
 
 def whole_order(op: Op, a: Array, mask: Array) -> Array:
@@ -54,7 +67,8 @@ def product_slices(bounds: Sequence[Array]) -> list[slice]:
 def _matmul(op: Op, a: Array, b: Array, acc: Array, *bounds: Array) -> Array:
     m, k, n = product_slices(bounds)
     result = np.broadcast_to(acc, op.result.shape).copy()
-    result[..., m, n] += a[..., m, k].astype(acc.dtype) @ b[..., k, n].astype(acc.dtype)
+    left, right = (_for_long_sums(each.astype(acc.dtype)) for each in (a[..., m, k], b[..., k, n]))
+    result[..., m, n] += (left @ right).astype(acc.dtype)
     return result
 
 
@@ -101,7 +115,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "concat": lambda op, *tiles: np.concatenate(tiles, op.attributes["axis"]),
     "take": lambda op, a, indices: np.take_along_axis(a, indices, -1),
     "reduce": _reduce,
-    "cumsum": lambda op, a: np.cumsum(a, op.attributes["axis"], a.dtype),
+    "cumsum": _cumsum,
     "argsort": lambda op, a, mask: whole_order(op, a, mask)[..., : op.result.shape[-1]],
     "matmul": _matmul,
     "no_buffer": lambda op: None,

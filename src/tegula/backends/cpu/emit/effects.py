@@ -9,8 +9,8 @@ from operator import attrgetter
 from tegula.backends.cpu.emit import access
 from tegula.backends.cpu.emit.atomics import emit_atomic
 from tegula.backends.cpu.emit.expressions import Emitter
-from tegula.backends.cpu.emit.reductions import Partials, combined, running_sum
-from tegula.backends.cpu.llvm.builder import Val, Variable
+from tegula.backends.cpu.emit.reductions import Carrier, Partials, RunningSum, combined
+from tegula.backends.cpu.llvm.builder import Val
 from tegula.backends.cpu.loops import Effect, Nest
 from tegula.backends.cpu.target import LINE_BYTES
 from tegula.ir.index import Apply, Const, Expr
@@ -22,8 +22,8 @@ class Effects:
     def __init__(self, emit: Emitter) -> None:
         self.emit = emit
         self.partials: dict[int, Partials] = {}
-        self.carry: Variable | None = None
-        """The sum of a scan so far."""
+        self.carriers: list[Carrier] = []
+        self.running: RunningSum | None = None
         self.streams: dict[int, tuple[Val, int]] = {}
         """Whether an effect's whole vectors bypass the caches, and in pieces of how many bytes."""
 
@@ -49,6 +49,8 @@ class Effects:
                     start = emit.place(memory, offset, lanes)
                     for line in range(0, lanes * memory.dtype.itemsize * (start.stride == 1), LINE_BYTES):
                         access.prefetch(emit.builder.offset(start.address, line))
+        for carrier in self.carriers:
+            carrier.count_step()
 
     def _store(self, value: Val, where: access.Place, mask: Val | None, place: int) -> None:
         if mask is not None or place not in self.streams:
@@ -64,9 +66,9 @@ class Effects:
     def _value(self, place: int, effect: Effect, lanes: int, mask: Val | None) -> Val:
         emit = self.emit
         if effect.kind == "scan":
-            assert self.carry
+            assert self.running
             value = emit.spread(effect.value, lanes)
-            return running_sum(value if mask is None else emit.builder.select(mask, value, 0), self.carry)
+            return self.running.add(value if mask is None else emit.builder.select(mask, value, 0))
         if effect.kind != "accumulate":
             return emit.spread(effect.value, lanes)
         if place in self.partials:

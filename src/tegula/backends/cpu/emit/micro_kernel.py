@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from tegula.backends.cpu.emit import access
 from tegula.backends.cpu.emit.reductions import first_lanes
-from tegula.backends.cpu.llvm.builder import I8, PTR, U64, Builder, Type, Val, register_type
+from tegula.backends.cpu.llvm.builder import I8, PTR, U64, Builder, Type, Val, Variable, register_type
 from tegula.backends.cpu.routines import MicroKernel, Multiplier
 from tegula.backends.cpu.target import LINE_BYTES
 
@@ -46,7 +49,7 @@ def emit_micro_kernel(builder: Builder, kernel: MicroKernel) -> None:
         ):
             _fetch(address, stride, turn * share, builder.minimum((turn + 1) * share, count), size)
 
-        with builder.range(0, depth) as k:
+        with _chains(sums, depth, kernel.chain) as (chains, k):
             rights = row_of_b(k)
             for line in range(kernel.lines_ahead):
                 ahead = _AHEAD_BYTES + (turn * kernel.lines_ahead + line) * LINE_BYTES
@@ -55,10 +58,10 @@ def emit_micro_kernel(builder: Builder, kernel: MicroKernel) -> None:
                 factor = builder.splat(
                     builder.load(vector.times(1), builder.offset(left, k * column_step)), kernel.lanes
                 )
-                for total, right in zip(sums[row * kernel.vectors :], rights):
+                for total, right in zip(chains[row * kernel.vectors :], rights):
                     total.set(multiply_words(kernel, factor, right, total.get()))
 
-        # Each chunk is summed from zero, which rounds far less than one long running sum would.
+        # Each chunk is summed from zero too.
         with builder.if_(fresh.eq(0)):
             for total, place in zip(sums, places):
                 total.set(total.get() + builder.load(vector, place))
@@ -67,6 +70,22 @@ def emit_micro_kernel(builder: Builder, kernel: MicroKernel) -> None:
             masks = [None if is_whole else first_lanes(columns - start, kernel.lanes) for start in starts]
             for total, place, mask in zip(sums, places, masks * kernel.rows):
                 access.store(total.get(), access.Place(place, 1, kernel.dtype, kernel.lanes), mask)
+
+
+@contextmanager
+def _chains(sums: list[Variable], depth: Val, length: int | None) -> Iterator[tuple[list[Variable], Val]]:
+    """Loops over the inner sum, and gives what to add to. Short chains round less than one long one."""
+    builder = depth.builder
+    if length is None:
+        with builder.range(0, depth) as k:
+            yield sums, k
+        return
+    with builder.range(0, depth, length) as first:
+        chains = [builder.variable(total.get().like(0)) for total in sums]
+        with builder.range(first, builder.minimum(first + length, depth)) as k:
+            yield chains, k
+        for total, chain in zip(sums, chains):
+            total.set(total.get() + chain.get())
 
 
 def _fetch(address: Val, stride: Val, first: Val, stop: Val, row_bytes: int) -> None:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial, reduce
 
-from tegula.backends.cpu.costs import arithmetic
+from tegula.backends.cpu.costs import JAMMED_ROWS, LONG_CHAIN, can_jam
 from tegula.backends.cpu.emit.effects import is_product
 from tegula.backends.cpu.emit.expressions import Emitter
 from tegula.backends.cpu.emit.hoisting import hoisted
-from tegula.backends.cpu.emit.reductions import Partials, RowGroup
+from tegula.backends.cpu.emit.reductions import Carrier, Partials, RowGroup, RunningSum
 from tegula.backends.cpu.emit.rows import Rows
 from tegula.backends.cpu.emit.runs import in_boxes
 from tegula.backends.cpu.emit.transposes import emit_transposing
@@ -26,10 +27,6 @@ from tegula.backends.cpu.ranges import (
     solve,
 )
 from tegula.ir.index import TRUE, Const, Expr, Var, apply, conjuncts, every, slope, substitute
-
-# Rows that are summed into memory go this many at a time, if each is light enough.
-_JAMMED_ROWS = 8
-_MAX_JAMMED_WORK = 8
 
 
 def emit_nest(emit: Emitter, nest: Nest) -> None:
@@ -57,11 +54,17 @@ class _Loops:
                 p for p, e in enumerate(nest.effects) if _sums_over(e, axes) and p not in effects.partials
             ]
             effects.partials |= {p: Partials(emit, nest.effects[p], self.rows.widths) for p in opened}
-            if nest.effects[0].kind == "scan":
-                effects.carry = self.builder.variable(emit(Const(0, nest.effects[0].memory.dtype)))
+            sums = [effects.partials[p] for p in opened if nest.effects[p].sums_floats]
+            steps = math.prod(map(extent, axes[:-1])) * -(-extent(axes[-1]) // self.rows.widths[-1])
+            is_long = steps > LONG_CHAIN
+            carriers = effects.carriers
+            effects.carriers = [*carriers, Carrier(sums)] if sums and is_long else carriers
+            if nest.effects[0].kind == "scan" and len(axes) == 1:
+                effects.running = RunningSum(emit, nest.effects[0].memory.dtype, is_long)
             span, facts = own_range(nest, axes[0], axes[1:])
             nest = assuming(nest, facts)
             self._loop(hoisted(emit, nest, axes) if len(axes) > 1 else nest, axes, span)
+            effects.carriers = carriers
             for place in opened:
                 partials = effects.partials.pop(place)
                 if place in self._groups:
@@ -84,11 +87,11 @@ class _Loops:
             self._mostly_whole(nest, axes, span, tests)
         else:
             start, stop = emit(span.start), emit(span.stop)
-            if len(inner) == 1 and _can_jam(nest, axis, inner[0]):
+            if len(inner) == 1 and can_jam(nest, axis, inner[0]):
                 jammed = start + emit(
-                    apply("maximum", span.stop - span.start, 0) // _JAMMED_ROWS * _JAMMED_ROWS
+                    apply("maximum", span.stop - span.start, 0) // JAMMED_ROWS * JAMMED_ROWS
                 )
-                self._count(_jammed(nest, axis), axes, start, jammed, _JAMMED_ROWS)
+                self._count(_jammed(nest, axis), axes, start, jammed, JAMMED_ROWS)
                 start = jammed
             self._count(nest, axes, start, stop)
 
@@ -160,17 +163,6 @@ def _whole_row_tests(nest: Nest, row: Var, column: Var) -> dict[Expr, Expr]:
     return {c: test for c in usable if (test := all_along(c, column, columns))}
 
 
-def _can_jam(nest: Nest, axis: Var, column: Var) -> bool:
-    return (
-        extent(axis) >= _JAMMED_ROWS
-        and arithmetic(effect.value for effect in nest.effects) <= _MAX_JAMMED_WORK
-        and all(
-            _sums_over(e, [axis]) and column in e.offset.variables and axis not in e.mask.variables
-            for e in nest.effects
-        )
-    )
-
-
 def _jammed(nest: Nest, axis: Var) -> Nest:
     """The nest doing several rows at once, which loads and stores each sum that much less often."""
 
@@ -180,7 +172,7 @@ def _jammed(nest: Nest, axis: Var) -> Nest:
         return apply(combine, value, total)
 
     def rows(expr: Expr) -> list[Expr]:
-        return [substitute(expr, {axis: axis + row}) for row in range(_JAMMED_ROWS)]
+        return [substitute(expr, {axis: axis + row}) for row in range(JAMMED_ROWS)]
 
     effects = [e._replace(value=reduce(partial(joined, e.combine), rows(e.value))) for e in nest.effects]
     prefetches = [hint._replace(offset=moved) for hint in nest.prefetches for moved in rows(hint.offset)]

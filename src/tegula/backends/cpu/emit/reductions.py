@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from tegula.backends.cpu.costs import LONG_CHAIN
 from tegula.backends.cpu.elementwise import emit_elementwise
 from tegula.backends.cpu.emit import access
 from tegula.backends.cpu.emit.expressions import Emitter
@@ -12,6 +14,7 @@ from tegula.backends.cpu.llvm.builder import I32, Val, Variable
 from tegula.backends.cpu.loops import Effect
 from tegula.ir.folding import identity
 from tegula.ir.index import Const, Expr
+from tegula.ir.types import DType, float32, float64
 
 
 def combined(effect: Effect, new: Val, old: Val) -> Val:
@@ -39,20 +42,55 @@ class Partials:
         self.emit = emit
         self.effect = effect
         self.vectors = {lanes: emit.builder.variable(_nothing(emit, effect, lanes)) for lanes in widths}
+        self.total: Variable | None = None
+        """What a long sum has moved out of its vectors."""
+
+    def _halved(self, vector: Val, lanes: int) -> Val:
+        while (half := vector.type.lanes // 2) >= lanes:
+            halves = (vector.builder.shuffle(vector, vector, range(at, at + half)) for at in (0, half))
+            vector = combined(self.effect, *halves)
+        return vector
+
+    def _joined(self) -> Val:
+        narrow, *wide = (self.vectors[lanes].get() for lanes in sorted(self.vectors))
+        return combined(self.effect, self._halved(wide[0], narrow.type.lanes), narrow) if wide else narrow
 
     def folded(self, lanes: int) -> Val:
-        builder = self.emit.builder
-        total = self.vectors[max(self.vectors)].get()
-        while (half := total.type.lanes // 2) >= lanes:
-            total = combined(
-                self.effect, *(builder.shuffle(total, total, range(at, at + half)) for at in (0, half))
-            )
-            if half in self.vectors:
-                total = combined(self.effect, total, self.vectors[half].get())
-        return total
+        return self._halved(self._joined() + self.total.get() if self.total else self._joined(), lanes)
+
+    def carry(self) -> None:
+        """Moves the vectors into the total. What rounding drops stays behind, as in Kahan's method."""
+        assert self.total
+        builder, lanes, old, partial = self.emit.builder, min(self.vectors), self.total.get(), self._joined()
+        self.total.set(new := old + partial)
+        dropped = partial - (new - old)
+        dropped = builder.select(builder.intrinsic("fabs", dropped) < math.inf, dropped, 0)
+        for width, vector in self.vectors.items():
+            vector.set(dropped if width == lanes else 0)
 
     def finish(self) -> None:
         _add_to_memory(self.emit, self.effect, self.effect.offset, self.folded(1), None)
+
+
+class Carrier:
+    """Has long sums of floats carry every few steps, so that their error does not grow with their length."""
+
+    _STEPS = LONG_CHAIN // 2
+
+    def __init__(self, sums: Sequence[Partials]) -> None:
+        self._sums = sums
+        builder = sums[0].emit.builder
+        self._steps_left = builder.variable(builder.const(I32, self._STEPS))
+        for each in sums:
+            each.total = builder.variable(each.vectors[min(each.vectors)].get())
+
+    def count_step(self) -> None:
+        left = self._steps_left.get() - 1
+        self._steps_left.set(left)
+        with left.builder.if_(left.eq(0), rare=True):
+            self._steps_left.set(self._STEPS)
+            for each in self._sums:
+                each.carry()
 
 
 class RowGroup:
@@ -95,13 +133,21 @@ def first_lanes(count: Val, lanes: int) -> Val:
     return builder.const(I32.times(lanes), range(lanes)) < builder.splat(count.cast(I32), lanes)
 
 
-def running_sum(value: Val, carry: Variable) -> Val:
-    builder, lanes = value.builder, value.type.lanes
-    distance = 1
-    while distance < lanes:
-        picks = [lane - distance if lane >= distance else lanes for lane in range(lanes)]
-        value += builder.shuffle(value, builder.const(value.type, 0), picks)
-        distance *= 2
-    before = carry.get()
-    carry.set(before + builder.extract(value, lanes - 1))
-    return value + builder.splat(before, lanes)
+class RunningSum:
+    """The sum of a scan so far. A long one is kept in float64, which is as quick to add to."""
+
+    def __init__(self, emit: Emitter, dtype: DType, is_long: bool) -> None:
+        self._carry = emit.builder.variable(
+            emit(Const(0, float64 if is_long and dtype is float32 else dtype))
+        )
+
+    def add(self, value: Val) -> Val:
+        builder, lanes = value.builder, value.type.lanes
+        distance = 1
+        while distance < lanes:
+            picks = [lane - distance if lane >= distance else lanes for lane in range(lanes)]
+            value += builder.shuffle(value, builder.const(value.type, 0), picks)
+            distance *= 2
+        before = self._carry.get()
+        self._carry.set(before + builder.extract(value, lanes - 1).cast(before.type))
+        return value + builder.splat(before.cast(value.type.times(1)), lanes)

@@ -5,6 +5,7 @@ from tegula.backends.cpu.lowering.control import Lowering
 from tegula.backends.cpu.lowering.deferral import defer_last_pass
 from tegula.backends.cpu.lowering.fusion import fuse_nests
 from tegula.backends.cpu.lowering.invariants import hoist_invariants
+from tegula.backends.cpu.lowering.long_sums import cut_long_sums
 from tegula.backends.cpu.lowering.prefetch import prefetch_next_tiles
 from tegula.backends.cpu.lowering.schedule import schedule_nests
 from tegula.backends.cpu.lowering.streaming import stream_large_outputs
@@ -25,5 +26,6 @@ def finish(lowering: Lowering) -> Program:
     stream_large_outputs(program, lowering)
     prefetch_next_tiles(program, lowering)
     defer_last_pass(program, lowering)
+    cut_long_sums(program, lowering)
     hoist_invariants(program)
     return program

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from tegula.backends.cpu.costs import LONG_CHAIN
 from tegula.backends.cpu.loops import Read
 from tegula.backends.cpu.lowering.packing import Block, Fetch, Rows
 from tegula.backends.cpu.lowering.product import FEW_ROWS, Product, ceildiv, operands
@@ -11,7 +12,7 @@ from tegula.backends.cpu.lowering.writer import Writer
 from tegula.backends.cpu.routines import MicroKernel
 from tegula.backends.cpu.target import LINE_BYTES, Target
 from tegula.ir.index import FALSE, Const, Expr, apply, where
-from tegula.ir.types import DType
+from tegula.ir.types import DType, float32
 
 # Each row of a block takes a general register.
 _MAX_ROWS = 8
@@ -31,7 +32,7 @@ class _Blocking:
     def __init__(self, writer: Writer, product: Product) -> None:
         self.writer, self.product = writer, product
         self.a, self.b, flipped = operands(product, writer.target)
-        (self.height, length), breadth = self.a.shape[-2:], self.b.shape[-1]
+        (self.height, breadth), length = product.shape, product.length
         dtypes, is_low = (self.a.tile.dtype, self.b.tile.dtype), self.height <= FEW_ROWS
         kernel = _micro_kernel(product.dtype, dtypes, self.height, breadth, writer.target)
         self.streams = is_low and isinstance(self.b.tile, Read) and kernel.group == 1
@@ -43,6 +44,9 @@ class _Blocking:
         )
         deepest = _STREAMING_DEPTH if is_low else _PANEL_BYTES // (kernel.width * dtypes[1].itemsize)
         self.chunk = ceildiv(length, ceildiv(length, deepest) * kernel.group) * kernel.group
+        # The rounding of 16-bit operands outweighs that of any chain, and float64 has digits to spare.
+        if product.a.tile.dtype is float32 and self.chunk > LONG_CHAIN and length > 2 * LONG_CHAIN:
+            self.kernel = replace(self.kernel, chain=LONG_CHAIN)
         self.panels = ceildiv(breadth, kernel.width)
         self.rows = writer.let(product.ranges[0][1] - product.ranges[0][0])
 
@@ -100,7 +104,7 @@ class _Blocking:
         return [fetch for block in blocks if not self.streams and (fetch := block.source())]
 
     def _multiply(self, left: Rows, right: Rows, k: Expr, n: Expr, depth: Expr, columns: Expr) -> None:
-        writer, kernel, (_, _, c, dtype, ((m0, _), (k0, _), _), fresh) = (
+        writer, kernel, (_, _, c, dtype, ((m0, _), (k0, _), _), fresh, _) = (
             self.writer,
             self.kernel,
             self.product,

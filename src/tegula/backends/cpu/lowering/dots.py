@@ -20,7 +20,7 @@ _STRIP = FEW_ROWS
 
 
 def suits_dots(product: Product, target: Target) -> bool:
-    (height, length), breadth = product.a.shape[-2:], product.b.shape[-1]
+    (height, breadth), length = product.shape, product.length
     lanes = target.vector_bytes // product.dtype.itemsize
     is_thin = breadth <= lanes // 2 or (height <= FEW_ROWS and product.b.is_column_major())
     return is_thin and length >= _LEAST_VECTORS * lanes and not operands(product, target)[2]
@@ -28,8 +28,8 @@ def suits_dots(product: Product, target: Target) -> bool:
 
 def dot_products(writer: Writer, product: Product) -> None:
     a, b, _ = operands(product, writer.target)
-    _, _, c, dtype, (rows, (k0, k1), columns), fresh = product
-    (height, length), breadth = a.shape[-2:], b.shape[-1]
+    _, _, c, dtype, (rows, (k0, k1), columns), fresh, length = product
+    height, breadth = product.shape
     kernel = DotKernel(
         dtype,
         (a.tile.dtype, b.tile.dtype),

@@ -3,27 +3,44 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
+from tegula.backends.cpu.costs import LONG_CHAIN
 from tegula.backends.cpu.loops import Address, Effect, Memory, Read
 from tegula.backends.cpu.lowering.blocking import blocked_product
 from tegula.backends.cpu.lowering.dots import dot_products, suits_dots
 from tegula.backends.cpu.lowering.indices import column_major, index_of, inside, row_major, unravel
+from tegula.backends.cpu.lowering.long_sums import Sums, in_pieces
 from tegula.backends.cpu.lowering.packing import Matrix, Range
-from tegula.backends.cpu.lowering.product import Product
+from tegula.backends.cpu.lowering.product import FEW_ROWS, Product
 from tegula.backends.cpu.lowering.tiles import Tiles, touches
 from tegula.backends.cpu.lowering.writer import Writer
-from tegula.ir.index import FALSE, TRUE, Expr, apply, every, where
+from tegula.ir.index import FALSE, TRUE, Const, Expr, apply, every, where
 from tegula.ir.nodes import Op
 from tegula.ir.types import Shape
 
+# The routines add chunk after chunk into the result. A longer sum of floats goes in pieces this long.
+_PIECE_TERMS = 1024
+
 
 def lower_matmul(tiles: Tiles, op: Op, a: Expr, b: Expr, acc: Expr, *bounds: Expr) -> Expr:
+    (rows, columns), length = op.result.shape[-2:], op.operands[0].shape[-1]
+    is_thin = rows <= FEW_ROWS or columns == 1
+    if is_thin and length > 2 * LONG_CHAIN and acc.dtype.is_float and acc.constant is None:
+        # A thin product adds to its result every few terms, which a large accumulator would round each time.
+        return acc + _product(tiles, op, a, b, Const(0, acc.dtype), bounds, None)
+    return _product(tiles, op, a, b, acc, bounds, _spare_memory(tiles, op, a, b, acc))
+
+
+def _product(
+    tiles: Tiles, op: Op, a: Expr, b: Expr, acc: Expr, bounds: Sequence[Expr], memory: Memory | None
+) -> Expr:
     shape, dtype = op.result.shape, op.result.dtype
     shapes = op.operands[0].shape, op.operands[1].shape
     extents = shape[-2], shapes[0][-1], shape[-1]
     ranges = list(zip(bounds[::2], bounds[1::2]))
-    memory = _result_memory(tiles, op, a, b, acc)
+    memory = memory or tiles.scratch(dtype, shape, "the product")
     if 1 in (extents[0], extents[2]):
         result = tiles.write(memory, shape, acc)
         _as_reduction(tiles, memory, shape, (a, b), shapes, ranges)
@@ -37,11 +54,15 @@ def lower_matmul(tiles: Tiles, op: Op, a: Expr, b: Expr, acc: Expr, *bounds: Exp
         result = tiles.write(memory, shape, acc, layout=tiles.layout)
     with (
         tiles.when(every(start < stop for start, stop in ranges)),
+        _pieces(tiles, memory, (k0, k1), extents[1]) as (terms, length),
         tiles.steps(0, math.prod(shape[:-2])) as item,
     ):
         batch, first = unravel(item, shape[:-2]), item * (extents[0] * extents[2])
         c = Address(memory) + first * dtype.itemsize
-        product = Product(Matrix(a, shapes[0], batch), Matrix(b, shapes[1], batch), c, dtype, ranges, fresh)
+        left, right = Matrix(a, shapes[0], batch), Matrix(b, shapes[1], batch)
+        product = Product(
+            left, right, c, dtype, [(m0, m1), terms, (n0, n1)], fresh & (terms[0] <= k0), length
+        )
         if tiles.layout is column_major:
             product = product.transposed()
         is_thin = product.shape[1] * dtype.itemsize <= tiles.target.vector_bytes // 2
@@ -52,9 +73,19 @@ def lower_matmul(tiles: Tiles, op: Op, a: Expr, b: Expr, acc: Expr, *bounds: Exp
     return result
 
 
+@contextmanager
+def _pieces(writer: Writer, result: Memory, terms: Range, length: int) -> Iterator[tuple[Range, int]]:
+    """Loops over pieces of the inner sum. Gives one's range, and the most that it can span."""
+    if length <= 2 * _PIECE_TERMS or not result.dtype.is_float:
+        yield terms, length
+        return
+    with in_pieces(writer, [Sums.filling(result)], [(terms, _PIECE_TERMS)]) as [piece]:
+        yield piece, _PIECE_TERMS
+
+
 def _as_transpose(writer: Writer, product: Product, destination: Memory, first: Expr) -> None:
     """With few columns and a column-major A, the transposed product fills the lanes and packs nothing."""
-    *_, dtype, (rows, _, columns), fresh = product
+    *_, dtype, (rows, _, columns), fresh, _ = product
     shape = product.shape[::-1]
     memory = writer.scratch(dtype, shape, "the transposed product")
     blocked_product(writer, product.transposed()._replace(c=Address(memory), fresh=TRUE))
@@ -65,12 +96,12 @@ def _as_transpose(writer: Writer, product: Product, destination: Memory, first: 
     writer.nest(index, Effect("write", destination, offset, where(fresh, part, old + part), mask))
 
 
-def _result_memory(tiles: Tiles, op: Op, a: Expr, b: Expr, acc: Expr) -> Memory:
+def _spare_memory(tiles: Tiles, op: Op, a: Expr, b: Expr, acc: Expr) -> Memory | None:
     """The accumulator's own memory where possible, so that a loop accumulates in place."""
     for memory in tiles.spare_memories(op.result, acc, tiles.step):
         if not touches(a, [memory]) and not touches(b, [memory]):
             return tiles.keep(memory, "the product, summed in place")
-    return tiles.scratch(op.result.dtype, op.result.shape, "the product")
+    return None
 
 
 def _as_reduction(

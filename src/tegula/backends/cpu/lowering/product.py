@@ -23,6 +23,8 @@ class Product(NamedTuple):
     dtype: DType
     ranges: list[Range]
     fresh: Expr
+    length: int
+    """The most that the range of k can span."""
 
     @property
     def shape(self) -> tuple[int, int]:

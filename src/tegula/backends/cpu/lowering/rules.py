@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
+from tegula.backends.cpu.costs import LONG_CHAIN
 from tegula.backends.cpu.loops import Address, Effect, Read
 from tegula.backends.cpu.lowering.indices import element, index_of, inside, row_major, unravel, variables
 from tegula.backends.cpu.lowering.matmul import lower_matmul
@@ -15,7 +16,7 @@ from tegula.backends.cpu.target import LINE_BYTES
 from tegula.ir.folding import identity
 from tegula.ir.index import Const, Expr, Var, apply, nonnegative, where
 from tegula.ir.nodes import Op
-from tegula.ir.types import Shape, bool_, broadcast_shapes, float64, int64, uint64
+from tegula.ir.types import Shape, bool_, broadcast_shapes, float32, float64, int64, uint64
 
 _SORTING = "room for sorting"
 
@@ -73,11 +74,17 @@ def _cumsum(tiles: Tiles, op: Op, tile: Expr) -> Expr:
         return tile
     offset = row_major(index, shape)
     if index[axis] is variables(index)[-1]:
-        effect = Effect("scan", memory, offset, tile)
+        effects = [Effect("scan", memory, offset, tile)]
+    elif tile.dtype is float32 and shape[axis] > LONG_CHAIN:
+        row = shape[axis + 1 :]
+        sums, place = tiles.scratch(float64, row, "long sums"), row_major(index[axis + 1 :], row)
+        total = Read(sums, place, nonnegative(index[axis] - 1)) + apply("convert", tile, dtype=float64)
+        rounded = apply("convert", total, dtype=float32)
+        effects = [Effect("write", sums, place, total), Effect("write", memory, offset, rounded)]
     else:
         before = Read(memory, offset - math.prod(shape[axis + 1 :]), nonnegative(index[axis] - 1))
-        effect = Effect("write", memory, offset, before + tile)
-    tiles.nest(index, effect, ordered=True)
+        effects = [Effect("write", memory, offset, before + tile)]
+    tiles.nest(index, *effects, ordered=True)
     return stored_tile(memory, shape)
 
 

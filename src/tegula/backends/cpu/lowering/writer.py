@@ -73,9 +73,9 @@ class Writer:
             self.nest(index, Effect("write", memory, layout(index, shape), tile, mask))
         return stored
 
-    def nest(self, index: Sequence[Expr], effect: Effect, *, ordered: bool = False) -> None:
-        if effect.mask.constant is not False:
-            self.body.append(Nest(variables(index), [effect._replace(source=self.source)], ordered))
+    def nest(self, index: Sequence[Expr], *effects: Effect, ordered: bool = False) -> None:
+        if live := [each._replace(source=self.source) for each in effects if each.mask.constant is not False]:
+            self.body.append(Nest(variables(index), live, ordered))
 
     def call(self, routine: Hashable, arguments: list[Expr]) -> None:
         self.body.append(Call(routine, arguments, self.source))
