@@ -150,6 +150,8 @@ def cannot_call(callee: Any) -> str:
         advice = f"convert with .to(tg.{as_dtype(callee)})"
     elif isinstance(getattr(callee, "kernel", None), KernelFunction):
         return f"{name} is tuned, and so can only be launched; call {name}.kernel, and pass its constants"
+    elif isinstance(getattr(callee, "__wrapped__", None), KernelFunction):
+        return f"{name} has a decorator above @tg.jit, which is ordinary Python; remove that decorator"
     elif isinstance(callee, types.FunctionType) and not callee.__module__.startswith(("numpy", "torch")):
         advice = "decorate it with @tg.jit"
     else:

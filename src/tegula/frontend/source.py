@@ -5,14 +5,33 @@ from __future__ import annotations
 import ast
 import inspect
 import linecache
-import re
-import typing
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from types import CellType, FunctionType
 from typing import Any, Self
 
 from tegula.errors import CompileError, Span
-from tegula.language.program import ConstExpr
+from tegula.frontend.annotations import constant_parameters
+
+
+def _refuse_wrapper(function: FunctionType) -> None:
+    """`functools.wraps` makes a function pass for another, though its own body is what would be compiled."""
+    inner = getattr(function, "__wrapped__", None)
+    if inner is None:
+        return
+    code = function.__code__
+    wrapper = f"{code.co_qualname} ({code.co_filename}:{code.co_firstlineno})"
+    if inspect.isfunction(inner) and CellType(inner) in (function.__closure__ or ()):
+        raise CompileError(
+            f"{function.__name__} reaches tg.jit inside another decorator's wrapper, {wrapper}, which is "
+            "plain Python; put @tg.jit directly above the `def`, and decorate a function that launches it"
+        )
+    own, shown = (inspect.signature(function, follow_wrapped=follows) for follows in (False, True))
+    if list(own.parameters) != list(shown.parameters):
+        raise CompileError(
+            f"functools.wraps hides the parameters of {wrapper} behind those of {function.__name__}; "
+            "remove it, or give both the same parameters"
+        )
 
 
 class KernelFunction:
@@ -22,18 +41,12 @@ class KernelFunction:
         if not inspect.isfunction(function) or function.__name__ == "<lambda>":
             raise CompileError(f"tg.jit needs a function made with `def`, but got {function!r}")
         self.function = function
+        _refuse_wrapper(function)
         self._file = function.__code__.co_filename
         # Read now, in case the file is edited before the first launch.
         linecache.checkcache(self._file)
         self._lines = linecache.getlines(self._file, function.__globals__)
-        annotations = inspect.get_annotations(function).items()
-        self.constant_names = frozenset(name for name, note in annotations if self._marks_constant(note))
-
-    def _marks_constant(self, annotation: object) -> bool:
-        if isinstance(annotation, str):
-            name = re.split(r"[\[\s]", annotation.strip("'\""))[0]
-            return name.endswith("ConstExpr") or self.function.__globals__.get(name) is ConstExpr
-        return ConstExpr in (annotation, typing.get_origin(annotation))
+        self.constant_names = constant_parameters(function)
 
     def __deepcopy__(self, memo: object = None) -> Self:
         """Like a function, it is its own copy."""
@@ -50,10 +63,7 @@ class KernelFunction:
     def definition(self) -> ast.FunctionDef:
         code, block = self.function.__code__, self.source
         if not block:
-            raise CompileError(
-                f"cannot find the source of {code.co_name}, which comes from {self._file}; "
-                "define it in a file, a notebook or IPython"
-            )
+            raise CompileError(f"cannot find the source of {code.co_name}, {self._why_no_source()}")
         # An indented function parses as the body of an `if`, which keeps every column as it is.
         indented = block[0][0].isspace()
         tree = ast.parse("if 1:\n" * indented + "".join(block))
@@ -64,6 +74,15 @@ class KernelFunction:
                 f"{code.co_name} in {self._file} must be a plain `def` whose source has not changed"
             )
         return node
+
+    def _why_no_source(self) -> str:
+        spec = self.function.__globals__.get("__spec__")
+        if not spec or self._file.startswith("<"):
+            return f"which comes from {self._file}; define it in a file, a notebook or IPython"
+        return (
+            f"because the module {spec.name} is installed without its .py file; "
+            "kernels are compiled from their source, so install or bundle that file too"
+        )
 
     def span(self, node: ast.expr | ast.stmt, caller: Span | None) -> Span:
         text = self.source[node.lineno - self.function.__code__.co_firstlineno].rstrip("\r\n")
