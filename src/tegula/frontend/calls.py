@@ -14,6 +14,7 @@ from tegula.errors import CompileError
 from tegula.frontend.advice import about_call, cannot_call
 from tegula.frontend.constants import require_cheap, small
 from tegula.frontend.guards import Guards, is_ours, is_watched
+from tegula.frontend.methods import has_users_operators, is_users_function
 from tegula.frontend.python_builtins import ALWAYS, WITH_RUN_TIME_ARGUMENTS
 from tegula.frontend.structure import has_run_time_part
 from tegula.language.limits import MAX_UNROLLED_ITERATIONS
@@ -21,8 +22,12 @@ from tegula.language.operands import Traced, describe
 from tegula.language.program import require_unrollable
 
 _PURE_MODULES = ("builtins", "math", "_operator", "numpy")
+_READERS = {"eval", "getattr", "globals", "hasattr", "next", "open", "vars"}
+_READERS |= {"fromfile", "genfromtxt", "load", "loadtxt", "memmap"}
+"""The functions of those modules that read more than the values of their arguments."""
 # These two groups can take run-time values as they are.
 _ARITHMETIC = abs, divmod, pow, math.prod
+_USERS_OF_OPERATORS = *_ARITHMETIC, sum
 _REARRANGERS = dict, enumerate, isinstance, list, tuple, type, zip
 
 
@@ -45,7 +50,13 @@ def call(callee: Any, arguments: list[Any], keywords: dict[str, Any], guards: Gu
     name = getattr(callee, "__name__", "it")
     if isinstance(callee, types.MethodType) and isinstance(callee.__self__, Traced):
         name = name.removeprefix("reduce_")
-    if isinstance(callee, type | types.BuiltinFunctionType):
+    if callee is print:
+        arguments = [guards.text(each) for each in arguments]
+    elif run_time and _is_one_of(callee, _USERS_OF_OPERATORS):
+        _refuse_users_operators(name, arguments)
+    if isinstance(callee, type | types.BuiltinFunctionType) and (
+        run_time or callee is print or is_watched(arguments)
+    ):
         callee = ALWAYS.get(callee) or (run_time and WITH_RUN_TIME_ARGUMENTS.get(callee)) or callee
 
     def compute() -> Any:
@@ -57,23 +68,41 @@ def call(callee: Any, arguments: list[Any], keywords: dict[str, Any], guards: Gu
         raise CompileError(f"ops.{name} launches kernels on whole arrays; call it outside the kernel")
     if is_ours(callee):
         try:
-            return compute()
+            return guards.result(compute) if callee.__module__ == "tegula.runtime.settings" else compute()
         except TypeError:
             check_arguments(name, callee, arguments, keywords)
             raise
     owner = getattr(callee, "__self__", None)
-    named_tuple = isinstance(callee, type) and issubclass(callee, tuple) and hasattr(callee, "_fields")
-    if (
-        named_tuple
-        or isinstance(owner, list | tuple | dict)
-        or (run_time and _is_one_of(callee, _ARITHMETIC))
+    if isinstance(callee, type) and issubclass(callee, tuple) and hasattr(callee, "_fields"):
+        return guards.result(compute) if is_users_function(callee.__new__) else compute()
+    if (isinstance(owner, list | tuple | dict) and has_run_time_part([owner, arguments, keywords])) or (
+        run_time and _is_one_of(callee, _ARITHMETIC)
     ):
         return compute()
     if run_time and not _is_one_of(callee, _REARRANGERS):
         raise CompileError(cannot_call(callee))
-    module = getattr(callee, "__module__", None) or "builtins"
-    pure = module in _PURE_MODULES and (isinstance(owner, types.ModuleType) or is_watched(owner))
-    return small(compute()) if pure and is_watched([arguments, keywords]) else guards.result(compute)
+    is_settled = _is_pure(callee, name, owner) and is_watched([arguments, keywords])
+    return small(compute()) if is_settled else guards.result(compute)
+
+
+def _refuse_users_operators(name: str, values: Any) -> None:
+    """Such an operator is compiled only where the kernel spells it out."""
+    for value in values:
+        if has_users_operators(value):
+            raise CompileError(
+                f"{name} cannot use the operators of {type(value).__name__} on run-time values; "
+                "write the operators out, or call a method"
+            )
+        if isinstance(value, list | tuple):
+            _refuse_users_operators(name, value)
+
+
+def _is_pure(callee: object, name: str, owner: object) -> bool:
+    if owner is None or isinstance(owner, types.ModuleType):
+        own = (vars(sys.modules[module]).get(name) for module in _PURE_MODULES)
+        return name not in _READERS and any(callee is each for each in own)
+    function = getattr(callee, "__func__", None)
+    return is_watched(owner) and not is_users_function(function)
 
 
 def _is_one_of(callee: object, functions: tuple[object, ...]) -> bool:

@@ -19,6 +19,7 @@ from tegula.frontend.calls import call, listed
 from tegula.frontend.constants import require_cheap, require_short, small
 from tegula.frontend.frame import Frame
 from tegula.frontend.guards import is_ours, is_watched
+from tegula.frontend.methods import has_users_operators, is_users_function, member_of, operator_calls
 from tegula.frontend.python_builtins import Message
 from tegula.frontend.source import KernelFunction
 from tegula.frontend.structure import has_run_time_part
@@ -161,7 +162,31 @@ class Evaluator(Frame):
             if _is_mistaken_for_number(op, operand, operands):
                 kind_of(operand)
         require_cheap(function, operands)
-        return small(function(*operands) if run_time else self.guards.apply(function, *operands))
+        if isinstance(op, ast.In | ast.NotIn) and run_time and not isinstance(operands[1], Tile):
+            operands = operands[0], self.items_of(operands[1])
+        return small(self._apply(function, operands) if run_time else self.guards.apply(function, *operands))
+
+    def _apply(self, function: Callable[..., Any], operands: Sequence[Any]) -> Any:
+        """An operator with a run-time operand."""
+        for name, arguments in operator_calls(function, operands):
+            if isinstance(arguments[0], Traced):
+                break
+            result = self._inline_member(type(arguments[0]), name, arguments, {})
+            if result is not NotImplemented:
+                return result
+        return function(*operands)
+
+    def _inline_member(self, kind: type, name: str, arguments: list[Any], keywords: dict[str, Any]) -> Any:
+        """Compiles a user's method or property as a helper; for any other member, gives NotImplemented.
+
+        With a run-time value it cannot run as plain Python, since no launch could check what it has read.
+        """
+        member = member_of(kind, name)
+        function: Any = member.fget if isinstance(member, property) else member
+        if not is_users_function(function):
+            return NotImplemented
+        self.guards.member(kind, name)
+        return self.inline(KernelFunction(function), arguments, keywords)
 
     def truth_of(self, value: Any) -> Any:
         return truth(value) if is_watched(value) else self.guards.apply(bool, value)
@@ -206,8 +231,13 @@ class Evaluator(Frame):
     def eval_Dict(self, node: ast.Dict) -> Any:
         result: dict[Any, Any] = {}
         for key, value in zip(node.keys, node.values):
-            result.update(self.evaluate(value) if key is None else {self.evaluate(key): self.evaluate(value)})
+            result.update(self._entries(value) if key is None else {self.evaluate(key): self.evaluate(value)})
         return small(result)
+
+    def _entries(self, node: ast.expr) -> Any:
+        """What follows `**`."""
+        mapping = self.evaluate(node)
+        return mapping if type(mapping) is dict else self.guards.result(lambda: {**mapping})
 
     def eval_Slice(self, node: ast.Slice) -> Any:
         return slice(*(part and self.evaluate(part) for part in (node.lower, node.upper, node.step)))
@@ -222,13 +252,16 @@ class Evaluator(Frame):
             size = len(container)
             if not -size <= key < size:
                 raise CompileError(f"index {key} is out of range for {size} items; stay below {size}")
-        if (
-            is_ours(container)
-            or isinstance(container, list | tuple | dict | str | range)
-            or has_run_time_part(key)
-        ):
+        if is_ours(container):
             return container[key]
-        return self.guards.result(lambda: container[key])
+        if has_run_time_part(key) or (has_users_operators(container) and has_run_time_part(container)):
+            return self._apply(operator.getitem, [container, key])
+        is_builtin = isinstance(container, list | tuple | dict | str | range) and not has_users_operators(
+            container
+        )
+        return (
+            container[key] if is_builtin and is_watched(key) else self.guards.result(lambda: container[key])
+        )
 
     def eval_Attribute(self, node: ast.Attribute) -> Any:
         value = self._attribute(node)
@@ -245,6 +278,10 @@ class Evaluator(Frame):
         if is_numeric(owner) and not isinstance(owner, Traced) and hasattr(Tile, node.attr):
             # A loop's variable may start as a literal, and a helper may be given one in place of a tile.
             owner = as_tile(owner)
+        if isinstance(member_of(type(owner), node.attr), property) and has_run_time_part(owner):
+            value = self._inline_member(type(owner), node.attr, [owner], {})
+            if value is not NotImplemented:
+                return value
         if not hasattr(owner, node.attr):
             raise CompileError(no_attribute(owner, node.attr))
         return self.guards.attribute(owner, node.attr)
@@ -353,8 +390,12 @@ class Evaluator(Frame):
         arguments = self._items(node.args)
         keywords: dict[str, Any] = {}
         for keyword in node.keywords:
-            value = self.evaluate(keyword.value)
-            keywords.update(value if keyword.arg is None else {keyword.arg: value})
+            name, value = keyword.arg, keyword.value
+            keywords.update(self._entries(value) if name is None else {name: self.evaluate(value)})
+        if isinstance(callee, types.MethodType) and is_users_function(callee.__func__):
+            bound = [callee.__self__, *arguments]
+            if isinstance(bound[0], list | tuple | dict) and has_run_time_part([bound, keywords]):
+                callee, arguments = KernelFunction(callee.__func__), bound
         if isinstance(callee, KernelFunction):
             with self.budget.turn(self._calls.get(node) or Repetition(1)):
                 return self.inline(callee, arguments, keywords)

@@ -132,4 +132,6 @@ class Frame:
                 f"the name {name} is not defined; assign it, import it or add it as a parameter"
             )
         self.guards.absence(function.__globals__, name)
-        return getattr(builtins, name)
+        value = getattr(builtins, name)
+        is_pythons_own = getattr(value, "__module__", None) == "builtins"
+        return value if is_pythons_own else self.guards.item(vars(builtins), name)

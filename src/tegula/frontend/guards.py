@@ -6,18 +6,28 @@ import dataclasses
 import enum
 import struct
 import types
-from collections import deque
+from collections import deque, namedtuple
 from collections.abc import Callable, Hashable, ItemsView, KeysView, ValuesView
 from typing import Any
 
 import numpy as np
 
 from tegula.errors import CompileError
+from tegula.frontend.methods import has_users_operators, is_users_function, member_of
 from tegula.frontend.source import KernelFunction
 from tegula.ir.types import as_dtype
 from tegula.language.operands import Traced
 
-_MUTABLE = list, dict, set, deque, bytearray, np.ndarray
+_VIEWS = ItemsView, KeysView, ValuesView
+_MUTABLE = list, dict, set, deque, bytearray, np.ndarray, np.void, *_VIEWS
+_IMMUTABLE = int, float, str, tuple, range, np.generic, np.dtype
+_BUILTIN_METHODS = types.BuiltinMethodType, types.MethodWrapperType
+_BUILTIN_MEMBERS = (
+    types.MethodDescriptorType,
+    types.WrapperDescriptorType,
+    types.GetSetDescriptorType,
+    type(member_of(namedtuple("Record", "field"), "field")),
+)
 _WATCHED = Traced, int, float, str, bytes, range, np.ndarray, np.generic
 _EMPTY_CELL = types.CellType()
 
@@ -40,9 +50,13 @@ def is_ours(thing: object) -> bool:
 
 def is_watched(value: object) -> bool:
     """Whether no change to a value can go unnoticed: it has no state, or `Guards.contents` sees it all."""
+    if has_users_operators(value):
+        return False
     if isinstance(value, _WATCHED):
         return True
-    if isinstance(value, list | tuple | set | frozenset | dict | ItemsView | KeysView | ValuesView):
+    if isinstance(value, slice):
+        return is_watched((value.start, value.stop, value.step))
+    if isinstance(value, (list, tuple, set, frozenset, dict, *_VIEWS)):
         return all(map(is_watched, value.items() if isinstance(value, dict) else value))
     return is_constant(value) or is_ours(value)
 
@@ -60,22 +74,43 @@ class _Identity:
 
 def fingerprint(value: Any) -> tuple[Any, ...]:
     """A key that is equal only for constants that compile alike."""
+    if isinstance(value, _IMMUTABLE) and hasattr(value, "__dict__") and not isinstance(value, enum.Enum):
+        return _fingerprint_of_value(value), fingerprint(vars(value))
+    return _fingerprint_of_value(value)
+
+
+def _fingerprint_of_value(value: Any) -> tuple[Any, ...]:
     if isinstance(value, list | tuple):
         return type(value), *map(fingerprint, value)
     if isinstance(value, dict):
         return dict, fingerprint(list(value.items()))
-    if isinstance(value, set | deque | bytearray):
+    if isinstance(value, (set, deque, bytearray, *_VIEWS)):
         return type(value), fingerprint(list(value))
+    if isinstance(value, _BUILTIN_METHODS) and _is_mutable(value.__self__):
+        return value.__name__, fingerprint(value.__self__)
     if isinstance(value, np.ndarray | np.generic):
         return value.dtype, value.shape, value.tobytes()
     if isinstance(value, float):
-        return float, struct.pack("d", value)
+        return type(value), struct.pack("d", value)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return type(value), *(fingerprint(getattr(value, field.name)) for field in dataclasses.fields(value))
     return type(value), value if isinstance(value, Hashable) else _Identity(value)
 
 
+def _is_builtin_attribute(owner: object, name: str) -> bool:
+    """Whether an attribute follows from a value or contents alone. A subclass can add any other kind."""
+    if not isinstance(owner, (*_IMMUTABLE, *_MUTABLE)):
+        return False
+    member = member_of(type(owner), name)
+    if isinstance(member, types.FunctionType):
+        return not is_users_function(member)
+    # These two have members as `__slots__` makes them, but cannot be subclassed.
+    return isinstance(member, _BUILTIN_MEMBERS) or isinstance(owner, range | np.dtype)
+
+
 def _is_mutable(value: object) -> bool:
+    if isinstance(value, _BUILTIN_METHODS):
+        return _is_mutable(value.__self__)
     return isinstance(value, _MUTABLE) or (isinstance(value, tuple) and any(map(_is_mutable, value)))
 
 
@@ -127,9 +162,7 @@ class Guards:
 
     def attribute(self, owner: Any, name: str) -> Any:
         value = getattr(owner, name)
-        if is_ours(owner) or isinstance(
-            owner, (int, float, str, tuple, range, np.generic, np.dtype, *_MUTABLE)
-        ):
+        if is_ours(owner) or _is_builtin_attribute(owner, name):
             return value
         space = getattr(owner, "__dict__", None)
         if isinstance(space, dict) and space.get(name, self) is value:
@@ -139,6 +172,16 @@ class Guards:
     def apply(self, function: Callable[..., Any], *inputs: Any) -> Any:
         """Applies a function without state of its own, whose inputs may have some."""
         return function(*inputs) if is_watched(inputs) else self.result(lambda: function(*inputs))
+
+    def member(self, kind: type, name: str) -> None:
+        if self._is_new(kind, (name,)):
+            self.result(lambda: member_of(kind, name))
+
+    def text(self, value: Any) -> Any:
+        """Notes how a value that is printed would look."""
+        if not is_watched(value):
+            self.result(lambda: (str(value), repr(value)))
+        return value
 
     def result(self, compute: Callable[[], Any]) -> Any:
         """Runs Python that may read any state. Each launch runs it again, to see that it gives the same."""

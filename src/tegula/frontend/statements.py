@@ -138,7 +138,7 @@ class Call(Evaluator):
             return
         message = [
             "assertion failed: ",
-            *shown(self.evaluate(node.msg) if node.msg else ast.unparse(node.test)),
+            *shown(self.guards.text(self.evaluate(node.msg)) if node.msg else ast.unparse(node.test)),
         ]
         if holds is False and builder.region is self.entry:
             raise CompileError("".join(piece if isinstance(piece, str) else "?" for piece in message))

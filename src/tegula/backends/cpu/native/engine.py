@@ -105,7 +105,7 @@ class Engine:
             known[kind] = Comparison.EQUALITY
         elif kind in (float, np.float16, np.float32, np.float64):
             known[kind] = Comparison.FLOAT_BITS
-        elif isinstance(value, tuple | list):
+        elif isinstance(value, tuple | list) and not hasattr(value, "__dict__"):
             known[kind] = Comparison.TUPLE_ITEMS if isinstance(value, tuple) else Comparison.LIST_ITEMS
             for item in value:
                 self.learn_constant(item)
