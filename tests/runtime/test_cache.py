@@ -2,6 +2,8 @@
 
 import errno
 import os
+import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ import pytest
 import tegula as tg
 from tegula.backends.cpu.target import host_target
 from tegula.runtime import cache
+from tests.runtime.conftest import PRELUDE
 from tests.runtime.kernels import put
 
 
@@ -66,6 +69,31 @@ def test_each_target_and_compiler_has_its_own_entry(folder, compilations, monkey
     monkeypatch.setattr(cache, "_compiler_digest", lambda: "another version")
     assert put.compile(1.0, np.zeros(1), target="avx2").scratch_bytes >= 0
     assert len(compilations) == 3
+
+
+def test_a_changed_compiler_in_a_zip_file_has_its_own_entries(scripts, tmp_path):
+    package, folder = Path(tg.__file__).parent, tmp_path / "cache"
+    for number, version in enumerate(["old", "old", "new"]):
+        with zipfile.ZipFile(archive := tmp_path / f"{number}.zip", "w") as zipped:
+            for file in package.rglob("*.py"):
+                change = f"# {version}\n" * (file.name == "machine.py")
+                zipped.writestr(
+                    file.relative_to(package.parent).as_posix(), file.read_bytes() + change.encode()
+                )
+        source = "assert '.zip' in tg.__file__\nput.compile(1.0, np.zeros(1)).binary"
+        scripts.run(
+            source,
+            f"import sys; sys.path.insert(0, {str(archive)!r})\n{PRELUDE}",
+            TEGULA_CACHE_DIR=str(folder),
+        )
+        assert len(entries(folder)) == 1 + (version == "new")
+
+
+def test_a_compiler_whose_files_cannot_be_read_keeps_nothing(folder, monkeypatch, tmp_path):
+    monkeypatch.setattr(cache, "_PACKAGE", str(tmp_path))
+    monkeypatch.setattr(cache, "_compiler_digest", cache._compiler_digest.__wrapped__)
+    launch_anew()
+    assert entries(folder) == []
 
 
 def test_a_folder_that_cannot_be_made_costs_only_time(folder):

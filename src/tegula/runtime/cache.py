@@ -6,9 +6,11 @@ import hashlib
 import os
 import re
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
+from operator import attrgetter
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import llvmlite
@@ -16,6 +18,8 @@ import llvmlite
 from tegula.runtime.settings import cache_folder
 
 if TYPE_CHECKING:
+    from importlib.resources.abc import Traversable
+
     from tegula.backends.cpu.target import Target
 
 MAX_BYTES = 256 * 2**20
@@ -42,10 +46,11 @@ def fetch_code(description: str, target: Target, build: Callable[[], bytes]) -> 
     """
     if (content := stored_code(description, target)) is not None:
         return content
-    content, key = build(), _key(description, target)
-    entry = _checksum(key, content) + content
-    if len(entry) <= MAX_BYTES // _SHARDS:
-        with suppress(OSError):
+    content = build()
+    with suppress(OSError):
+        key = _key(description, target)
+        entry = _checksum(key, content) + content
+        if len(entry) <= MAX_BYTES // _SHARDS:
             _write(_path(key), entry)
             _trim(os.path.dirname(_path(key)))
     return content
@@ -86,15 +91,28 @@ def _key(description: str, target: Target) -> str:
 
 @cache
 def _compiler_digest() -> str:
-    """A hash of the source of all that comes after the front end."""
+    """A hash of the source of all that comes after the front end. Raises `OSError` if that cannot be read."""
+    package: Traversable = Path(_PACKAGE)
+    if not package.is_dir():
+        # This finds the files in a zip file too, but takes milliseconds to import.
+        from importlib.resources import files
+
+        package = files("tegula")
     digest = hashlib.sha256()
-    for folder in _COMPILER_FOLDERS:
-        for parent, subfolders, files in os.walk(os.path.join(_PACKAGE, folder)):
-            subfolders[:] = sorted(name for name in subfolders if name not in _UNRELATED_FOLDERS)
-            for name in sorted(name for name in files if name.endswith((".py", ".pyc"))):
-                with open(os.path.join(parent, name), "rb") as file:
-                    digest.update(b"%b\0%b\0" % (os.fsencode(name), file.read()))
+    for name in _COMPILER_FOLDERS:
+        if not (modules := list(_modules_in(package / name))):
+            raise FileNotFoundError(f"no module of tegula.{name} can be read")
+        for module in modules:
+            digest.update(b"%b\0%b\0" % (os.fsencode(module.name), module.read_bytes()))
     return digest.hexdigest()
+
+
+def _modules_in(folder: Traversable) -> Iterator[Traversable]:
+    for each in sorted(folder.iterdir() if folder.is_dir() else (), key=attrgetter("name")):
+        if each.name.endswith((".py", ".pyc")):
+            yield each
+        elif each.name not in _UNRELATED_FOLDERS:
+            yield from _modules_in(each)
 
 
 def _shard(number: int) -> str:
