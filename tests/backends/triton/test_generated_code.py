@@ -167,7 +167,9 @@ def test_assertions_reach_the_device_and_users_text_stays_text(target):
     kernel = kernel_of("x", body, TEXT=text)
     kernel.function.__name__ = "naïve(): pass"
     compiled = kernel.compile(np.zeros(4), target=target)
-    assert "tt.assert" in compiled.text("ttir") and "import os # %s {" in compiled.text("ttir")
+    # Only NVIDIA's assertion does not go through `printf`.
+    texts = re.findall(r"tt\.(assert|print) .*import os # (%+)s {", compiled.text("ttir"))
+    assert texts == [("assert", "%" if target == NVIDIA else "%%"), ("print", "%%"), ("print", "%%")]
     with tg.backend("triton"), pytest.raises(tg.LaunchError, match=re.escape(text)):
         kernel[1](np.zeros(4))
 

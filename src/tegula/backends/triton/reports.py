@@ -18,6 +18,11 @@ def _literal(text: str) -> str:
     return repr("".join(each if " " <= each <= "~" else ascii(each)[1:-1] for each in text))
 
 
+def _format(text: str) -> str:
+    """For text that Triton puts into a format of `printf`."""
+    return _literal(text.replace("%", "%%"))
+
+
 def _report_to_host(block: Block, op: Op, operands: list[Val]) -> None:
     block.reported.append(op)
     block.code.statement(f"report({len(block.reported) - 1}, [{listed(block.position)}], {listed(operands)})")
@@ -39,7 +44,9 @@ def check(block: Block, op: Op, condition: Val, *shown: Val) -> None:
     else:
         # An assertion shows no values.
         message = "?".join(op.attributes["parts"]) + (f" (at {op.span})" if op.span else "")
-        block.code.statement(f"tl.device_assert({holds}, {_literal(message)})")
+        # NVIDIA has a function for assertions, and AMD prints them.
+        spelt = _format(message) if block.target.platform == "hip" else _literal(message)
+        block.code.statement(f"tl.device_assert({holds}, {spelt})")
 
 
 def show(block: Block, op: Op, *_: Val) -> None:
@@ -50,6 +57,6 @@ def show(block: Block, op: Op, *_: Val) -> None:
     for part, operand, value in zip(parts, op.operands, values):
         value = value.to(int32) if value.dtype.is_bool else widened(value)
         value = where(tiles.inside(block.code, operand.shape), value, 0)
-        block.code.statement(f"tl.device_print({_literal(part)}, {value})")
+        block.code.statement(f"tl.device_print({_format(part)}, {value})")
     if parts[-1] or not values:
-        block.code.statement(f"tl.device_print({_literal(parts[-1])})")
+        block.code.statement(f"tl.device_print({_format(parts[-1])})")
