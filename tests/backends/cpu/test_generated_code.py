@@ -2,6 +2,7 @@
 
 import os
 import re
+import struct
 import subprocess
 import sys
 
@@ -9,7 +10,8 @@ import numpy as np
 import pytest
 
 import tegula as tg
-from tegula.backends.cpu.target import host_target
+from tegula.backends.cpu.compiler import compile_function
+from tegula.backends.cpu.target import Target, host_target
 from tegula.passes.buffer_plan import Lifetime, plan_buffers
 from tests.support import kernel_of, small
 
@@ -158,3 +160,14 @@ def test_a_long_kernel_is_cut_into_functions():
 def test_a_stored_tile_is_computed_only_as_far_as_any_use_reaches():
     loops = compiled("(e := tg.exp(t)) / e.sum()", (1, 4096)).text("loops")
     assert re.search(r"t\d+\[i0\] = e0  if ", loops)
+
+
+def test_code_for_windows_reaches_its_constants_at_any_distance():
+    kernel = kernel_of(["x"], "tg.store(tg.sort(tg.sin(tg.load(x, [37], offsets=[0]))), x, offsets=[0])")
+    target = Target("x86_64-pc-windows-msvc", "x86-64", frozenset({"sse2"}))
+    coff = compile_function(kernel.compile(np.ones(3)).function, target).object_code
+    kinds = set()
+    for section in range(struct.unpack_from("<H", coff, 2)[0]):
+        start, _, count = struct.unpack_from("<IIH", coff, 20 + 40 * section + 24)
+        kinds |= {kind for _, _, kind in struct.iter_unpack("<IIH", coff[start : start + 10 * count])}
+    assert kinds == {1}, "only IMAGE_REL_AMD64_ADDR64 reaches past 2 GB"

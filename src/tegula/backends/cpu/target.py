@@ -43,6 +43,10 @@ class Target(NamedTuple):
         return self.triple.startswith("x86_64")
 
     @property
+    def is_windows(self) -> bool:
+        return "windows" in self.triple
+
+    @property
     def has_avx512(self) -> bool:
         return self.features >= _X86_V4
 

@@ -101,7 +101,7 @@ def _run(module: Module, interface: Interface) -> None:
         slots, blocks = _prepared(b, interface)
         fail_if(wanted < 1, fault, Status.ERROR_ARGUMENT, "threads must be at least 1, not %lld", wanted)
         give_up_if(blocks.eq(0), I32)
-        has_threads = "windows" not in interface.target.triple
+        has_threads = not interface.target.is_windows
         threads = b.minimum(b.minimum(wanted, blocks), MAX_THREADS if has_threads else 1)
 
         # Each thread has a `_Worker` and then its scratch, in cache lines of their own.

@@ -13,11 +13,13 @@ from tegula.backends.cpu.target import Target
 
 
 @cache
-def target_machine(target: Target) -> Any:
+def target_machine(target: Target, is_scattered: bool = False) -> Any:
+    """If `is_scattered`, an object's code and its constants may end up any distance apart."""
+    reloc, code_model = ("static", "large") if is_scattered else ("pic", "small")
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     return llvm.Target.from_triple(target.triple).create_target_machine(
-        cpu=target.cpu, features=target.feature_string, opt=2, reloc="pic", codemodel="small"
+        cpu=target.cpu, features=target.feature_string, opt=2, reloc=reloc, codemodel=code_model
     )
 
 
@@ -48,14 +50,19 @@ def _optimised(module: Any, target: Target) -> Any:
     return module
 
 
+def _loading_machine(target: Target) -> Any:
+    """On Windows, LLVM's older linker loads kernels, and it allocates each section by itself."""
+    return target_machine(target, True) if target.is_windows else target_machine(target)
+
+
 def emit_object(text: str, target: Target) -> bytes:
     with _parsed(text, target) as module:
-        return target_machine(target).emit_object(_optimised(module, target))
+        return _loading_machine(target).emit_object(_optimised(module, target))
 
 
 def emit_assembly(text: str, target: Target) -> str:
     with _parsed(text, target) as module:
-        return target_machine(target).emit_assembly(_optimised(module, target))
+        return _loading_machine(target).emit_assembly(_optimised(module, target))
 
 
 def emit_linked_object(text: str, library: str, hidden: Iterable[str], target: Target) -> bytes:
