@@ -26,9 +26,9 @@ def add_one(out, x, BLOCK: tg.ConstExpr = 8):
 tuned = tg.autotune(configs=[{"BLOCK": 8}, {"BLOCK": 16}])(add_one)
 
 
-def plus_one(x, kernel=add_one):
+def plus_one(x, kernel=add_one, wrap=lambda x: x):
     out = torch.empty_like(x)
-    kernel[1](out, x)
+    kernel[1](out, wrap(x))
     return out
 
 
@@ -128,6 +128,17 @@ def test_the_profiler_shows_each_launch():
             plus_one(x, kernel)
     events = [event for event in profile.events() if event.name == "add_one"]
     assert len(events) == 4 and not any(event.cpu_parent for event in events)
+
+
+@pytest.mark.filterwarnings("error:Dynamo")
+def test_a_launch_splits_a_compiled_function():
+    torch.compiler.reset()
+    x, counter = torch.zeros(4), CompileCounter()
+    for _ in range(3):
+        plus_one(x)
+    function = torch.compile(lambda x: plus_one(x + 1, wrap=TensorView) * 2, backend=counter)
+    assert [function(x + step).tolist() for step in range(3)] == [[4] * 4, [6] * 4, [8] * 4]
+    assert counter.frame_count == 3
 
 
 def test_a_whole_graph_needs_an_operator():

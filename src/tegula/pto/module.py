@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+from tegula.backends.cpu.native.dynamo import untraced
 from tegula.errors import LaunchError, TegulaError
 from tegula.pto.checker import check_module
 from tegula.pto.errors import PtoError
@@ -102,6 +103,7 @@ def _passes_tiles(function: Function) -> bool:
     )
 
 
+@untraced
 def parse(text: str | bytes, file: str = "<pto>") -> Module:
     """Reads and checks PTO text of either level. `file` is the name that errors show."""
     if not isinstance(text, str | bytes):

@@ -7,6 +7,7 @@ import struct
 from typing import TYPE_CHECKING
 
 from tegula.backends.cpu.abi import Binary
+from tegula.backends.cpu.native.dynamo import untraced
 from tegula.backends.cpu.native.locking import compiling
 from tegula.errors import TegulaError
 from tegula.ir.nodes import Function
@@ -35,6 +36,7 @@ class CompiledKernel:
     def __repr__(self) -> str:
         return f"<compiled kernel {self.function.name} for {self.target.cpu}>"
 
+    @untraced
     def text(self, stage: str) -> str:
         """The kernel at one stage of the compiler: "tile", "pto1", "pto2", "loops", "llvm" or "asm"."""
         if stage not in STAGES:
@@ -50,6 +52,7 @@ class CompiledKernel:
 
             return stage_text(self.function, self.target, stage)
 
+    @untraced
     def explain(self) -> Explanation:
         """What the CPU compiler made of each source line. It renders in a terminal and in Jupyter."""
         with compiling():
@@ -57,6 +60,7 @@ class CompiledKernel:
 
             return explain(self.function, self.target)
 
+    @untraced
     def export(self, path: str | os.PathLike[str]) -> None:
         """Writes `path.o` and `path.h`, with which a C program runs the kernel without Python."""
         with compiling():
@@ -70,6 +74,7 @@ class CompiledKernel:
         return self.binary.scratch_bytes
 
     @property
+    @untraced
     def binary(self) -> Binary:
         """The machine code, from the disk cache if it is there."""
         with compiling():

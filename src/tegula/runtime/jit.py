@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Never
 
 import numpy as np
 
-from tegula.backends.cpu.native.dynamo import untraced
+from tegula.backends.cpu.native.dynamo import traced_as, untraced
 from tegula.backends.cpu.native.float_mode import default_float_mode
 from tegula.backends.cpu.native.locking import compile_lock
 from tegula.backends.cpu.native.torch_interop import tensor_type
@@ -58,7 +58,8 @@ class Launchable:
     def __repr__(self) -> str:
         return f"<kernel {self.name}>"
 
-    @untraced
+    # Dynamo would warn of the native launcher, as of any builtin that it does not know.
+    @traced_as(lambda self, grid: functools.partial(self._launch_cold, grid))
     def __getitem__(self, grid: Any) -> Callable[..., None]:
         """The kernel bound to a grid of one to three extents. Call that with the arguments."""
         # A bound method is the cheapest way to put one argument before the others, but cannot hold None.

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tegula.backends.cpu.native.dynamo import untraced
 from tegula.backends.interpreter import Examination, examining
 from tegula.backends.interpreter.intervals import Interval, magnitude
 from tegula.backends.interpreter.memory import Array, Memory
@@ -20,6 +21,7 @@ from tegula.runtime.settings import backend, current_backend
 from tegula.testing.launches import Launch
 
 
+@untraced
 def check(
     kernel: Launchable | TunedKernel,
     grid: Any,

@@ -10,6 +10,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from tegula.backends.cpu.native.dynamo import untraced
 from tegula.backends.cpu.target import launch_target
 from tegula.errors import CompileError
 from tegula.rendering import Rendered, size_text
@@ -60,6 +61,7 @@ class Profile(Rendered):
         return Group(*before, Text(f"a launch takes {self.seconds * 1e6:,.1f} µs", "bold"), table)
 
 
+@untraced
 def profile(kernel: Launchable | TunedKernel, grid: Any, /, *args: Any, **kwargs: Any) -> Profile:
     """Explains and times a launch, on copies of what it writes, and measures this machine's limits."""
     launch = Launch("profile", kernel, grid, args, kwargs)

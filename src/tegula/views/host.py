@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from tegula.backends.cpu.native.dynamo import untraced
 from tegula.backends.cpu.native.torch_interop import tensor_type
 from tegula.errors import LaunchError, TegulaError
 from tegula.ir.types import as_dtype
@@ -35,6 +36,7 @@ class TensorView(View):
     adaptor: TensorAdaptor
     op: str
 
+    @untraced
     def __new__(cls, buffer: Any, descriptor: TensorAdaptor | None = None, op: str = "set") -> Any:
         if not isinstance(buffer, View):
             buffer = _as_buffer(buffer)

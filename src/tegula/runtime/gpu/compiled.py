@@ -7,6 +7,7 @@ from functools import cached_property
 from importlib.util import find_spec
 from typing import Any, NoReturn
 
+from tegula.backends.cpu.native.dynamo import untraced
 from tegula.backends.cpu.native.locking import compiling
 from tegula.backends.triton import compiler
 from tegula.backends.triton.abi import named_target
@@ -34,6 +35,7 @@ class GpuKernel(CompiledKernel):
     def __repr__(self) -> str:
         return f"<compiled kernel {self.function.name} for {self.target}>"
 
+    @untraced
     def text(self, stage: str) -> str:
         """The kernel at one stage: "tile", "pto1", "pto2", "triton", "ttir", "ttgir", "llvm" or "asm"."""
         if stage in _SHARED_STAGES:
@@ -77,6 +79,7 @@ class GpuKernel(CompiledKernel):
         return TegulaError(f'{what} is for CPUs, but the target is {self.target}; compile with target="cpu"')
 
     @cached_property
+    @untraced
     def _kernel(self) -> compiler.DeviceKernel:
         if not find_spec("triton"):
             raise TegulaError(f"compiling for {self.target} needs the package triton; {INSTALL_ADVICE}")

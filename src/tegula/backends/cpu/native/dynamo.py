@@ -29,6 +29,16 @@ def untraced(function: _Function) -> _Function:
     return function
 
 
+def traced_as(stand_in: Callable[..., Any]) -> Callable[[_Function], _Function]:
+    """Has Dynamo read `stand_in` where it meets a call of the decorated function."""
+
+    def decorate(function: _Function) -> _Function:
+        vars(untraced(function)).update(_torchdynamo_disable=False, _torchdynamo_inline=stand_in)
+        return function
+
+    return decorate
+
+
 def _mark_waiting() -> None:
     hooks = sys.modules["torch"]._C._dynamo.eval_frame
     # Before torch 2.7 there is no such mark.
