@@ -193,6 +193,119 @@ def test_tracers_and_transforms_see_the_operator():
         torch.testing.assert_close(tt.softmax(x + 1), x.softmax(1))
 
 
+BOTH_WAYS = pytest.mark.parametrize(
+    "way", [lambda operator: operator, lambda operator: operator._opoverload], ids=["eager", "dispatcher"]
+)
+
+
+@BOTH_WAYS
+def test_the_profiler_shows_operators(way):
+    x = sample(3, 5)
+    with torch.profiler.profile(record_shapes=True) as profile:
+        way(tt.softmax)(x).sum().backward()
+        way(tt.softmax)(x.detach())
+    events = [(each.name, each.input_shapes[0]) for each in profile.events() if "tegula::" in each.name]
+    assert events == [(f"tegula::{name}", [3, 5]) for name in ("softmax", "softmax_backward", "softmax")]
+
+
+@BOTH_WAYS
+def test_lazy_views_arrive_resolved(way):
+    through_numpy = way(tt.op(lambda x: torch.from_numpy(x.numpy() + 1)))
+    assert through_numpy(torch.tensor([2j]).conj()).tolist() == [1 - 2j]
+    assert way(tt.softmax)(torch._efficientzerotensor(2)).tolist() == [0.5, 0.5]
+    add, total = tt.op(lambda total, x: total.__setitem__(..., total + x), mutates="total"), torch.zeros(2)
+    way(add)(total, negated := torch._neg_view(torch.ones(2)))
+    assert total.tolist() == [-1, -1]
+    with pytest.raises(tg.TegulaError, match="resolve_neg"):
+        add(negated, total)
+
+
+@BOTH_WAYS
+def test_a_declared_write_bumps_the_version_however_it_is_made(way):
+    clear, x = way(tt.op(lambda x: x.numpy().fill(0), mutates="x")), torch.ones(2)
+    clear(x)
+    assert x._version == 1
+    with torch.inference_mode():
+        clear(made := torch.ones(2))
+        assert not made.any()
+
+
+@BOTH_WAYS
+def test_autograd_does_not_see_into_the_function(way):
+    captured = sample(2)
+    for function in lambda x: x * captured, lambda x: product(x, captured):
+        assert not way(tt.op(function))(torch.ones(2)).requires_grad
+
+
+@BOTH_WAYS
+def test_a_list_is_saved_as_it_was(way):
+    def scale(x, factors: list[int]):
+        return x * sum(factors)
+
+    x, factors = sample(2), [1, 2]
+    result = way(tt.op(scale, backward=lambda grad, factors: scale(grad, factors)))(x, factors)
+    factors.clear()
+    assert torch.autograd.grad(result.sum(), x)[0].tolist() == [3, 3]
+
+
+@BOTH_WAYS
+def test_a_tangent_is_never_dropped(way):
+    x = torch.ones(4)
+    with forward_ad.dual_level():
+        assert way(product)(x).tolist() == [1] * 4
+        with pytest.raises(tg.TegulaError, match="no forward-mode"):
+            way(product)(forward_ad.make_dual(x, x))
+
+
+@BOTH_WAYS
+def test_an_undeclared_write_is_refused(way):
+    def accumulate(total, x):
+        product_kernel[1](total, total, x, 1.0)
+
+    halves = torch.ones(2, 2)
+    way(tt.op(accumulate, mutates="total"))(halves[0], halves[1])
+    with pytest.raises(tg.TegulaError, match=r"accumulate wrote to its argument 'total'.*mutates='total'"):
+        way(tt.op(accumulate, mutates="x"))(torch.ones(2), torch.ones(2))
+    doubled = tt.op(lambda x: x * 2, backward=lambda grad: grad.mul_(2))
+    with pytest.raises(tg.TegulaError, match=r"the backward pass of .* wrote to its argument 'grad'"):
+        way(doubled)(sample(2)).backward(torch.ones(2))
+
+
+@BOTH_WAYS
+def test_results_have_the_declared_form(way):
+    def pair(x) -> tuple[Tensor, Tensor]:
+        return [x + 1] * len(x)
+
+    assert type(way(tt.op(pair))(torch.ones(2))) is tuple
+    for function in pair, lambda x: (x, x), lambda x: x.numpy():
+        with pytest.raises(tg.TegulaError, match="annotate the result"):
+            way(tt.op(function))(torch.ones(3))
+
+
+def test_function_modes_and_subclasses_see_the_operator():
+    class Recorder(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            seen.append(function)
+            return function(*args, **kwargs or {})
+
+    class Subclass(Tensor):
+        pass
+
+    seen, x = [], torch.ones(2)
+    with Recorder():
+        tt.softmax(x)
+    assert seen == [torch.ops.tegula.softmax.default]
+    assert type(tt.softmax(x.as_subclass(Subclass))) is Subclass
+
+
+def test_plain_calls_go_around_the_dispatcher(monkeypatch):
+    monkeypatch.setattr(product, "_opoverload", None)
+    x = torch.ones(2)
+    for mode in torch.enable_grad, torch.no_grad, torch.inference_mode:
+        with mode():
+            assert product(x + 1, torch.nn.Parameter(x), factor=2.0).tolist() == [4, 4]
+
+
 def test_a_model_that_holds_an_operator_can_be_copied_and_pickled():
     model = torch.nn.Module()
     model.activation = tt.gelu
@@ -233,7 +346,7 @@ def test_a_cell_can_run_again(name):
             check(run, sample(5), reference=lambda x, factor=factor: factor * x)
 
 
-def test_other_code_has_another_name_in_torchs_disk_cache():
+def test_other_code_has_another_name_in_a_saved_program():
     def stem(forward, backward, factor=2.0):
         cell = f"scale = tt.op(lambda x: {forward}, backward=lambda grad: {backward})"
         exec(cell, space := {"tt": tt, "FACTOR": factor})

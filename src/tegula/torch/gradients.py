@@ -77,7 +77,8 @@ class Gradients:
         keywords = keyword_only_inputs.values() if keyword_only_inputs else ()
         offered = [*inputs, *keywords, *outputs, [needs[place] for place in self._tensor_places]]
         ctx.save_for_backward(*[offered[place] for place in self._saved])
-        ctx.kept = {place: offered[place] for place in self._kept}
+        # The caller may change a list afterwards.
+        ctx.kept = {place: _snapshot(offered[place]) for place in self._kept}
         ctx.set_materialize_grads(False)
         if self._gradient_count > 1:
             ctx.blanks = [(each.shape, each.dtype, each.device) for each in outputs[: self._gradient_count]]
@@ -102,6 +103,10 @@ class Gradients:
                 if place < len(needs) and needs[place]:
                     gradients[place] = gradient
         return tuple(gradients)
+
+
+def _snapshot(value: Any) -> Any:
+    return value.copy() if isinstance(value, list) else value
 
 
 def _zeros(shape: Any, dtype: Any, device: Any) -> Any:

@@ -9,14 +9,22 @@ from inspect import Parameter, Signature
 from typing import Any, overload
 
 import torch
-from torch.autograd import forward_ad
+from torch.autograd import forward_ad, profiler
 
+from tegula.backends.cpu.native.dynamo import untraced
+from tegula.backends.cpu.native.torch_modes import is_watched, profiled
 from tegula.errors import TegulaError
+from tegula.frontend.guards import is_ours
+from tegula.torch.autocast import autocast_key, call_with_casts
+from tegula.torch.contract import Contract, tensors_in
 from tegula.torch.gradients import Gradients
-from tegula.torch.schema import TENSOR_CLASSES, schema_text, typed_signature, unchanged_classes, unique_name
+from tegula.torch.graphs import Assumptions, is_being_compiled, note_ready_operator
+from tegula.torch.schema import are_unchanged, schema_text, typed_signature, unchanged_classes, unique_name
 from tegula.torch.shapes import dry_run
 
 Function = Callable[..., Any]
+
+_AUTOGRAD = torch._C.DispatchKey.AutogradFunctionality
 
 
 class Operator(torch.library.CustomOpDef):  # type: ignore[misc]
@@ -34,14 +42,20 @@ class Operator(torch.library.CustomOpDef):  # type: ignore[misc]
         mutates: Collection[str] = (),
         backward: Function | None = None,
         fake: Function | None = None,
-        subject: str | None = None,
+        backward_of: Operator | None = None,
     ) -> None:
-        self._subject = subject = subject or function.__name__.lstrip("_")
-        self._function, self._signature, self._mutates = function, signature, bool(mutates)
-        gradients = backward and Gradients(subject, signature, backward)
-        schema = schema_text(subject, signature, mutates)
+        subject = f"the backward pass of {backward_of._subject}" if backward_of else function.__name__
+        self._subject: str = subject.lstrip("_")
+        self._is_ready: bool = backward_of._is_ready if backward_of else _is_ready(name, function)
+        self._signature, self._mutates = signature, bool(mutates)
+        gradients = backward and Gradients(self._subject, signature, backward)
+        schema = schema_text(self._subject, signature, mutates)
+        self._contract = Contract(self._subject, function, signature, mutates)
+        self._run = function if self._is_ready else self._contract.run
+        self._assumptions = Assumptions(self._subject, name + schema)
+        self._casts: dict[str, torch.dtype | None] = {}
         super().__init__(*name.split("::"), schema, function)
-        super().register_kernel(None, self._run)
+        super().register_kernel(None, self._run_dispatched)
         self.register_fake(fake or partial(dry_run, self._run))
         self.__module__, self.__qualname__ = function.__module__, function.__qualname__
         self.__doc__, self.__name__, self.__signature__ = function.__doc__, function.__name__, signature
@@ -54,12 +68,10 @@ class Operator(torch.library.CustomOpDef):  # type: ignore[misc]
         self._tracked: Function | None = None
         if backward and gradients:
             checked = gradients.checked(backward)
-            self.backward = Operator(
-                f"{name}_backward", checked, gradients.signature, subject=f"the backward pass of {subject}"
-            )
+            self.backward = Operator(f"{name}_backward", checked, gradients.signature, backward_of=self)
             compute = partial(gradients.compute, self.backward)
             super().register_autograd(compute, setup_context=gradients.save)
-            self._tracked = _autograd_function(subject, self._run, gradients.save, compute).apply
+            self._tracked = _autograd_function(self._subject, self._run, gradients.save, compute).apply
         elif not mutates and signature.return_annotation is not None:
             super().register_autograd(self._refuse_gradient)
 
@@ -70,14 +82,33 @@ class Operator(torch.library.CustomOpDef):  # type: ignore[misc]
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if forward_ad._current_level >= 0:
             self._refuse_tangents([*args, *kwargs.values()])
-        elif not torch.compiler.is_compiling() and (plain := self._plain_arguments(args, kwargs)):
-            if not (torch.is_grad_enabled() and torch._C._any_requires_grad(*plain)):
-                return self._run(*plain)
-            if self._tracked:
-                return self._tracked(*plain)
+        elif not torch.compiler.is_compiling() and (result := self._call_directly(args, kwargs)) is not self:
+            return result
         if self._mutates and torch.is_grad_enabled():
             self._refuse_mutation([*args, *kwargs.values()])
         return self._opoverload(*args, **kwargs)
+
+    @untraced
+    def _call_directly(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Does what the dispatcher would. It gives the operator itself for a call that it leaves to that."""
+        if not (plain := self._plain_arguments(args, kwargs)):
+            if any(each.is_neg() or each.is_conj() for each in self._contract.written(args)):
+                raise TegulaError(
+                    f"{self._subject} cannot write to a lazily negated or conjugated view; pass "
+                    "`resolve_neg()` or `resolve_conj()` of it"
+                )
+            return self
+        is_tracked = (
+            torch.is_grad_enabled()
+            and torch._C._any_requires_grad(*plain)
+            and not torch._C._dispatch_tls_is_dispatch_key_excluded(_AUTOGRAD)
+        )
+        if not (run := self._tracked if is_tracked else self._run_untracked):
+            return self
+        if not profiler._is_profiler_enabled:
+            return run(*plain)
+        with profiled(self._qualname, plain):
+            return run(*plain)
 
     def _plain_arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...] | None:
         """All the arguments in order, if the dispatcher would do no more than pass them on."""
@@ -87,22 +118,49 @@ class Operator(torch.library.CustomOpDef):  # type: ignore[misc]
                 return None
             args += tuple(kwargs.get(each.name, each.default) for each in rest)
         args += self._defaults[len(args) :]
-        if not self._has_shortcut or len(args) != len(self._classes) or _is_intercepted(args):
+        if not self._has_shortcut or len(args) != len(self._classes) or self._is_intercepted(args):
             return None
-        for value, classes in zip(args, self._classes):
-            if type(value) not in classes or (type(value) in TENSOR_CLASSES and _lacks_memory(value)):
-                return None
-        return args
+        return args if are_unchanged(args, self._classes) else None
 
-    def _run(self, *args: Any, **kwargs: Any) -> Any:
-        result = self._function(*args, **kwargs)
-        if result is None:
-            return None
-        # An operator's results must share memory neither with its inputs nor with each other.
-        taken = [each.untyped_storage() for each in _tensors(args)]
-        if isinstance(result, tuple | list):
-            return type(result)([_unshared(each, taken) for each in result])
-        return _unshared(result, taken)
+    def _is_intercepted(self, args: tuple[Any, ...]) -> bool:
+        """Whether a mode, a transform or a tracer wants to see this operator."""
+        return bool(
+            torch.overrides.has_torch_function(args)
+            or is_watched()
+            or torch._C._are_functorch_transforms_active()
+            or (self._casts and torch._C._is_any_autocast_enabled())
+        )
+
+    def _run_untracked(self, *args: Any) -> Any:
+        if self._mutates:
+            torch.autograd.graph.increment_version(self._contract.written(args))
+        # Autograd must not follow what a user's function does with tensors that it has captured.
+        if self._is_ready or not torch.is_grad_enabled():
+            return self._run(*args)
+        with torch._C._AutoDispatchBelowAutograd():
+            return self._run(*args)
+
+    def _run_dispatched(self, *args: Any, **kwargs: Any) -> Any:
+        # A graph calls the dispatcher itself, which would drop these without a word.
+        if forward_ad._current_level >= 0:
+            with torch._C._SetExcludeDispatchKeyGuard(_AUTOGRAD, False):
+                self._refuse_tangents(args)
+        result = self._run(*args, **kwargs)
+        self._assumptions.check([*args, *kwargs.values()], result)
+        return result
+
+    def _run_fake(self, fake: Function, /, *args: Any, **kwargs: Any) -> Any:
+        result = fake(*args, **kwargs)
+        if is_being_compiled():
+            if self._is_ready:
+                note_ready_operator()
+            else:
+                self._assumptions.note([*args, *kwargs.values()], result)
+        return result
+
+    @untraced
+    def _run_with_casts(self, device: str, /, *args: Any, **kwargs: Any) -> Any:
+        return call_with_casts(self, device, self._casts[device], *args, **kwargs)
 
     def _refuse_gradient(self, *_: Any) -> None:
         raise TegulaError(
@@ -110,7 +168,7 @@ class Operator(torch.library.CustomOpDef):  # type: ignore[misc]
         )
 
     def _refuse_mutation(self, values: Sequence[Any]) -> None:
-        for tensor in _tensors(values):
+        for tensor in tensors_in(values):
             if tensor.requires_grad:
                 raise TegulaError(
                     f"{self._subject} writes in place, which gradients cannot flow through, but an argument "
@@ -118,9 +176,21 @@ class Operator(torch.library.CustomOpDef):  # type: ignore[misc]
                 )
 
     def _refuse_tangents(self, values: Sequence[Any]) -> None:
-        # The dispatcher would drop them without a word.
-        if any(forward_ad.unpack_dual(each).tangent is not None for each in _tensors(values)):
+        if any(forward_ad.unpack_dual(each).tangent is not None for each in tensors_in(values)):
             raise TegulaError(f"{self._subject} has no forward-mode derivative")
+
+    def register_fake(self, fake: Function, /) -> Function:
+        super().register_fake(partial(self._run_fake, fake))
+        return fake
+
+    def register_autocast(self, device_type: str, cast_inputs: torch.dtype | None) -> None:
+        """As torch's own, but a `cast_inputs` of None means whichever dtype autocast is set to."""
+        if not torch.amp.is_autocast_available(device_type):
+            raise TegulaError(f"torch has no autocast for the device {device_type!r}; use 'cpu' or 'cuda'")
+        if device_type not in self._casts:
+            kernel = partial(self._run_with_casts, device_type)
+            self._lib.impl(self._name, kernel, autocast_key(device_type))
+        self._casts[device_type] = cast_inputs
 
     # What these register is known to the dispatcher alone.
 
@@ -128,45 +198,13 @@ class Operator(torch.library.CustomOpDef):  # type: ignore[misc]
         self._has_shortcut = False
         return super().register_kernel(*args, **kwargs)
 
-    def register_autocast(self, *args: Any, **kwargs: Any) -> Any:
-        self._has_shortcut = False
-        return super().register_autocast(*args, **kwargs)
-
     def register_autograd(self, *args: Any, **kwargs: Any) -> Any:
-        self._tracked = None
+        self._tracked, self._is_ready = None, False
         return super().register_autograd(*args, **kwargs)
 
 
-def _is_intercepted(args: tuple[Any, ...]) -> bool:
-    """Whether a mode, a transform or a tracer wants to see each operator."""
-    return (
-        torch.overrides.has_torch_function(args)
-        or torch._C._len_torch_dispatch_stack() > 0
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._is_tracing()
-    )
-
-
-def _lacks_memory(tensor: Any) -> bool:
-    return tensor.is_meta or not torch._C._has_storage(tensor)
-
-
-def _tensors(values: Sequence[Any]) -> list[Any]:
-    found = []
-    for value in values:
-        if isinstance(value, torch.Tensor):
-            found.append(value)
-        elif isinstance(value, (list, tuple)):
-            found += _tensors(value)
-    return found
-
-
-def _unshared(value: Any, taken: list[Any]) -> Any:
-    if isinstance(value, torch.Tensor):
-        if (storage := value.untyped_storage()) in taken:
-            return value.clone()
-        taken.append(storage)
-    return value
+def _is_ready(name: str, function: Function) -> bool:
+    return name.startswith("tegula::") and is_ours(function)
 
 
 def _autograd_function(name: str, run: Function, save: Function, compute: Function) -> Any:

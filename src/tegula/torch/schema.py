@@ -6,15 +6,18 @@ import hashlib
 import inspect
 import itertools
 import marshal
+import operator
 import re
 import typing
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import reduce
 from inspect import Parameter, Signature
 from types import CellType, NoneType
 from typing import Any
 
 import torch
+from torch._C import _dispatch_keys
 
 from tegula.errors import TegulaError
 
@@ -36,6 +39,20 @@ _UNCHANGED: dict[str, tuple[type, ...]] = {
     "List[bool]": (list,),
     "List[int]": (list,),
 }
+
+
+def _plain_keys() -> frozenset[int]:
+    """The dispatch keys of dense tensors, in inference mode or not. Others, like negation, mean work."""
+    found = set()
+    for device in "CPU", "CUDA":
+        keys = torch._C.DispatchKeySet(device)
+        for added in [f"Autocast{device}"], ["ADInplaceOrView", f"Autograd{device}"]:
+            keys = reduce(operator.or_, map(torch._C.DispatchKeySet, added), keys)
+            found.add(keys.raw_repr())
+    return frozenset(found)
+
+
+_PLAIN_KEYS = _plain_keys()
 
 
 def typed_signature(function: Callable[..., Any], mutates: Collection[str]) -> Signature:
@@ -84,10 +101,22 @@ def unchanged_classes(argument: Any) -> frozenset[type]:
     return frozenset([*_UNCHANGED.get(inner, ()), *[NoneType] * (inner != name)])
 
 
+def are_unchanged(values: Iterable[Any], classes: Iterable[frozenset[type]]) -> bool:
+    """Whether the dispatcher would pass on these arguments as they are, given their `unchanged_classes`."""
+    for value, allowed in zip(values, classes):
+        if (kind := type(value)) not in allowed:
+            return False
+        if kind in TENSOR_CLASSES and _dispatch_keys(value).raw_repr() not in _PLAIN_KEYS:
+            return False
+        if kind is list and not all(isinstance(item, int) for item in value):
+            return False
+    return True
+
+
 def unique_name(function: Callable[..., Any], others: Iterable[Callable[..., Any] | None]) -> str:
     """A name that no other operator has in this process, and that only the same code has in the next.
 
-    torch keeps compiled graphs on disk under the names of their operators, with no look at what those do.
+    A saved `torch.export` program finds its operators by name, with no look at what those do.
     """
     digest = hashlib.sha256()
     for each in function, *others:

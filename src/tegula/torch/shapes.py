@@ -8,6 +8,7 @@ from typing import Any, ParamSpec
 
 import torch
 
+from tegula.backends.cpu.native.dynamo import untraced
 from tegula.runtime.settings import are_launches_skipped, skipping_launches
 
 _P = ParamSpec("_P")
@@ -19,6 +20,7 @@ def launcher(function: Callable[_P, object]) -> Callable[_P, None]:
     It then always sees real sizes, and may choose tiles from them without tying a graph to those sizes.
     """
 
+    @untraced
     @functools.wraps(function)
     def launch(*args: _P.args, **kwargs: _P.kwargs) -> None:
         if not are_launches_skipped():
