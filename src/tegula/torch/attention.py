@@ -10,6 +10,7 @@ from torch import Tensor
 import tegula as tg
 from tegula import ops
 from tegula.torch.attention_backward import attention_backward
+from tegula.torch.autocast import autocast_like
 from tegula.torch.operators import op
 from tegula.torch.shapes import launcher
 from tegula.torch.sums import wide_dtype
@@ -47,6 +48,7 @@ def _gradients(
     return gradients
 
 
+@autocast_like("scaled_dot_product_attention")
 @op("tegula::attention", backward=_gradients)
 def _attention(
     q: Tensor,

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from tegula import ops
 from tegula.ops.arrays import require, require_array
+from tegula.torch.autocast import autocast_like
 from tegula.torch.operators import op
 from tegula.torch.shapes import launcher
 from tegula.torch.sums import as_matrix, new_gradient, sum_rows
@@ -61,6 +62,7 @@ def _gradients(grad: Tensor, a: Tensor, b: Tensor, bias: Tensor, needs_grad: lis
     return da, db, dbias
 
 
+@autocast_like("linear")
 @op("tegula::matmul", backward=_gradients)
 def _matmul(a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:
     require(a.ndim > 1 and b.ndim > 1, "cannot multiply the shapes {} and {}", a.shape, b.shape)

@@ -12,6 +12,7 @@ from tegula import ops
 from tegula.ops.arrays import on_gpu
 from tegula.ops.launch import tiling, widened
 from tegula.ops.long_rows import corrected, summed
+from tegula.torch.autocast import autocast_like
 from tegula.torch.operators import op
 from tegula.torch.shapes import launcher
 from tegula.torch.sums import (
@@ -153,6 +154,7 @@ def _layer_norm_gradients(
     return dx, dweight, dbias
 
 
+@autocast_like("layer_norm", torch.float32)
 @op("tegula::layer_norm", backward=_layer_norm_gradients)
 def layer_norm(x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float = 1e-5) -> Tensor:
     """`(x - mean) / sqrt(variance + eps) * weight + bias` along the last axis. The last two may be None."""
@@ -169,6 +171,7 @@ def _rms_norm_gradients(
     return dx, dweight, dresidual
 
 
+@autocast_like("rms_norm", torch.float32)
 @op("tegula::rms_norm", backward=_rms_norm_gradients)
 def rms_norm(x: Tensor, weight: Tensor | None, eps: float = 1e-5, residual: Tensor | None = None) -> Tensor:
     """`h / sqrt(mean(h * h) + eps) * weight` along the last axis, where `h` is `x` plus any `residual`."""

@@ -12,6 +12,7 @@ from tegula import ops
 from tegula.ops.arrays import on_gpu
 from tegula.ops.launch import moved, row_tiling, tile_of_block, widened
 from tegula.ops.long_rows import peak_and_total
+from tegula.torch.autocast import autocast_like
 from tegula.torch.operators import op
 from tegula.torch.shapes import launcher
 from tegula.torch.sums import as_matrix, new_gradient
@@ -48,6 +49,7 @@ def _softmax_gradient(grad: Tensor, output: Tensor, axis: int) -> Tensor:
     return dx
 
 
+@autocast_like("softmax.int", torch.float32)
 @op("tegula::softmax", backward=_softmax_gradient)
 def softmax(x: Tensor, axis: int = -1) -> Tensor:
     """`exp(x)`, scaled to sum to 1 along `axis`. A row of nothing but -inf gives zeros."""
@@ -87,6 +89,7 @@ def _cross_entropy_gradients(grad: Tensor, logits: Tensor, labels: Tensor) -> An
     return dlogits, None
 
 
+@autocast_like("nll_loss", torch.float32)
 @op("tegula::cross_entropy", backward=_cross_entropy_gradients)
 def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
     """`-log(softmax(logits)[label])` for each row. A label that names no class is a `LaunchError`."""
