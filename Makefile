@@ -1,5 +1,10 @@
+ifeq ($(OS),Windows_NT)
+PYTHON ?= python
+BIN := .venv/Scripts
+else
 PYTHON ?= python3
 BIN := .venv/bin
+endif
 
 .PHONY: demo test bench
 
@@ -16,13 +21,13 @@ test: .venv/has-dev
 bench: .venv/has-bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
-$(BIN)/python:
+.venv/pyvenv.cfg:
 	$(PYTHON) -m venv .venv
 
-.venv/has-package: pyproject.toml | $(BIN)/python
+.venv/has-package: pyproject.toml | .venv/pyvenv.cfg
 	$(BIN)/pip install -q -e .
 	touch $@
 
-.venv/has-%: pyproject.toml | $(BIN)/python
+.venv/has-%: pyproject.toml | .venv/pyvenv.cfg
 	$(BIN)/pip install -q -e ".[$*]"
 	touch $@

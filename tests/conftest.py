@@ -1,9 +1,14 @@
 import contextlib
 import os
+from importlib.util import find_spec
 
 import pytest
 
 import tegula as tg
+
+HAS_TRITON = bool(find_spec("triton"))
+NO_TRITON = "it needs Triton, which has wheels only for Linux"
+collect_ignore = [] if HAS_TRITON else ["backends/triton"]
 
 
 def pytest_addoption(parser):
@@ -30,6 +35,8 @@ def _own_threads():
 
 @pytest.fixture(params=["cpu", "interpreter", "triton"])
 def backend(request):
+    if request.param == "triton" and not HAS_TRITON:
+        pytest.skip(NO_TRITON)
     with contextlib.ExitStack() as stack:
         if request.config.getoption("--device"):
             from tests.gpu.staging import on_device
@@ -42,6 +49,17 @@ def backend(request):
 
             stack.enter_context(compiling_too())
         yield request.param
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """Skips any other test that Tegula tells to install Triton."""
+    try:
+        return (yield)
+    except tg.TegulaError as error:
+        if not HAS_TRITON and "tegula[gpu]" in str(error):
+            pytest.skip(NO_TRITON)
+        raise
 
 
 def pytest_collection_modifyitems(config, items):

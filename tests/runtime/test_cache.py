@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import tegula as tg
+from tegula.backends.cpu.native.host import why_no_native_launcher
 from tegula.backends.cpu.target import host_target
 from tegula.runtime import cache
 from tests.runtime.conftest import PRELUDE
@@ -155,7 +156,7 @@ def test_eight_cold_processes_share_one_cache(scripts, tmp_path):
     source = "print(visits_each_block_once(100) and visits_each_block_once(100))"
     processes = [scripts.start(source, TEGULA_CACHE_DIR=str(folder)) for _ in range(8)]
     assert [scripts.finish(process) for process in processes] == ["True"] * 8
-    assert len(entries(folder)) == 2
+    assert len(entries(folder)) == (1 if why_no_native_launcher() else 2)
 
 
 def test_clearing_removes_our_entries_and_nothing_else(folder):

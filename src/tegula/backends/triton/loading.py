@@ -26,7 +26,7 @@ def require_triton() -> None:
         import triton  # noqa: F401
     except ImportError as error:
         raise TegulaError(
-            'the triton back end needs Triton; install it with `pip install "tegula[gpu]"`'
+            'the triton back end needs Triton; on Linux, install it with `pip install "tegula[gpu]"`'
         ) from error
 
 

@@ -33,7 +33,7 @@ def thread_counter(extension: ModuleType) -> Any:
 def borrow_team(extension: ModuleType) -> tuple[Any, Any] | None:
     """`omp_get_thread_num` and `GOMP_parallel` of torch's OpenMP, if launches can use them."""
     # In a forked child, GNU OpenMP waits for ever for threads that only the parent has.
-    if is_forked_child():
+    if not hasattr(os, "register_at_fork") or is_forked_child():
         return None
     try:
         library = ctypes.CDLL(extension.__file__)

@@ -13,7 +13,7 @@ from typing import Any
 from tegula.backends.triton.abi import Target
 from tegula.errors import LaunchError
 
-INSTALL_ADVICE = 'install it with `pip install "tegula[gpu]"`, or `pip install ".[gpu]"` in a clone'
+INSTALL_ADVICE = 'on Linux, install it with `pip install "tegula[gpu]"`, or `pip install ".[gpu]"` in a clone'
 
 _GPUS: dict[int, Gpu] = {}
 
