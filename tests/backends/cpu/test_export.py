@@ -281,6 +281,24 @@ def test_views_and_kernels_without_arguments(tmp_path):
     assert lines(build(tmp_path, ["view", "idle"], "SHOW(idle_run(NULL, 9, 1, 1, 2, &fault));")) == ["0 -1"]
 
 
+def test_the_numbers_of_a_view_are_checked(tmp_path):
+    x = np.zeros((4, 4), np.float32)
+    softmax_rows.compile(tg.views.TensorView(x)[1:3], x.copy(), 4).export(tmp_path / "view")
+    body = """
+        static float x[4][4], out[4][4];
+        view_args args = {{&x[0][0], {4, 4}, {4, 1}}, 4, 1, 3, {&out[0][0], {4, 4}, {4, 1}}};
+        SHOW(view_run(&args, 2, 1, 1, 1, &fault));
+        args.x_2 = 5;
+        SHOW(view_run(&args, 2, 1, 1, 1, &fault));
+        args.x_2 = 3, args.x.shape[0] = 2;
+        SHOW(view_run(&args, 2, 1, 1, 1, &fault));
+    """
+    right, past_the_end, shorter = lines(build(tmp_path, ["view"], body))
+    assert right == "0 -1"
+    assert re.match("1 0 .*Slice from 1 to 5 is no part of a dimension of length 4", past_the_end)
+    assert re.match(r"1 0 .*Slice is made for the lengths \[4\], but is applied to \[2\]", shorter)
+
+
 @pytest.mark.parametrize(
     "compiler", [("cc", "-std=gnu11", "-trigraphs"), ("c++", "-std=c++20")], ids=["C", "C++"]
 )
