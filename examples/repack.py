@@ -11,7 +11,7 @@ TILE = 32, 128
 @tg.jit
 def copy_kernel(out, source):
     place = [tg.block_idx(0), tg.block_idx(1)]
-    tg.store(tg.load(source, TILE, tile_id=place), out, tile_id=place)
+    tg.store(tg.load(source, TILE, tile_id=place, pad_value=0), out, tile_id=place)
 
 
 def copy(out, source):

@@ -8,7 +8,7 @@ import pytest
 from tests.support import define
 
 ROOT = Path(__file__).parent.parent
-PAGES = "tutorial ops gpu debugging profiling tuning torch clusters platforms from-triton from-pyasc"
+PAGES = "tutorial edges ops gpu debugging profiling tuning torch clusters platforms from-triton from-pyasc"
 
 
 @pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in PAGES.split())])

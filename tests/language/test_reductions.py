@@ -59,7 +59,7 @@ def test_several_axes_at_once():
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 def test_softmax(dtype):
     a = sample((5, 37), dtype)
-    table = {"tg.softmax(a)": softmax(wide(a), 1), "a.softmax(0)": softmax(wide(a), 0)}
+    table = {"tg.softmax(a).fill(0)": softmax(wide(a), 1), "a.softmax(0).fill(0)": softmax(wide(a), 0)}
     padded = {call: typed(np.pad(values, [(0, 1), (0, 3)]), dtype) for call, values in table.items()}
     check(padded, ulps=2 if dtype.itemsize == 2 else 16, a=tile(a, (6, 40)))
 

@@ -63,7 +63,7 @@ EXPORTS = {
     "exact gelu": lambda: strips("0.5 * a * (1 + tg.erf(a * 0.7071068))", np.float16),
     "softmax": lambda: strips("tg.softmax(a)"),
     "softmax of columns": lambda: strips("tg.softmax(a, 0)", bfloat16),
-    "softmax into a wider array": lambda: strips("tg.softmax(a) + b", columns=50),
+    "softmax into a wider array": lambda: strips("(tg.softmax(a) + b).fill(0)", columns=50),
     "rms norm": lambda: (
         kernel_of(["x", "weight", "out", "eps"], RMS_NORM),
         9,

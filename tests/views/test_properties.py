@@ -60,7 +60,7 @@ def exercise(source, target, corner, loaded, stored, steps, walked, BOX: tg.Cons
     """Loads and stores a box, and walks a coordinate."""
     place = [tg.load(corner, offsets=[axis]) for axis in range(source.ndim)]
     origin = [0] * source.ndim
-    tg.store(tg.load(source, BOX, offsets=place), loaded, offsets=origin)
+    tg.store(tg.load(source, BOX, offsets=place, pad_value=0), loaded, offsets=origin)
     tg.store(tg.load(stored, BOX, offsets=origin), target, offsets=place)
     layout = source.descriptor
     coord = make_tensor_adaptor_coordinate(layout, origin)
@@ -102,7 +102,7 @@ def test_constant_layouts_agree_with_the_model(seed):
 
     @tg.jit
     def read(out, buffer, shift):
-        tile = tg.load(TensorView(buffer, descriptor), box, offsets=[shift] * len(box))
+        tile = tg.load(TensorView(buffer, descriptor), box, offsets=[shift] * len(box), pad_value=0)
         tg.store(tile, out, offsets=[0] * len(box))
 
     for shift in -1, 0, 1:
@@ -120,7 +120,7 @@ def overwrite(out, x, a, b, c, d, KIND: tg.ConstExpr):
         view = TensorView(x, views.TensorDescriptor.strided([a, 3], [b, c], 20))
     else:
         view = x.transform([views.Modulo(a, b)], [0], [0]).pad([c])[None]
-    tile = tg.load(view, [4, 40], offsets=[0, d])
+    tile = tg.load(view, [4, 40], offsets=[0, d], pad_value=0)
     tg.store(tile, out, offsets=[0, 0])
     tg.store(-tile, view, offsets=[0, d])
 

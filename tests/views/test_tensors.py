@@ -74,8 +74,8 @@ def test_a_bad_table_entry_matters_only_where_it_is_accessed(entry, backend):
     x, table = np.arange(12).reshape(3, 4), np.array([2, entry, 1])
     harmless = {
         "tg.load(picked, [1, 4], offsets=[2, 0])": [x[1]],
-        "tg.load(picked[::2], [3, 4], offsets=[0, 0])": [x[2], x[1], [0] * 4],
-        "tg.load(picked, [3, 4], offsets=[0, 4])": np.zeros((3, 4)),
+        "tg.load(picked[::2], [3, 4], offsets=[0, 0]).fill(0)": [x[2], x[1], [0] * 4],
+        "tg.load(picked, [3, 4], offsets=[0, 4]).fill(0)": np.zeros((3, 4)),
         "tg.load(x.pad([0, 2]).take(0, rows), [3, 2], offsets=[0, 0])": np.zeros((3, 2)),
     }
     check(harmless, "picked = x.take(0, rows)", x=x, rows=table)
@@ -103,7 +103,7 @@ def test_a_view_can_differ_between_paths(backend):
             view = x[view.shape[0] // 2 :]
     """
     for n, expected in (0, [0, 1, 0]), (2, [3, 4, 5]):
-        check({"tg.load(view, [3], offsets=[0])": expected}, setup, x=np.arange(10), n=n)
+        check({"tg.load(view, [3], offsets=[0], pad_value=0)": expected}, setup, x=np.arange(10), n=n)
 
 
 def copier():

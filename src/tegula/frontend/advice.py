@@ -97,7 +97,7 @@ _RENAMED_KEYWORDS = _table(
 )
 _NEEDLESS_KEYWORDS = _table(
     {
-        "boundary_check mask": "edges need none; for other elements, use tg.where or a slice of the tensor",
+        "boundary_check mask": "edges need none; for other elements, use tg.where, or mask= of a store",
         "dtype out_dtype": "convert the result with .to(dtype)",
         "end": "each print is one line",
         "location": "the compiler places tiles",

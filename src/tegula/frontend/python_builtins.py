@@ -11,10 +11,10 @@ import numpy as np
 from tegula.errors import CompileError
 from tegula.frontend.branches import truth
 from tegula.ir.nodes import Value
+from tegula.ir.reports import MAX_SHOWN_VALUES
 from tegula.ir.types import float64, int64
 from tegula.language import program, unary
 from tegula.language.arithmetic import maximum, minimum
-from tegula.language.limits import MAX_SHOWN_VALUES
 from tegula.language.operands import Traced, describe, shape_of, to_value, wrap
 from tegula.language.reductions import reduce_max, reduce_min, reduce_sum
 from tegula.language.tensor import Tensor
@@ -86,7 +86,11 @@ def _range(*bounds: Any) -> Any:
 
 def _reversed(items: Any) -> Any:
     if not isinstance(items, program.Range):
-        return items[::-1] if isinstance(items, range) else list(reversed(items))
+        return (
+            items[::-1]
+            if isinstance(items, range)
+            else list(reversed([*items] if isinstance(items, Tile) else items))
+        )
     start, stop, step = items.start, items.stop, items.step
     last = start + (program.ceildiv(stop - start, step) - 1) * step
     return program.range(last, start - step, -step, unroll_factor=items.unroll_factor)

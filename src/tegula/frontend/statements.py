@@ -16,6 +16,7 @@ from tegula.frontend.foresight import outcomes
 from tegula.frontend.frame import RESULT, Exit
 from tegula.frontend.loops import ENDLESS, item_of, run_time_loop, trip_count
 from tegula.frontend.python_builtins import shown
+from tegula.frontend.rows import over_present_rows
 from tegula.frontend.source import KernelFunction
 from tegula.frontend.structure import has_run_time_part
 from tegula.frontend.unrolling import unrolled_loop
@@ -190,7 +191,10 @@ class Call(Evaluator):
             count = trip_count(steps) if isinstance(steps, program.Range) else self.items_of(steps)
         if isinstance(count, list):
             self.budget.steer(self, node.iter)
-            unrolled_loop(self, assigned_names(node), count, body, partial(outcomes, self, node, count))
+            unroll = partial(
+                unrolled_loop, self, assigned_names(node), count, partial(outcomes, self, node, count)
+            )
+            over_present_rows(self, count, body, unroll)
         else:
             run_time_loop(
                 self,

@@ -14,17 +14,16 @@ from tegula.ir.nodes import Function, Region, Value
 from tegula.ir.signature import MAX_ARRAY_EXTENT, ArrayArgument, ScalarArgument, Signature
 from tegula.ir.types import BufferType, TileType, int64
 from tegula.language.operands import wrap
-from tegula.language.padding import apply_padding_rules
 from tegula.language.tensor import Tensor
 from tegula.language.tracing import tracing
-from tegula.passes import optimise
+from tegula.passes import finish
 from tegula.views.recipe import assemble_views
 from tegula.views.transforms import Embed
 
 
 def trace(kernel: KernelFunction, signature: Signature) -> tuple[Function, Guards]:
     guards, function = Guards(), Function(kernel.function.__name__, Region(), ())
-    with tracing(Builder(function.body, simplify=False)) as traced:
+    with tracing(Builder(function.body, simplify=False)):
         arguments: dict[str, Any] = {}
         for name, argument in signature.items():
             if isinstance(argument, ArrayArgument):
@@ -42,17 +41,12 @@ def trace(kernel: KernelFunction, signature: Signature) -> tuple[Function, Guard
             # The message has the user's position, which the compiler's own frames would only bury.
             raise error.with_traceback(None) from error.__cause__
 
-    def finish() -> Function:
-        finished = apply_padding_rules(function, traced.unrolled)
-        optimise(finished)
-        return finished
-
     stops = dict.fromkeys(op.span for op in function.body.walk() if op.name == "breakpoint" and op.span)
     if not stops:
-        return finish(), guards
-    debugged = finish()
+        return finish(function), guards
+    debugged = finish(function)
     remove_breakpoints(function)
-    plain = finish()
+    plain = finish(function)
     plain.breakpoints, plain.debugging_form = tuple(stops), lambda: debugged
     return plain, guards
 

@@ -1,4 +1,4 @@
-"""Unrolled loops. They mark what each iteration carries, so the padding rules treat them like other loops."""
+"""Unrolled loops. They mark what each iteration carries, so the edge rules treat them like other loops."""
 
 from __future__ import annotations
 
@@ -10,18 +10,18 @@ from tegula.frontend.branches import absorb, unless_left
 from tegula.frontend.budget import Foresight, Repetition
 from tegula.frontend.frame import Exit, Frame
 from tegula.frontend.structure import MismatchError, map_leaves, zip_leaves
+from tegula.ir.nodes import Value
 from tegula.ir.types import int64
-from tegula.language.absence import is_mark, mark
 from tegula.language.operands import Traced, is_numeric, kind_of, to_value, wrap
-from tegula.language.tracing import current_trace, ir
+from tegula.language.tracing import ir
 
 
 def unrolled_loop(
     frame: Frame,
     assigned: Sequence[str],
     items: Sequence[Any],
-    body: Callable[[Any], None],
     foresee: Foresight,
+    body: Callable[[Any], None],
 ) -> None:
     def iteration(item: Any, certain: bool) -> None:
         defined = set(frame.path.variables)
@@ -106,17 +106,17 @@ def _starts_data(leaf: Any, following: Any) -> bool:
     return is_numeric(leaf) and not too_wide and not _is_data(leaf) and _is_data(following)
 
 
-def _marked(leaf: Any) -> Traced:
-    return wrap(mark(to_value(leaf)), kind_of(leaf).weak)
+def _marked(name: str, leaf: Any, *others: Value) -> Traced:
+    value = to_value(leaf)
+    mark = ir().op(name, [value, *others], [value.type]).result
+    mark.bounds = value.bounds
+    return wrap(mark, kind_of(leaf).weak)
 
 
 def _start(leaf: Any, following: Any = None) -> Any:
-    return _marked(leaf) if _is_data(leaf) or _starts_data(leaf, following) else leaf
+    return _marked("carry_in", leaf) if _is_data(leaf) or _starts_data(leaf, following) else leaf
 
 
 def _end(leaf: Any, start: Any) -> Any:
-    if not (_is_data(leaf) and isinstance(start, Traced) and is_mark(start.value)):
-        return leaf
-    end = _marked(leaf)
-    current_trace().unrolled[start.value] = end.value
-    return end
+    is_carried = _is_data(leaf) and isinstance(start, Traced) and start.value.made_by("carry_in")
+    return _marked("carry_out", leaf, start.value) if is_carried else leaf

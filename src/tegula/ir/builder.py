@@ -11,7 +11,7 @@ from tegula.errors import Span
 from tegula.ir.bounds import Bounds
 from tegula.ir.folding import exact_number, fold_constants, known_bounds, shortcut
 from tegula.ir.nodes import Op, Region, Value
-from tegula.ir.ops import OPS
+from tegula.ir.ops import OPS, Effect
 from tegula.ir.signature import MAX_GRID_EXTENT
 from tegula.ir.types import BufferType, DType, Number, Shape, TileType, bool_, broadcast_shapes, int64
 
@@ -122,12 +122,15 @@ class Builder:
         return self.apply("minimum", self.apply("maximum", value, low), high)
 
     def all(self, conditions: Iterable[Value]) -> Value:
-        return self._chain("bitwise_and", list(conditions) or [self.constant(True, bool_)])
+        return self.chain("bitwise_and", list(conditions) or [self.constant(True, bool_)])
 
     def any(self, conditions: Iterable[Value]) -> Value:
-        return self._chain("bitwise_or", list(conditions) or [self.constant(False, bool_)])
+        return self.chain("bitwise_or", list(conditions) or [self.constant(False, bool_)])
 
-    def _chain(self, name: str, values: Sequence[Value]) -> Value:
+    def invert(self, condition: Value) -> Value:
+        return self.apply("bitwise_not", condition)
+
+    def chain(self, name: str, values: Sequence[Value]) -> Value:
         return reduce(lambda a, b: self.apply(name, a, b), values)
 
     def broadcast(self, value: Value, shape: Shape) -> Value:
@@ -142,6 +145,35 @@ class Builder:
         if value.constant is not None:
             return self.constant(value.constant, value.dtype, shape)
         return self.pure(name, [value], TileType(value.dtype, shape))
+
+    def transpose(self, value: Value, axes: Shape) -> Value:
+        if list(axes) == sorted(axes):
+            return value
+        type = TileType(value.dtype, tuple(value.shape[axis] for axis in axes))
+        return self.pure("transpose", [value], type, axes=axes)
+
+    def slice(self, value: Value, axis: int, first: Value, step: int, extent: int) -> Value:
+        """The positions `first + i * step` of an axis. One that is outside the tile holds any element."""
+        rank, last = len(value.shape), value.shape[axis] - 1
+        axis %= rank
+        shape = (*value.shape[:axis], extent, *value.shape[axis + 1 :])
+        if first.constant is not None and 0 <= first.constant <= last:
+            starts = tuple(int(first.constant) * (each == axis) for each in range(rank))
+            steps = tuple(step if each == axis else 1 for each in range(rank))
+            if 0 <= starts[axis] + step * (extent - 1) <= last:
+                type = TileType(value.dtype, shape)
+                return self.pure("slice", [value], type, starts=starts, steps=steps) if last else value
+        swap = tuple({axis: rank - 1, rank - 1: axis}.get(each, each) for each in range(rank))
+        turned = tuple(shape[each] for each in swap)
+        positions = self.apply("add", first, self.apply("mul", self.iota((extent,), 0), step))
+        operands = [self.transpose(value, swap), self.broadcast(self.clamp(positions, 0, last), turned)]
+        return self.transpose(self.pure("take", operands, TileType(value.dtype, turned)), swap)
+
+    def reduce(self, combine: str, value: Value, axes: Shape) -> Value:
+        """Reduced axes stay, with extent 1."""
+        shape = tuple(1 if axis in axes else extent for axis, extent in enumerate(value.shape))
+        operands = [value, self.constant(True, bool_)]
+        return self.pure("reduce", operands, TileType(value.dtype, shape), combine=combine, axes=axes)
 
     def iota(self, shape: Shape, axis: int) -> Value:
         """Each position along `axis`, shaped to broadcast against `shape`."""
@@ -158,6 +190,19 @@ class Builder:
             return self.constant(True, bool_)
         return self.pure("interval", [start, stop], TileType(bool_, _along(shape, axis)))
 
+    def copy(self, op: Op, operands: Sequence[Value]) -> Value | None:
+        """Rebuilds an operation without regions on new operands."""
+        if op.definition.elementwise and op.name != "bitcast":
+            return self.apply(op.name, *operands, dtype=op.result.dtype, **op.attributes)
+        if op.name == "interval":
+            return self.broadcast(
+                self.interval(operands[0], operands[1], op.result.shape, 0), op.result.shape
+            )
+        if op.definition.effect is Effect.NONE and isinstance(op.result.type, TileType):
+            return self.pure(op.name, operands, op.result.type, **op.attributes)
+        copied = self.op(op.name, operands, [result.type for result in op.results], **op.attributes)
+        return copied.result if copied.results else None
+
     def check(self, condition: Value, *message: str | Value) -> None:
         """Stops the launch with the message unless the condition holds everywhere."""
         if not condition.constant:
@@ -172,6 +217,28 @@ class Builder:
                 shown.append(piece)
                 parts.append("")
         self.op(name, [*operands, *shown], parts=tuple(parts))
+
+
+class DeferringBuilder(Builder):
+    """Builds pure operations off to one side. Each joins the function only where `emit` asks for it."""
+
+    def __init__(self) -> None:
+        super().__init__(Region(), simplify=True)
+        self._own: set[Op | None] = set()
+
+    def emit(self, value: Value, builder: Builder) -> Value:
+        self._own.update(self.region.ops[len(self._own) :])
+        copies: dict[Value, Value | None] = {}
+        pending = [value]
+        while pending:
+            op = (wanted := pending[-1]).op
+            if op is None or op not in self._own:
+                copies[pending.pop()] = wanted
+            elif missing := [operand for operand in op.operands if operand not in copies]:
+                pending += missing
+            else:
+                copies[pending.pop()] = builder.copy(op, [copies[each] or each for each in op.operands])
+        return copies[value] or value
 
 
 def _along(shape: Shape, axis: int) -> Shape:

@@ -181,3 +181,15 @@ def region_flows(op: Op) -> Iterator[tuple[Value, Value]]:
         for sources in (op.operands[2:], body.yields[1:]):
             yield from zip(sources, body.arguments[1:])
             yield from zip(sources, op.results)
+
+
+def conjuncts(mask: Value) -> list[Value]:
+    """Masks that all hold exactly where this one does. Each broadcasts to its shape."""
+    found: dict[Value, bool] = {}
+    waiting = [mask]
+    while waiting:
+        if (value := waiting.pop()) not in found:
+            op = value.made_by("bitwise_and", "broadcast") if value.shape else None
+            found[value] = not op
+            waiting += op.operands if op else ()
+    return [value for value, is_leaf in found.items() if is_leaf]

@@ -33,7 +33,7 @@ class OpDef(NamedTuple):
     approximate: bool = False
     """Back ends may differ by a few ulp, so it is never folded."""
     padded: bool = False
-    """It speaks of absent elements, so it exists only until the padding rules are applied."""
+    """It speaks of absent elements, so it exists only until the edge rules are applied."""
     debugging: bool = False
     """It exists only in the form of a function that the interpreter runs."""
 
@@ -129,8 +129,30 @@ _declare("if", "condition", effect=Effect.NESTED)
 # The region takes (iteration, *carried) and yields (proceed, *carried); the results are the last carried.
 _declare("loop", "count proceed *initial", "unroll", effect=Effect.NESTED)
 
-# Elements outside [start, stop) along `axis` become absent. Axis None is a dropped axis of extent 1.
-_declare("limit", "a start stop", "axis origin", padded=True)
-_declare("fill", "a value", padded=True)
-_declare("presence", "a", padded=True)
-_declare("count_present", "a", "axes", padded=True)
+# The rest exist only until the edge rules are applied. An `origin` names the operation in error messages.
+# `a` was loaded, and `ends` has a start and a stop for each axis of the tensor. Beyond them it is absent.
+_declare("bounded", "a *ends", "origin", padded=True)
+# The same, but beyond them it is padding.
+_declare("padded", "a *ends", padded=True)
+_declare("valid", "a stop", "axis origin", padded=True)
+# `axes` are those along which what an accumulator has not received is filled too.
+_declare("fill", "a value", "axes", padded=True)
+# False at the positions along `axes` that an accumulator has not received.
+_declare("received", "a", "axes", padded=True)
+# Whether the positions `rows` (a start and a stop) of the first axis are all there.
+_declare("has_rows", "a", "rows", padded=True)
+# A scalar that must have a value.
+_declare("definite", "a", padded=True)
+# The mask of a write: the elements that are inside the tensor, and those that the user chose.
+_declare("enabled", "inside chosen", padded=True)
+# `total` divided by the number of elements of `a` that count along `axes`.
+_declare("average", "a total", "axes", padded=True)
+# One position of an axis, which stays with extent 1. A negative index counts from the last present element.
+_declare("pick", "a", "axis index", padded=True)
+# A reshape that only adds and drops axes of extent 1. `places` pairs old axes with new ones, from the end.
+_declare("rerank", "a", "places", padded=True)
+# `key` is the start, stop and step of a Python slice with a negative bound.
+_declare("slice_from_end", "a", "axis key", padded=True)
+# The value of a variable as an unrolled iteration starts, and as it ends.
+_declare("carry_in", "a", padded=True)
+_declare("carry_out", "a carried_in", padded=True)

@@ -40,7 +40,7 @@ def problem_with(op: Op) -> str | None:
     if set(op.attributes) != set(definition.attributes):
         return "has the wrong attributes"
     if definition.padded:
-        return "outlived the padding rules"
+        return "outlived the edge rules"
     for name, operand in zip(fixed, operands):
         if name in ("mask", "condition", "proceed") and operand.dtype is not bool_:
             return f"needs a bool {name}"

@@ -1,12 +1,13 @@
-"""Functions that say which elements of a tile are absent. `tegula.language.padding` gives them meaning."""
+"""Functions that say which elements of a tile are absent. `tegula.passes.edges` gives them meaning."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from tegula.errors import CompileError
 from tegula.ir.nodes import Value
-from tegula.ir.types import TileType, bool_, int64
+from tegula.ir.types import TileType, bool_
 from tegula.language.operands import (
     TileLike,
     as_tile,
@@ -15,6 +16,7 @@ from tegula.language.operands import (
     describe,
     held_value,
     scalar_index,
+    to_value,
     wrap,
 )
 from tegula.language.tracing import builtin, ir
@@ -23,46 +25,63 @@ if TYPE_CHECKING:
     from tegula.language.tile import Tile
 
 
-def limit(value: Value, axis: int | None, start: Value, stop: Value, origin: str) -> Value:
-    """Makes positions outside [start, stop) absent. `origin` names the cause in error messages."""
-    type = TileType(value.dtype, value.shape)
-    return ir().pure("limit", [value, start, stop], type, axis=axis, origin=f"{origin} at {ir().span}")
+def origin(cause: str) -> str:
+    """How error messages name the operation being compiled."""
+    return f"{cause} at {ir().span}"
 
 
-def mark(value: Value) -> Value:
-    """A copy that stands for the value at one end of an unrolled iteration. The padding rules remove it."""
-    copy = ir().op("reshape", [value], [value.type]).result
-    copy.bounds = value.bounds
-    return copy
+def alongside(input: TileLike, other: TileLike) -> Tile:
+    """`input` with the shape and the edges that it would have if it were combined with `other`."""
+    tile, builder = as_tile(input), ir()
+    common_shape(tile, other)
+    return wrap(
+        builder.where(to_value(True), tile.value, builder.convert(to_value(other), tile.dtype)), tile.weak
+    )
 
 
-def is_mark(value: Value) -> bool:
-    op = value.made_by("reshape")
-    return op is not None and op.operands[0].shape == value.shape
+def received(tile: Tile, axes: Iterable[int]) -> Tile:
+    """False at the positions along `axes` that an accumulator has not received."""
+    return wrap(ir().pure("received", [tile.value], TileType(bool_, tile.shape), axes=tuple(axes)))
 
 
-def presence(tile: Tile) -> Tile:
-    return wrap(ir().pure("presence", [tile.value], TileType(bool_, tile.shape)))
+def filled(tile: Tile, value: TileLike, axes: Iterable[int] = ()) -> Tile:
+    """Fills what has no value, and along `axes` what an accumulator has not received."""
+    operands = [tile.value, held_value(value, tile.dtype, "the fill value")]
+    return wrap(ir().pure("fill", operands, TileType(tile.dtype, tile.shape), axes=tuple(axes)), tile.weak)
 
 
-def count_present(tile: Tile, axes: tuple[int, ...]) -> Tile:
-    return wrap(ir().pure("count_present", [tile.value], TileType(int64), axes=axes), weak=True)
+def has_rows(tile: Tile, start: int, stop: int) -> Tile:
+    """Whether these positions of the first axis are all there."""
+    return wrap(ir().pure("has_rows", [tile.value], TileType(bool_), rows=(start, stop)))
+
+
+def may_have_edges(tile: Tile) -> bool:
+    """False for a tile that certainly comes from no load without padding."""
+    seen: set[Value] = set()
+    pending = [tile.value]
+    while pending:
+        op = (value := pending.pop()).op
+        if value.shape and (op is None or op.regions or op.name in ("bounded", "valid")):
+            return True
+        if op and op.name != "fill":
+            pending += [each for each in op.operands if each.shape and each not in seen]
+            seen.update(op.operands)
+    return False
 
 
 @builtin
 def valid(input: TileLike, axis: int, n: TileLike) -> Tile:
-    """Makes positions from `n` on, along `axis`, absent. Reductions and `matmul` then leave them out."""
+    """`input[:n]` along `axis`, for a run-time `n`. The rest is also cut from whatever the tile meets."""
     tile, builder = as_tile(input), ir()
-    axis = axis_of(axis, tile.ndim)
+    axis, type = axis_of(axis, tile.ndim), TileType(tile.dtype, tile.shape)
     stop = builder.clamp(scalar_index(n, "the valid extent"), 0, tile.shape[axis])
-    return wrap(limit(tile.value, axis, builder.constant(0), stop, "valid"), tile.weak)
+    return wrap(builder.pure("valid", [tile.value, stop], type, axis=axis, origin=origin("valid")), tile.weak)
 
 
 @builtin
 def fill(input: TileLike, value: TileLike) -> Tile:
-    """Turns absent elements into ordinary data that holds `value`."""
+    """A full tile, which holds `value` wherever `input` has no element."""
     tile = as_tile(input)
     if common_shape(tile, value) != tile.shape:
         raise CompileError(f"cannot fill {describe(tile)} from {describe(value)}; use a scalar")
-    operands = [tile.value, held_value(value, tile.dtype, "the fill value")]
-    return wrap(ir().pure("fill", operands, TileType(tile.dtype, tile.shape)), tile.weak)
+    return filled(tile, value, range(tile.ndim))

@@ -7,10 +7,18 @@ from typing import Any, NamedTuple
 
 from tegula.errors import CompileError
 from tegula.ir.nodes import Value
-from tegula.ir.types import Shape
-from tegula.language.absence import limit
-from tegula.language.operands import as_sequence, common_shape, index_value, scalar_index, to_value, wrap
-from tegula.language.tensor import Tensor
+from tegula.ir.types import Shape, TileType
+from tegula.language.absence import alongside, origin, received
+from tegula.language.operands import (
+    TileLike,
+    as_sequence,
+    common_shape,
+    index_value,
+    scalar_index,
+    to_value,
+    wrap,
+)
+from tegula.language.tensor import Tensor, only_where
 from tegula.language.tile import Tile
 from tegula.language.tracing import ir
 from tegula.views.arithmetic import FAR
@@ -22,14 +30,21 @@ class Access(NamedTuple):
 
     shape: Shape
     elements: Elements
-    intervals: Sequence[tuple[int | None, Value, Value]] = ()
-    """The part inside the tensor, along each tile axis; None stands for a tensor axis that the tile lacks."""
+    ends: Sequence[Value] = ()
+    """For a box, the start and the stop of its part inside the tensor, along each axis of the tensor."""
 
-    def absent_outside(self, tile: Tile, origin: str) -> Tile:
-        value = tile.value
-        for axis, start, stop in self.intervals:
-            value = limit(value, axis, start, stop, origin)
-        return wrap(value)
+    def with_edges(self, tile: Tile, cause: str | None) -> Tile:
+        """The tile that was read, absent outside the tensor. Without a `cause` to name, it is padded."""
+        if not self.ends:
+            return tile
+        operands, type = [tile.value, *self.ends], TileType(tile.dtype, tile.shape)
+        if cause is None:
+            return wrap(ir().pure("padded", operands, type))
+        return wrap(ir().pure("bounded", operands, type, origin=origin(cause)))
+
+    def only_where(self, mask: Tile | None) -> Elements:
+        """The elements that a write touches, given the user's `mask=`."""
+        return self.elements if mask is None else only_where(self.elements, mask)
 
 
 def _per_axis(tensor: Tensor, items: Any, what: str) -> list[Any]:
@@ -55,7 +70,8 @@ def tile_access(tensor: Tensor, shape: Shape, tile_id: Any, offsets: Any) -> Acc
         )
     what, given = ("offsets", offsets) if tile_id is None else ("tile_id", tile_id)
     builder, box = ir(), (1,) * dropped + shape
-    indices, masks, intervals = [], [], []
+    indices, masks = [], []
+    ends: list[Value] = []
     for axis, entry in enumerate(_per_axis(tensor, () if given is None else given, what)):
         extent = box[axis]
         unit = 1 if tile_id is None else extent
@@ -65,12 +81,22 @@ def tile_access(tensor: Tensor, shape: Shape, tile_id: Any, offsets: Any) -> Acc
         stop = builder.clamp(builder.apply("sub", to_value(tensor.shape[axis]), first), 0, extent)
         indices.append(first if extent == 1 else builder.apply("add", first, builder.iota(box, axis)))
         masks.append(builder.interval(start, stop, box, axis))
-        intervals.append((axis - dropped if axis >= dropped else None, start, stop))
-    return Access(shape, _located(tensor, indices, masks), intervals)
+        ends += start, stop
+    return Access(shape, _located(tensor, indices, masks), ends)
 
 
-def indexed_access(tensor: Tensor, indices: Any, user: str | None, advice: str = "") -> Access:
-    """Elements named by one index for each axis. Given its `user`, one outside the tensor is a fault."""
+def indexed_access(
+    tensor: Tensor,
+    indices: Any,
+    user: str | None,
+    advice: str = "",
+    value: TileLike = 0,
+    mask: Tile | None = None,
+) -> Access:
+    """Elements named by one index for each axis. Given its `user`, one outside the tensor is a fault.
+
+    A write gives its `value` and its `mask`, since an index is no fault where nothing is written.
+    """
     builder = ir()
     entries = _per_axis(tensor, indices, "the index")
     values = [index_value(entry, "each index") for entry in entries]
@@ -80,11 +106,13 @@ def indexed_access(tensor: Tensor, indices: Any, user: str | None, advice: str =
         builder.all([builder.apply("less_equal", 0, index), builder.apply("less", index, extent)])
         for index, extent in zip(values, extents)
     ]
-    inside = builder.all(masks)
-    for axis, mask in enumerate(masks if user else ()):
-        place = f" is outside axis {axis} of {tensor.name}, whose extent is "
-        # `inside` changes no value here, but passes over elements whose index is absent on another axis.
-        builder.check(
-            builder.any([mask, inside]), f"{user}: index ", values[axis], place, extents[axis], advice
-        )
+    if user:
+        # This changes no value, but takes in the edges of the other indices and of what is written.
+        inside = alongside(wrap(builder.all(masks)), value)
+        unused = ~received(inside, range(inside.ndim))
+        excused = inside | unused if mask is None else inside | unused | ~mask
+        for axis, holds in enumerate(masks):
+            place = f" is outside axis {axis} of {tensor.name}, whose extent is "
+            message = f"{user}: index ", values[axis], place, extents[axis], advice
+            builder.check(builder.any([holds, excused.value]), *message)
     return Access(shape, _located(tensor, values, masks))

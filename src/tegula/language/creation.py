@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from tegula.errors import CompileError
 from tegula.ir.types import float32
+from tegula.language.absence import alongside
 from tegula.language.operands import (
     Ints,
     TileLike,
@@ -48,14 +49,14 @@ def zeros(shape: Ints, dtype: object = float32) -> Tile:
 
 @builtin
 def full_like(input: TileLike, value: TileLike, dtype: object = None) -> Tile:
-    """A tile with `value` everywhere, with the shape of `input` and, by default, its dtype."""
+    """A tile with `value` everywhere, with the shape and edges of `input` and, by default, its dtype."""
     like = kind_of(input).dtype
-    return full(shape_of(input), value, like if dtype is None else dtype)
+    return alongside(full(shape_of(input), value, like if dtype is None else dtype), input)
 
 
 @builtin
 def zeros_like(input: TileLike, dtype: object = None) -> Tile:
-    """A tile of zeros with the shape of `input` and, by default, its dtype."""
+    """A tile of zeros with the shape and edges of `input` and, by default, its dtype."""
     return full_like(input, 0, dtype)
 
 

@@ -7,8 +7,9 @@ from typing import Any
 
 from tegula.errors import CompileError
 from tegula.ir.nodes import Value
-from tegula.ir.types import broadcast_shapes
+from tegula.ir.types import TileType, broadcast_shapes
 from tegula.language import arithmetic
+from tegula.language.absence import filled
 from tegula.language.operands import Traced, as_tile, index_value, scalar_index, shape_of, to_value, wrap
 from tegula.language.tracing import ir
 from tegula.views.arithmetic import Arithmetic, Condition, Index, all_of, within
@@ -21,8 +22,12 @@ class KernelArithmetic(Arithmetic):
 
     def scalar(self, value: Any, what: str) -> Index:
         """Never absent, since a check passes over absent values."""
-        scalar = wrap(scalar_index(value, what), weak=True)
-        return scalar.fill(scalar) if scalar.value.constant is None else scalar.value.constant
+        scalar = scalar_index(value, what)
+        if scalar.constant is not None:
+            return scalar.constant
+        definite = ir().pure("definite", [scalar], TileType(scalar.dtype))
+        definite.bounds = scalar.bounds
+        return wrap(definite, weak=True)
 
     def minimum(self, a: Index, b: Index) -> Index:
         return arithmetic.minimum(a, b)
@@ -49,6 +54,7 @@ class KernelArithmetic(Arithmetic):
         wider = [broadcast_shapes(shape, shape_of(condition)) != shape for condition in accessed]
         own = [condition for condition, is_wider in zip(accessed, wider) if not is_wider]
         rest = as_tile(all_of(condition for condition, is_wider in zip(accessed, wider) if is_wider))
+        rest = filled(rest, False) if rest.shape else rest
         spare = [axis for axis in range(-rest.ndim, 0) if (1, *shape)[axis:][0] == 1 < rest.shape[axis]]
         self.require(holds | ~all_of([*own, rest.max(*spare, keep_dims=True) if spare else rest]), message)
 

@@ -13,4 +13,3 @@ MAX_RETYPING_LOOPS = 7
 """Nested loops that each give a type to a literal, which doubles the work inside."""
 MAX_CONSTANT_BITS = 65_536
 MAX_CONSTANT_ITEMS = 2**17
-MAX_SHOWN_VALUES = 100

@@ -11,7 +11,10 @@ from tegula.language.operands import (
     Ints,
     TileLike,
     as_sequence,
+    as_tile,
     common_shape,
+    describe,
+    kind_of,
     scalar_index,
     shape_of,
     tile_shape,
@@ -19,6 +22,7 @@ from tegula.language.operands import (
 )
 from tegula.language.tensor import Tensor, as_tensor
 from tegula.language.tracing import builtin
+from tegula.views.view import Elements
 
 if TYPE_CHECKING:
     from tegula.language.tile import Tile
@@ -28,13 +32,36 @@ Place: TypeAlias = "TileLike | Sequence[TileLike]"
 
 def _read(tensor: Tensor, access: Access, pad_value: TileLike | None) -> Tile:
     tile = tensor._read(access.elements, access.shape, 0 if pad_value is None else pad_value, "pad_value")
-    return access.absent_outside(tile, f"the load of {tensor.name}") if pad_value is None else tile
+    return access.with_edges(tile, f"the load of {tensor.name}" if pad_value is None else None)
 
 
-def _atomic_tile(combine: str, value: TileLike, tensor: Tensor, offsets: Place) -> Tile:
+def _chosen(mask: TileLike | None, *accessed: object) -> Tile | None:
+    """The user's `mask=`, which must not make the access larger."""
+    if mask is None:
+        return None
+    if not kind_of(mask).dtype.is_bool:
+        raise CompileError(
+            f"mask must hold bools, but is {describe(mask)}; compare, as in tg.arange(n) < count"
+        )
+    if common_shape(mask, *accessed) != (shape := common_shape(*accessed)):
+        raise CompileError(
+            f"mask is {describe(mask)}, but the shape written is {list(shape)}; "
+            "use tg.broadcast_to on the value"
+        )
+    return as_tile(mask)
+
+
+def _scattered(user: str, value: Tile, tensor: Tensor, indices: Place, mask: TileLike | None) -> Elements:
+    chosen = _chosen(mask, value, *as_sequence(indices))
+    return indexed_access(tensor, indices, user, "; give mask= to skip it", value, chosen).only_where(chosen)
+
+
+def _atomic_tile(
+    combine: str, value: TileLike, tensor: Tensor, offsets: Place, mask: TileLike | None
+) -> Tile:
     access = tile_access(as_tensor(tensor, "an atomic"), shape_of(value), None, offsets)
-    old = tensor._atomic(access.elements, tensor._storable(value), combine)
-    return access.absent_outside(old, f"the atomic on {tensor.name}")
+    old = tensor._atomic(access.only_where(_chosen(mask, value)), tensor._storable(value), combine)
+    return access.with_edges(old, f"the atomic on {tensor.name}")
 
 
 @builtin
@@ -69,15 +96,21 @@ def load(
 
 @builtin
 def store(
-    value: TileLike, tensor: Tensor, *, tile_id: Place | None = None, offsets: Place | None = None
+    value: TileLike,
+    tensor: Tensor,
+    *,
+    tile_id: Place | None = None,
+    offsets: Place | None = None,
+    mask: TileLike | None = None,
 ) -> None:
-    """Writes `value` to `tensor`, placed as in `load`. Elements outside the tensor are dropped.
+    """Writes `value` to `tensor`, placed as in `load`, but not outside it or where `mask` is false.
 
+    To write an absent element is a `LaunchError`.
     The value is converted to the tensor's dtype, but float to integer needs an explicit `.to`.
     """
     stored = as_tensor(tensor, "store")._storable(value)
     access = tile_access(tensor, stored.shape, tile_id, offsets)
-    tensor._store(access.elements, stored, unique=tensor.unique)
+    tensor._store(access.only_where(_chosen(mask, stored)), stored, unique=tensor.unique)
 
 
 @builtin
@@ -92,34 +125,35 @@ def gather(tensor: Tensor, indices: Place, pad_value: TileLike | None = None) ->
 
 
 @builtin
-def scatter(value: TileLike, tensor: Tensor, indices: Place) -> None:
-    """Writes `value` at `indices`, given as in `gather`. Of equal indices, the last wins."""
+def scatter(value: TileLike, tensor: Tensor, indices: Place, *, mask: TileLike | None = None) -> None:
+    """Writes `value` at `indices`, as in `gather`, where `mask` holds. Of equal indices, the last wins."""
     stored = as_tensor(tensor, "scatter")._storable(value)
-    access = indexed_access(tensor, indices, "scatter")
-    common_shape(value, access.elements.mask)
-    tensor._store(access.elements, stored, unique=False)
+    tensor._store(_scattered("scatter", stored, tensor, indices, mask), stored, unique=False)
 
 
 @builtin
-def scatter_add(value: TileLike, tensor: Tensor, indices: Place) -> None:
-    """Adds `value` at `indices`, given as in `gather`, atomically for each element."""
-    access = indexed_access(as_tensor(tensor, "scatter_add"), indices, "scatter_add")
-    tensor._atomic(access.elements, tensor._storable(value), "add")
+def scatter_add(value: TileLike, tensor: Tensor, indices: Place, *, mask: TileLike | None = None) -> None:
+    """Adds `value` at `indices`, given as in `gather`, where `mask` holds. Each element is atomic."""
+    added = as_tensor(tensor, "scatter_add")._storable(value)
+    tensor._atomic(_scattered("scatter_add", added, tensor, indices, mask), added, "add")
 
 
 @builtin
-def atomic_add(value: TileLike, tensor: Tensor, offsets: Place) -> Tile:
-    """Adds `value` to the elements at `offsets`, each atomically, and returns the old values."""
-    return _atomic_tile("add", value, tensor, offsets)
+def atomic_add(value: TileLike, tensor: Tensor, offsets: Place, *, mask: TileLike | None = None) -> Tile:
+    """Adds `value` to the elements at `offsets`, each atomically, and returns the old values.
+
+    Where `mask` is false it does nothing, and returns 0.
+    """
+    return _atomic_tile("add", value, tensor, offsets, mask)
 
 
 @builtin
-def atomic_max(value: TileLike, tensor: Tensor, offsets: Place) -> Tile:
-    """Raises the elements at `offsets` to at least `value`, each atomically, and returns the old values."""
-    return _atomic_tile("maximum", value, tensor, offsets)
+def atomic_max(value: TileLike, tensor: Tensor, offsets: Place, *, mask: TileLike | None = None) -> Tile:
+    """As `atomic_add`, but raises the elements to at least `value`."""
+    return _atomic_tile("maximum", value, tensor, offsets, mask)
 
 
 @builtin
-def atomic_min(value: TileLike, tensor: Tensor, offsets: Place) -> Tile:
-    """Lowers the elements at `offsets` to at most `value`, each atomically, and returns the old values."""
-    return _atomic_tile("minimum", value, tensor, offsets)
+def atomic_min(value: TileLike, tensor: Tensor, offsets: Place, *, mask: TileLike | None = None) -> Tile:
+    """As `atomic_add`, but lowers the elements to at most `value`."""
+    return _atomic_tile("minimum", value, tensor, offsets, mask)

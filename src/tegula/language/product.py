@@ -46,5 +46,5 @@ def matmul(input: Tile, other: Tile, acc: TileLike | None = None, *, precision: 
     product = wrap(
         builder.pure("matmul", operands, TileType(result, (*batch, m, n)), precision=precision), weak
     )
-    product = product.reshape(batch + (m,) * (a.ndim > 1) + (n,) * (b.ndim > 1))
+    product = product.squeeze([-2] * (a.ndim == 1) + [-1] * (b.ndim == 1))
     return product if acc is None else acc + product

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from tegula.ir.types import TileType, bool_, int32, int64, uint64
-from tegula.language.absence import count_present
-from tegula.language.arithmetic import maximum, where
+from tegula.ir.types import TileType, int32, int64, uint64
+from tegula.language.arithmetic import where
 from tegula.language.operands import (
     Ints,
     TileLike,
@@ -40,9 +39,7 @@ def _for_summing(input: TileLike) -> Tile:
 
 
 def _reduce(combine: str, tile: Tile, axes: tuple[int, ...], keep_dims: bool) -> Tile:
-    shape = tuple(1 if axis in axes else extent for axis, extent in enumerate(tile.shape))
-    operands = [to_value(tile, widened(tile.dtype)), ir().constant(True, bool_)]
-    value = ir().pure("reduce", operands, TileType(operands[0].dtype, shape), combine=combine, axes=axes)
+    value = ir().reduce(combine, to_value(tile, widened(tile.dtype)), axes)
     result = wrap(ir().convert(value, tile.dtype), tile.weak)
     return result if flag(keep_dims, "keep_dims") else squeeze(result, axes)
 
@@ -81,7 +78,11 @@ def reduce_mean(input: TileLike, *dims: Ints, keep_dims: bool = False, axis: Int
     dtype, weak = floating(kind_of(input))
     tile = wrap(to_value(input, widened(dtype)), weak)
     axes = _axes(tile, dims, axis)
-    return _reduce("add", tile, axes, keep_dims) / maximum(count_present(tile, axes), 1)
+    total = _reduce("add", tile, axes, True).value
+    mean = wrap(
+        ir().pure("average", [tile.value, total], TileType(total.dtype, total.shape), axes=axes), weak
+    )
+    return mean if flag(keep_dims, "keep_dims") else squeeze(mean, axes)
 
 
 def _first_extreme(combine: str, tile: Tile, axes: tuple[int, ...], keep_dims: bool) -> Tile:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from tegula.errors import CompileError
@@ -34,6 +35,17 @@ def _rearranged(name: str, tile: Tile, shape: Shape, **attributes: Any) -> Tile:
     return wrap(ir().pure(name, [tile.value], TileType(tile.dtype, shape), **attributes), tile.weak)
 
 
+def _reranked(tile: Tile, axes: Sequence[int | None]) -> Tile:
+    """`axes` has the old axis behind each new one, or None for one that is added."""
+    shape = tuple(1 if axis is None else tile.shape[axis] for axis in axes)
+    if list(axes) == list(range(tile.ndim)) or tile.value.constant is not None:
+        return reshape(tile, shape)
+    places = tuple((old - tile.ndim, new - len(axes)) for new, old in enumerate(axes) if old is not None)
+    result = _rearranged("rerank", tile, shape, places=places)
+    result.value.bounds = tile.value.bounds
+    return result
+
+
 @builtin
 def broadcast_to(input: TileLike, *shape: Ints) -> Tile:
     """Repeats `input` along new leading axes and axes of extent 1, as in NumPy."""
@@ -62,10 +74,11 @@ def reshape(input: TileLike, *shape: Ints) -> Tile:
 @builtin
 def expand_dims(input: TileLike, *axes: Ints) -> Tile:
     """Adds axes of extent 1, at the given positions of the result."""
-    shape = list(shape_of(input))
-    for axis in sorted(axes_of(axes, len(shape) + len(constant_ints(axes, "an axis")))):
-        shape.insert(axis, 1)
-    return reshape(input, shape)
+    tile = as_tile(input)
+    order: list[int | None] = list(range(tile.ndim))
+    for axis in sorted(axes_of(axes, tile.ndim + len(constant_ints(axes, "an axis")))):
+        order.insert(axis, None)
+    return _reranked(tile, order)
 
 
 @builtin
@@ -79,7 +92,7 @@ def squeeze(input: TileLike, *axes: Ints) -> Tile:
         raise CompileError(
             f"cannot squeeze axes {list(dropped)} of {list(shape)}; name only axes of extent 1"
         )
-    return reshape(input, [extent for axis, extent in enumerate(shape) if axis not in dropped])
+    return _reranked(as_tile(input), [axis for axis in range(len(shape)) if axis not in dropped])
 
 
 @builtin
@@ -89,9 +102,7 @@ def transpose(input: TileLike, *axes: Ints) -> Tile:
     order = axes_of(axes, tile.ndim) if axes else tuple(reversed(range(tile.ndim)))
     if len(order) != tile.ndim:
         raise CompileError(f"transpose got the axes {list(order)}; list all {tile.ndim} axes of the tile")
-    if list(order) == sorted(order):
-        return tile
-    return _rearranged("transpose", tile, tuple(tile.shape[axis] for axis in order), axes=order)
+    return wrap(ir().transpose(tile.value, order), tile.weak)
 
 
 @builtin
@@ -125,23 +136,39 @@ def spelled_out(key: Any, rank: int) -> list[Any]:
 
 @builtin
 def subscript(input: Tile, key: Any) -> Tile:
-    """`input[key]`, with constant integers, constant slices, `None` and `...`."""
-    picks: list[range] = []
-    shape = []
+    """`input[key]`, with constant integers, constant slices, `None` and `...`.
+
+    Negative ones count from the last element that is present.
+    """
+    runs: list[range] = []
+    axes: list[int | None] = []
+    steps: list[tuple[str, int, int, dict[str, Any]]] = []
     for item in spelled_out(key, input.ndim):
         if item is None:
-            shape.append(1)
+            axes.append(None)
             continue
-        picks.append(_positions(item, input.shape[len(picks)]))
-        if isinstance(item, slice):
-            shape.append(len(picks[-1]))
-    if picks != [range(extent) for extent in input.shape]:
-        starts, steps = tuple(pick.start for pick in picks), tuple(pick.step for pick in picks)
-        input = _rearranged("slice", input, tuple(map(len, picks)), starts=starts, steps=steps)
-    return reshape(input, shape)
+        axis, extent = len(runs), input.shape[len(runs)]
+        item = _constant_item(item, extent)
+        if isinstance(item, int):
+            steps.append(("pick", axis, 1, {"index": item}))
+        else:
+            axes.append(axis)
+            run = range(extent)[item]
+            if min(item.start or 0, item.stop or 0) >= 0:
+                runs.append(run if len(run) > 1 else range(run[0], run[0] + 1))
+                continue
+            steps.append(("slice_from_end", axis, len(run), {"key": (item.start, item.stop, item.step)}))
+        runs.append(range(extent))
+    if runs != [range(extent) for extent in input.shape]:
+        starts, strides = tuple(run.start for run in runs), tuple(run.step for run in runs)
+        input = _rearranged("slice", input, tuple(map(len, runs)), starts=starts, steps=strides)
+    for name, axis, extent, attributes in steps:
+        narrower = (*input.shape[:axis], extent, *input.shape[axis + 1 :])
+        input = _rearranged(name, input, narrower, axis=axis, **attributes)
+    return _reranked(input, axes)
 
 
-def _positions(item: Any, extent: int) -> range:
+def _constant_item(item: Any, extent: int) -> int | slice:
     parts = (item.start, item.stop, item.step) if isinstance(item, slice) else (item,)
     if isinstance(item, Traced) and item.value.dtype.is_bool and shape_of(item):
         raise CompileError(
@@ -155,14 +182,12 @@ def _positions(item: Any, extent: int) -> range:
                 "load at that offset, loop with tg.static_range, "
                 "or select, as in tg.where(tg.arange(len(t)) == i, t, 0).sum()"
             )
-    numbers = [None if part is None else constant_int(part, "a tile's index") for part in parts]
     if isinstance(item, slice):
-        if numbers[2] == 0:
+        item = slice(*(None if part is None else constant_int(part, "a tile's index") for part in parts))
+        if item.step == 0:
             raise CompileError("the step of a slice is 0; use a positive or a negative step")
-        picked = range(extent)[slice(*numbers)]
     else:
-        place = constant_int(item, "a tile's index")
-        picked = range(extent)[place:][:1] if place >= -extent else range(0)
-    if not picked:
+        item = constant_int(item, "a tile's index")
+    if not (range(extent)[item] if isinstance(item, slice) else -extent <= item < extent):
         raise CompileError(f"this index picks nothing from an axis of extent {extent}; stay inside the tile")
-    return picked if len(picked) > 1 else range(picked[0], picked[0] + 1)
+    return item

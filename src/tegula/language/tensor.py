@@ -9,6 +9,7 @@ from typing import Any, NoReturn, Self
 from tegula.errors import CompileError
 from tegula.ir.nodes import Value
 from tegula.ir.types import BufferType, DType, Shape, TileType, bool_, broadcast_shapes
+from tegula.language.absence import alongside
 from tegula.language.creation import arange
 from tegula.language.index_arithmetic import KernelArithmetic
 from tegula.language.operands import (
@@ -26,7 +27,7 @@ from tegula.language.operands import (
     wrap,
 )
 from tegula.language.program import ceildiv
-from tegula.language.tile import Tile
+from tegula.language.tile import Row, Tile
 from tegula.language.tracing import builtin, ir
 from tegula.views.adaptor import TensorAdaptor
 from tegula.views.arithmetic import MAX_LENGTH, Condition, all_of, clamp, product, register, require
@@ -176,7 +177,8 @@ class Tensor(View):
         # Lanes that may meet add atomically, so that none is lost.
         if self.op == "set" or (self.op == "add" and unique and not self.dtype.is_bool):
             if self.op == "add":
-                values = values.fill(0) + self._read(elements, common_shape(values, elements.mask), 0)
+                old = self._read(elements, common_shape(values, elements.mask), 0)
+                elements, values = only_where(elements, alongside(True, values)), values + old
             self._store(elements, values, unique=unique)
         else:
             self._atomic(elements, values, _COMBINE[self.op])
@@ -192,7 +194,13 @@ class Tensor(View):
         return wrap(ir().op("atomic", operands, [type], combine=combine).result)
 
 
-register(_ARITHMETIC, Tile, Tensor)
+register(_ARITHMETIC, Tile, Row, Tensor)
+
+
+def only_where(elements: Elements, chosen: Tile) -> Elements:
+    """The edge rules tell an absent mask from an absent index, so the two stay apart."""
+    type = TileType(bool_, common_shape(elements.mask, chosen))
+    return elements._replace(mask=wrap(ir().pure("enabled", [to_value(elements.mask), chosen.value], type)))
 
 
 def as_tensor(operand: object, user: str) -> Tensor:

@@ -63,7 +63,7 @@ class Tile(Traced):
 
     def __iter__(self) -> Iterator[Tile]:
         require_unrollable(len(self))
-        return (self[row] for row in range(len(self)))
+        return (Row(self, position) for position in range(len(self)))
 
     def __bool__(self) -> NoReturn:
         raise CompileError(
@@ -150,3 +150,13 @@ class Tile(Traced):
     transpose = shapes.transpose
     valid = absence.valid
     fill = absence.fill
+
+
+class Row(Tile):
+    """An item of a tile. It knows its place, so that a `for` can pass over those that are absent."""
+
+    __slots__ = ("position", "tile")
+
+    def __init__(self, tile: Tile, position: int) -> None:
+        super().__init__(tile[position].value, tile.weak)
+        self.tile, self.position = tile, position

@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import wraps
 from typing import TYPE_CHECKING, ParamSpec, TypeVar
 
 from tegula.errors import TegulaError
 from tegula.ir.builder import Builder
-from tegula.ir.nodes import Value
 
 if TYPE_CHECKING:
     from tegula.language.tile import Tile
@@ -25,8 +24,6 @@ class Trace:
     builder: Builder
     apply_mask: Callable[[Tile], Tile] | None = None
     """What the innermost `with mask(...)` does to an elementwise result."""
-    unrolled: dict[Value, Value] = field(default_factory=dict)
-    """For the mark on a variable at the start of an unrolled iteration, the one at its end."""
 
 
 _current: ContextVar[Trace] = ContextVar("trace")

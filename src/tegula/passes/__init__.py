@@ -5,6 +5,14 @@ from tegula.ir.verifier import verify
 from tegula.passes.argument_checks import hoist_argument_checks
 from tegula.passes.contraction import contract_sums
 from tegula.passes.dead_code import remove_dead_code
+from tegula.passes.edges import apply_edge_rules
+
+
+def finish(traced: Function) -> Function:
+    """A new function without edges, ready for a back end."""
+    function = apply_edge_rules(traced)
+    optimise(function)
+    return function
 
 
 def optimise(function: Function) -> None:

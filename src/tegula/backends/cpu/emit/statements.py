@@ -14,7 +14,7 @@ from tegula.backends.cpu.emit.nests import emit_nest
 from tegula.backends.cpu.emit.polling import is_polled, work_of_turn
 from tegula.backends.cpu.emit.sorting import emit_argsort
 from tegula.backends.cpu.llvm.builder import I32, I64, PTR, VOID, Builder, Val, Variable
-from tegula.backends.cpu.loops import Call, For, If, Let, Nest, Report, Statement, bodies_of
+from tegula.backends.cpu.loops import Call, For, If, Let, Nest, Report, Statement, bodies_of, is_check
 from tegula.backends.cpu.routines import Argsort, DotKernel, MicroKernel, Prefetch
 from tegula.ir.index import Expr
 from tegula.ir.types import DType, int64
@@ -101,7 +101,7 @@ class Statements:
                 emit_nest(emit, statement)
             case Let(variable, value):
                 emit.let(variable, self._now(value))
-            case If(condition, [Report(fatal=True)] as then, []):
+            case If(condition, then, _) if is_check(statement):
                 with builder.if_(self._now(condition), rare=True):
                     self.block(then)
             case If(condition, then, otherwise):

@@ -6,16 +6,15 @@ from collections.abc import Iterable
 
 from tegula.backends.cpu.costs import vector_axis
 from tegula.backends.cpu.loops import (
-    If,
     Let,
     Memory,
     Nest,
     Program,
     Read,
-    Report,
     Statement,
     all_bodies,
     inputs_of,
+    is_check,
     read_by,
     reads,
     written_by,
@@ -45,7 +44,7 @@ def _join_earlier(done: list[Statement], nest: Nest, target: Target) -> bool:
     between: list[Statement] = []
     tries = 0
     for earlier in reversed(done[-_MAX_DISTANCE:]):
-        if tries == _MAX_TRIES or not (isinstance(earlier, Let | Nest) or _is_check(earlier)):
+        if tries == _MAX_TRIES or not (isinstance(earlier, Let | Nest) or is_check(earlier)):
             break
         if isinstance(earlier, Nest) and (fused := _fused(earlier, nest, target)):
             before: list[Statement] = []
@@ -61,28 +60,16 @@ def _join_earlier(done: list[Statement], nest: Nest, target: Target) -> bool:
     return False
 
 
-def _is_check(statement: Statement) -> bool:
-    match statement:
-        case If(_, [Report(values=[], fatal=True)], []):
-            return True
-    return False
-
-
 def _must_follow(later: Statement, earlier: Statement) -> bool:
     """Nothing rises above a check, and only work on scratch sinks below one."""
-    if isinstance(earlier, Let) and any(earlier.variable in expr.variables for expr in inputs_of(later)):
+    inputs = [expr for body in all_bodies([later]) for each in body for expr in inputs_of(each)]
+    if isinstance(earlier, Let) and any(earlier.variable in expr.variables for expr in inputs):
         return True
     changes, changed = written_by(later), written_by(earlier)
-    if _is_check(earlier) or (_is_check(later) and any(memory.origins for memory in changed)):
+    if is_check(earlier) or (is_check(later) and any(memory.origins for memory in changed)):
         return True
-    if _orders(earlier, later) or _orders(later, earlier):
-        return True
-    return _overlap(changed, read_by(later) | changes) or _overlap(changes, read_by(earlier))
-
-
-def _orders(atomic: Statement, other: Statement) -> bool:
-    is_ordering = isinstance(atomic, Nest) and atomic.effects[0].order != "relaxed"
-    return is_ordering and any(memory.origins for memory in read_by(other) | written_by(other))
+    needed = {memory for expr in inputs for memory in expr.memories}
+    return _overlap(changed, needed | changes) or _overlap(changes, read_by(earlier))
 
 
 def _overlap(some: Iterable[Memory], others: set[Memory]) -> bool:

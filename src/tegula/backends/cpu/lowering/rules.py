@@ -41,7 +41,7 @@ def _slice(tiles: Tiles, op: Op, tile: Expr) -> Expr:
 
 
 def _take(tiles: Tiles, op: Op, tile: Expr, indices: Expr) -> Expr:
-    if not isinstance(tile, Read):
+    if indices.memories and not isinstance(tile, Read):
         shape = op.operands[0].shape
         tile = tiles.write(tiles.scratch(tile.dtype, shape, "a tile that is picked from"), shape, tile)
     return _rearranged(op, tile, [*index_of(op.result.shape)[:-1], indices])

@@ -1,10 +1,10 @@
-"""Valid regions through control flow: rule 2, and whole kernels that must raise no false alarm."""
+"""The edge rules through control flow, and whole kernels that must raise no false alarm."""
 
 import numpy as np
 import pytest
 
 import tegula as tg
-from tests.support import check, compute, sample, softmax, wide
+from tests.support import check, compute, sample, softmax, tile, wide
 
 pytestmark = pytest.mark.usefixtures("backend")
 
@@ -30,7 +30,18 @@ ACCUMULATIONS = {
     "chain": ("a = 0.0", "a = a * u + (u + 1)", [16, 25, 4, 5]),
     "converted": ("a = tg.zeros([4], tg.float16)", "a = (a + (u + 1)).to(tg.float16)", [8, 10, 4, 5]),
     "logical": ("a = True", "a = a & (u > 1)", [False, True, True, True]),
-    "scalar": ("a = 0.0", "a = a + (u.max() + 1)", 12),
+    "scalar": ("a = 0.0", "a = a + (u.sum() + 1)", 24),
+    "bits": ("a = 0", "a = a ^ (u.to(tg.int64) + 1)", [4, 4, 4, 5]),
+    "where": ("a = 0.0", "a = tg.where(u > a, u, a)", [5, 6, 3, 4]),
+    "where of a step": ("a = 0.0", "a = tg.where(u == 2, a, a + u)", [6, 6, 3, 4]),
+    "from itself": ("a = 1.0", "a = a * u + a", [12, 21, 4, 5]),
+    "moving average": ("a = 0.0", "a += 0.5 * (u - a)", [2.75, 3.5, 1.5, 2]),
+    "loaded start": ("a = tg.load(x, [4], offsets=[0])", "a = tg.maximum(a, u - 1)", [4, 5, 3, 4]),
+    "inner is shorter": (
+        "a = inf",
+        "b = 0.0\nfor j in range(2):\n    b += u\na = tg.minimum(a, b)",
+        [2, 4, 6, 8],
+    ),
     "under if": ("a = 0.0", "if i > 0:\n    a = a + (u + 1)", [6, 7, -1, -1]),
     "both branches": ("a = 1.0", "if i == 0:\n    a = a + u\nelse:\n    a = a * u", [10, 18, 4, 5]),
     "first replaces": ("a = tg.zeros([4])", "a = u if i == 0 else tg.minimum(a, u)", [1, 2, 3, 4]),
@@ -41,7 +52,7 @@ ACCUMULATIONS = {
     "unrolled inside": ("a = 0.0", "for j in tg.static_range(2):\n    a += u + 1", [16, 20, 8, 10]),
     "run-time branch": ("a = 0.0", "if i > n - 3:\n    a = a + (u + 1)", [6, 7, -1, -1]),
     "run-time break": ("a = 0.0", "if i == n - 1:\n    break\na += u + 1", [8, 10, 4, 5]),
-    "inner restarts": ("a = 0.0", "b = 0.0\nfor j in range(2):\n    b += u + 1\na += b.min()", 16),
+    "inner restarts": ("a = 0.0", "b = 0.0\nfor j in range(2):\n    b += u + 1\na += b.mean()", 20),
     "replaced": ("a = tg.zeros([4])", "if i < 2:\n    a = u + 1", [6, 7, -1, -1]),
     "replaced before break": ("a = 0.0", "if i == 2:\n    break\na = u + 1", [6, 7, -1, -1]),
     "replaced by nothing": ("a = 0.0", "a = u + 1", [-1] * 4),
@@ -61,8 +72,13 @@ def test_carried_tiles(start, body, expected, kind):
 @pytest.mark.parametrize(
     ("size", "n", "expected"), [(2, 3, [2, 3, -1, -1]), (0, 3, [-1] * 4), (6, 0, [0] * 4)], ids=str
 )
-def test_an_accumulator_is_absent_where_its_operands_always_were(size, n, expected):
-    check({"a.fill(-1)": expected}, loop("a = tg.zeros([4])", "a += u + 1"), x=X[:size], n=n)
+def test_an_accumulator_counts_what_it_has_received(size, n, expected):
+    check(
+        {"a.fill(-1)": expected, "a": np.maximum(expected, 0)},
+        loop("a = tg.zeros([4])", "a += u + 1"),
+        x=X[:size],
+        n=n,
+    )
 
 
 @both_kinds_of_loop
@@ -81,21 +97,114 @@ def test_a_branch_gives_the_region_of_the_path_taken(n, expected):
 
 
 @pytest.mark.parametrize(
-    ("body", "problem"),
+    ("start", "body"),
     [
-        ("a = tg.tanh(a + u)", "would lose"),
-        ("a = u - a", "would lose"),
-        ("a = a + a * u", "would lose"),
-        ("a = tg.where(u > a, u, a)", "would lose"),
-        ("a = a + u * tg.load(x, [4], offsets=[0])", "different valid regions"),
-        ("a = a + tg.load(x, [4], offsets=[3]).reshape(2, 2).T.reshape(4)", "reshape"),
-        ("b = (a.valid(0, 3) + u.valid(0, 2)).sum()\na = u + b", "different valid regions"),
+        ("a = tg.zeros([4])", "a = tg.tanh(a + u)"),
+        ("a = tg.zeros([4])", "a = u - a"),
+        ("a = tg.zeros([4])", "a = a + u * tg.load(x, [4], offsets=[0])"),
+        ("a = tg.zeros([4])", "a = a + u.cumsum(0)[3]"),
+        ("a = tg.load(x, [4], offsets=[-1])", "a = tg.maximum(a, u)"),
+        ("a = tg.load(x, [4], offsets=[0])", "a += 0.5 * (u - a)"),
     ],
 )
 @both_kinds_of_loop
-def test_ambiguous_updates_are_refused(body, problem, kind):
-    with pytest.raises(tg.LaunchError, match=f"{problem}.*load of x.*pad_value"):
-        compute(["a"], loop("a = tg.zeros([4])", body, f"{kind}(2)"), x=X)
+def test_updates_that_leave_elements_undefined_are_refused(start, body, kind):
+    with pytest.raises(tg.LaunchError, match=r"undefined.*load of x.*pad_value"):
+        compute(["a"], loop(start, body, f"{kind}(2)"), x=X)
+
+
+@both_kinds_of_loop
+def test_accumulators_have_their_size_inside_their_loop(kind):
+    setup = f"""
+        h, other, means = tg.zeros([4]), tg.zeros([4]), 0.0
+        for i in {kind}(2):
+            h += tg.load(x, [4], offsets=[3])
+            other += tg.load(x, [4], offsets=[4])
+            means += h.mean() + (h * 0).softmax().max()
+        level, steps = tg.zeros([4]), 0
+        while level.min() < 10 and steps < 99:
+            level, steps = level + tg.load(x, [4], offsets=[4]), steps + 1
+    """
+    table = {
+        "means": 15 + 2 / 3,
+        "steps": 2,
+        "h[-1]": 12,
+        "(h + other).mean()": 52 / 3,
+        "(other + tg.load(x, [4], offsets=[0])).mean()": 8,
+        "(other + tg.load(x, [4], offsets=[3], pad_value=0)).sum()": 37,
+        "other.valid(0, 3).min()": 0,
+        "h.reshape(2, 2).min()": 8,
+    }
+    check(table, setup, x=X)
+
+
+@both_kinds_of_loop
+def test_an_accumulated_index_touches_only_what_it_has_received(kind):
+    counts = np.zeros(3)
+    setup = f"""
+        best, at = inf, -1
+        for i in {kind}(3):
+            distance = abs(tg.load(x, [8], offsets=[0]) - 3 * i)
+            best, at = tg.minimum(best, distance), tg.where(distance < best, i, at)
+        tg.scatter_add(1, counts, [at])
+    """
+    check({"tg.gather(x, [at]).sum()": 13}, setup, x=X, counts=counts)
+    assert counts.tolist() == [1, 3, 2]
+
+
+@both_kinds_of_loop
+def test_gaps_are_carried(kind):
+    body = "a = tg.maximum(a, -tg.load(x, [8], offsets=[i]).reshape(2, 4))\nb = tg.concat(u, u)"
+    table = {"a.max(1)": [-1, -5], "a.mean()": -3.5, "b.mean()": 5.5}
+    check(table, loop("a = tg.full([2, 4], -9.0); b = 0.0", body, f"{kind}(2)"), x=X)
+
+
+@both_kinds_of_loop
+def test_rows_past_the_last_are_left_out(kind):
+    setup = f"""
+        total, least = 0.0, inf
+        for i in {kind}(4):
+            row = tg.load(x, [4], offsets=[i, 0])
+            total, least = total + tg.log(row.sum()), min(least, row.sum())
+    """
+    check({"total": np.log(90), "least": 6}, setup, x=X.reshape(2, 3))
+
+
+@pytest.mark.parametrize("size", [4, 6])
+def test_a_loop_over_a_tile_visits_its_present_rows(size):
+    setup = """
+        count, digits, pairs, backwards = 0, 0.0, 0.0, 0.0
+        for place, value in enumerate(a):
+            count, digits = count + 1, digits * 10 + value
+        for first, second in zip(a, b):
+            pairs += first * second
+        for each in reversed(tg.concat(b, a)):
+            backwards = backwards * 10 + each
+    """
+    digits = "123456"[:size]
+    table = {"count": size, "digits": int(digits), "value": size, "place": size - 1, "pairs": 5}
+    table["backwards"] = int(digits[::-1] + "21")
+    check(table, setup, a=tile(wide(X[:size]), (6,)), b=tile(wide(X[:2]), (3,)))
+
+
+def test_a_loop_that_lists_rows_needs_them_all():
+    setup = "rows = []\nfor row in a:\n    rows = [*rows, row]"
+    check({"rows[-1] * len(rows)": 36}, setup, a=tile(X))
+    with pytest.raises(tg.LaunchError, match=r"builds a list.*pad_value"):
+        compute(["rows[0] * len(rows)"], setup, a=tile(X, (8,)))
+
+
+@both_kinds_of_loop
+def test_products_of_empty_tiles_add_nothing(kind):
+    setup = f"""
+        acc = 0.0
+        for k in {kind}(0, 3, 2):
+            places = [0, k], [0, k + 1], [k, 0], [k + 1, 0]
+            a0, a1, b0, b1 = [tg.load(x, [2, 2], tile_id=place) for place in places]
+            acc += a0 @ b0 + a1 @ b1
+    """
+    x = sample((5, 5), np.int8).astype(np.float32)
+    check({"acc": (x @ x)[:2, :2]}, setup, x=x)
 
 
 @pytest.mark.parametrize("outer", ["range", "tg.static_range"])

@@ -1,0 +1,166 @@
+"""The rules of loads, stores and atomics, and of the operations that set and lift limits."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+
+from tegula.ir.nodes import Op, Value, conjuncts
+from tegula.ir.types import Shape, broadcast_shapes
+from tegula.passes.edges.covers import Cover, Interval
+from tegula.passes.edges.extents import Edges, origins_of
+from tegula.passes.edges.reductions import Rebuilt, from_end
+from tegula.passes.edges.state import Complaint, State, undefined
+
+_ABSENT = "cannot store an absent element inside the tensor"
+_ZEROS_OR_NOTHING = (
+    "to write zeros there, load with pad_value=0; to write nothing, give mask= or a slice of the tensor"
+)
+
+
+def _inside(state: State, shape: Shape, ends: Sequence[Value]) -> Cover:
+    """The part of a tile that lies in its tensor. The first `ends` are those of the axes that it lacks."""
+    spans = [state.limit(start, stop) for start, stop in zip(ends[::2], ends[1::2])]
+    dropped = len(spans) - len(shape)
+    rows = (Cover({None: state.limit(0, state.length(each))}) for each in spans[:dropped])
+    return state.meet(*rows, Cover(dict(zip(range(-len(shape), 0), spans[dropped:]))))
+
+
+def bounded(state: State, op: Op, value: Value, *ends: Value) -> Rebuilt:
+    inside, edges = _inside(state, value.shape, ends), state.edges(op.operands[0])
+    edges = state.hardened(edges, inside)
+    return value, edges._replace(origins=(*edges.origins, state.origin(op, inside)))
+
+
+def padded(state: State, op: Op, value: Value, *ends: Value) -> Rebuilt:
+    edges = state.edges(op.operands[0])
+    if not state.has_edges:
+        return value, edges
+    data = state.meet(Cover({None: state.limit(0, 1)}), _inside(state, value.shape, ends))
+    return value, edges._replace(unpadded=data)
+
+
+def valid(state: State, op: Op, value: Value, stop: Value) -> Rebuilt:
+    state.require_value(op.operands[1], "cut a tile at")
+    edges, cut = (
+        state.edges(op.operands[0]),
+        Cover({from_end(op, [op.attributes["axis"]])[0]: state.limit(0, stop)}),
+    )
+    origins = (*origins_of([edges]), state.origin(op, cut))
+    return value, edges._replace(kept=state.meet(edges.kept, cut), origins=origins)
+
+
+def fill(state: State, op: Op, value: Value, filler: Value) -> Rebuilt:
+    """`axes` are those along which it also fills what an accumulator has not received."""
+    edges, shape = state.edges(op.operands[0]), value.shape
+    received = state.receiving(edges, shape)
+    cover = state.meet(state.valued(edges), received.along(from_end(op, op.attributes["axes"])))
+    data = state.meet(Cover({None: state.limit(0, 1)}), Cover(state.counted(edges, shape).intervals))
+    parts = [
+        Edges(unpadded=data if cover or received else edges.unpadded),
+        state.edges(op.operands[1], shape),
+    ]
+    return state.selected(cover, shape, value, filler), state.combine(parts, shape)
+
+
+def received(state: State, op: Op, value: Value) -> Rebuilt:
+    cover = state.receiving(state.edges(op.operands[0]), value.shape).along(
+        from_end(op, op.attributes["axes"])
+    )
+    return state.masked(cover, value.shape, lambda mask: state.builder.broadcast(mask, value.shape)), Edges()
+
+
+def definite(state: State, op: Op, value: Value) -> Rebuilt:
+    state.require_value(op.operands[0], "size a view by")
+    return value, Edges()
+
+
+def check(state: State, op: Op, condition: Value, *shown: Value) -> Rebuilt:
+    """It passes over elements that have no value."""
+    builder, cover = state.builder, state.valued(state.edges(op.operands[0]))
+
+    def checking(mask: Value) -> None:
+        holds = builder.any([condition, builder.invert(mask)])
+        if not holds.constant:
+            builder.copy(op, [holds, *shown])
+
+    return state.masked(cover, condition.shape, checking), Edges()
+
+
+def load(state: State, op: Op, buffer: Value, offsets: Value, mask: Value, other: Value) -> Rebuilt:
+    builder, shape = state.builder, op.result.shape
+    place = state.combined(op.operands[1:3], shape)
+    state.require_defined(place, shape, "index with")
+    result = state.masked(
+        state.valued(place),
+        shape,
+        lambda has: builder.copy(op, [buffer, offsets, builder.all([mask, has]), other]),
+    )
+    return result, state.combine([place, state.edges(op.operands[3], shape)], shape)
+
+
+def enabled(state: State, op: Op, inside: Value, chosen: Value) -> Rebuilt:
+    return state.builder.all([inside, chosen]), Edges()
+
+
+def write(state: State, op: Op, buffer: Value, offsets: Value, mask: Value, value: Value) -> Rebuilt:
+    builder, shape = state.builder, broadcast_shapes(offsets.shape, mask.shape, value.shape)
+    assert shape is not None
+    masks = given.operands if (given := op.operands[2].made_by("enabled")) else op.operands[2:3]
+    place, choice = state.combined([op.operands[1], masks[0]], shape), state.combined(masks[1:], shape)
+    data = state.edges(op.operands[3], shape)
+    kept = state.meet(place.kept, choice.kept, data.kept)
+
+    if place.disputed:
+        wanted = state.meet(place.reached, kept, choice.present, *[data.reached] * (op.name == "atomic"))
+        chosen = [state.values[each] for each in masks[1:]]
+        state.require(place.disputed, wanted, shape, undefined("index with", place), chosen)
+    touched = state.meet(place.present, kept)
+    if choice.present:
+        both = state.combine([choice, data], shape)
+        box, gates = _as_box(state, state.values[masks[0]], shape)
+        wanted = state.meet(both.reached, touched, box)
+        state.require(
+            choice.present.besides(both.reached), wanted, shape, undefined("mask with", both), gates
+        )
+
+    # A position that an accumulated index has not received is no index.
+    received = Cover()
+    if place.received or data.received:
+        received = state.receiving(state.combine([place, data], shape), shape)
+    touched = state.meet(touched, choice.present, received.along(place.received.without([None]).intervals))
+    _require_values(state, op, data, touched, mask, shape)
+    if op.name == "atomic":
+        touched = state.meet(touched, data.present, received.along(data.received.intervals))
+    result = state.masked(
+        touched, shape, lambda has: builder.copy(op, [buffer, offsets, builder.all([mask, has]), value])
+    )
+    had = touched.besides(kept)
+    return result, Edges(had, had, kept, origins=origins_of([place, choice, data]))
+
+
+def _require_values(state: State, op: Op, data: Edges, touched: Cover, mask: Value, shape: Shape) -> None:
+    """No undefined element may be written. An atomic skips an absent one, and a store refuses it."""
+    have = (data.present if op.name == "store" else data.disputed).besides(touched)
+    if not have:
+        return
+    box, gates = _as_box(state, mask, shape)
+    wanted = state.meet(touched, box)
+    # One test serves interior tiles, however many it takes to name the fault.
+    with state.when(state.falls_short(have, wanted, shape)) if data.disputed else nullcontext():
+        verb = "store" if op.name == "store" else "accumulate"
+        state.require(data.disputed, state.meet(wanted, data.reached), shape, undefined(verb, data), gates)
+        if op.name == "store":
+            state.require(have, wanted, shape, Complaint(_ABSENT, data, _ZEROS_OR_NOTHING), gates)
+
+
+def _as_box(state: State, mask: Value, shape: Shape) -> tuple[Cover, list[Value]]:
+    """The intervals among the factors of a mask, and its other factors."""
+    boxes, gates = [], []
+    for factor in conjuncts(mask):
+        if interval := factor.made_by("interval"):
+            start, stop = interval.operands
+            boxes.append(Cover({-len(factor.shape): Interval(start, stop, state.truth(True))}))
+        elif not factor.constant:
+            gates.append(factor)
+    return state.meet(*boxes), gates

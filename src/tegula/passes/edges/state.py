@@ -1,0 +1,148 @@
+"""The rebuilt form of each value with its edges, and the masks and refusals that all rules use."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple, TypeVar, cast
+
+from tegula.ir.builder import Builder
+from tegula.ir.nodes import Function, Op, Region, Value
+from tegula.ir.reports import MAX_SHOWN_VALUES
+from tegula.ir.types import Shape
+from tegula.passes.edges.covers import Cover
+from tegula.passes.edges.extents import MOST_ORIGINS, Edges, Extents, Origin
+
+Built = TypeVar("Built", bound=Value | None)
+PADDING = "give the load that falls short a pad_value="
+
+
+class Complaint(NamedTuple):
+    problem: str
+    culprit: Edges
+    remedy: str = PADDING
+
+
+def undefined(verb: str, culprit: Edges) -> Complaint:
+    cause = "a tile met a larger one, or was indexed past its end"
+    return Complaint(f"cannot {verb} an undefined element, where {cause}", culprit)
+
+
+class State(Extents):
+    def __init__(self, function: Function) -> None:
+        super().__init__(Builder(Region(function.parameters), simplify=True))
+        self.values = {parameter: parameter for parameter in function.parameters}
+        self.known: dict[Value, Edges] = {}
+        self._scopes = [self.builder.region]
+        # Padded data matters only beside data that has edges.
+        self.has_edges = any(op.name in ("bounded", "valid") for op in function.body.walk())
+
+    def edges(self, value: Value, shape: Shape | None = None) -> Edges:
+        """Those of a value of the original function, broadcast to `shape` if it is given."""
+        edges = self.known.get(value, _NONE)
+        return edges if shape is None else self.stretched(edges, value.shape, shape)
+
+    def combined(self, values: Iterable[Value], shape: Shape) -> Edges:
+        return self.combine([self.edges(value, shape) for value in values], shape)
+
+    @contextmanager
+    def inside(self, region: Region) -> Iterator[Region]:
+        self._scopes.append(region)
+        with self.builder.inside(region):
+            yield region
+        self._scopes.pop()
+
+    @contextmanager
+    def when(self, condition: Value) -> Iterator[None]:
+        with self.inside(Region()) as region:
+            yield
+        self.builder.op("if", [condition], (), [region, Region()])
+
+    def either(self, condition: Value, then: Callable[[], Built], otherwise: Callable[[], Built]) -> Built:
+        """What one of two actions builds."""
+        if condition.constant is not None:
+            return then() if condition.constant else otherwise()
+        branches = Region(), Region()
+        for branch, action in zip(branches, (then, otherwise)):
+            with self.inside(branch):
+                branch.yields = [result] if (result := action()) else []
+        choice = self.builder.op("if", [condition], [each.type for each in branches[0].yields], branches)
+        return cast(Built, choice.result if choice.results else None)
+
+    def masked(self, cover: Cover, shape: Shape, build: Callable[[Value], Built]) -> Built:
+        """What `build` makes of the cover's mask. Tiles without gaps get a branch that knows of none."""
+        is_cheap = all(each.cheap for each in cover.gaps.values())
+        return self.either(
+            self.truth(True) if is_cheap else self.has_gaps(cover),
+            lambda: build(self.mask(cover, shape)),
+            lambda: build(self.mask(Cover(cover.intervals), shape)),
+        )
+
+    def selected(self, cover: Cover, shape: Shape, chosen: Value, otherwise: Value | int) -> Value:
+        """`chosen` in the cover, and `otherwise` elsewhere."""
+        builder = self.builder
+        return self.masked(
+            cover, shape, lambda mask: builder.broadcast(builder.where(mask, chosen, otherwise), shape)
+        )
+
+    def falls_short(self, have: Cover, wanted: Cover, shape: Shape) -> Value:
+        """Whether `have` may lack a position of `wanted`. It is all that an interior tile computes."""
+        apply, tests = self.builder.apply, [self.has_gaps(have.besides(wanted))]
+        for axis, own in have.intervals.items():
+            start, stop, _ = self.interval(wanted, shape, axis)
+            tests += [apply("less", start, own.start), apply("less", own.stop, stop)]
+        return self.builder.any(tests)
+
+    def require(
+        self, have: Cover, wanted: Cover, shape: Shape, complaint: Complaint, gates: Sequence[Value] = ()
+    ) -> None:
+        """Stops the launch if `have` lacks a position of `wanted` at which all the gates hold."""
+        builder = self.builder
+        if not have or (short := self.falls_short(have, wanted, shape)).constant is False:
+            return
+        failing = builder.all([short, self.is_filled(wanted), *(gate for gate in gates if not gate.shape)])
+        if not (have.gaps or wanted.gaps or any(gate.shape for gate in gates)):
+            return self.refuse(failing, complaint)
+        with self.when(failing):
+            missing = builder.invert(self.mask(have, shape))
+            self.refuse(builder.all([missing, self.mask(wanted, shape), *gates]), complaint)
+
+    def require_defined(self, edges: Edges, shape: Shape, verb: str, within: Cover | None = None) -> None:
+        if disputed := edges.disputed:
+            wanted = self.meet(edges.reached, edges.kept, within or Cover())
+            self.require(disputed, wanted, shape, undefined(verb, edges))
+
+    def require_value(self, scalar: Value, verb: str) -> None:
+        edges = self.edges(scalar)
+        complaint = Complaint(f"cannot {verb} an element that is absent or undefined", edges)
+        self.require(self.valued(edges), Cover(), (), complaint)
+
+    def refuse(self, failing: Value, complaint: Complaint) -> None:
+        origins = self._described(complaint.culprit.origins)
+        pieces = [piece for place, each in enumerate(origins) for piece in (", " if place else ": ", *each)]
+        self.builder.check(self.builder.invert(failing), complaint.problem, *pieces, f"; {complaint.remedy}")
+
+    def _described(self, origins: Sequence[Origin]) -> list[tuple[str | Value, ...]]:
+        """Each with its positions, unless they were computed in a loop or a branch that has ended."""
+        visible = [origin for origin in origins if origin.scope in self._scopes]
+        labels, room = {origin.label for origin in visible}, MAX_SHOWN_VALUES
+        described: list[tuple[str | Value, ...]] = []
+        for origin in origins[:MOST_ORIGINS]:
+            if origin in visible and (room := room - 2 * len(origin.intervals)) >= 0:
+                spans = [(", ", _shown(start), ":", _shown(stop)) for start, stop, _ in origin.intervals]
+                described.append(
+                    (origin.label, " has [", *[each for span in spans for each in span][1:], "]")
+                )
+            elif origin in visible or origin.label not in labels:
+                described.append((origin.label,))
+        return [*dict.fromkeys(described), *[("and more",)] * (len(origins) > MOST_ORIGINS)]
+
+    def origin(self, op: Op, cover: Cover) -> Origin:
+        return Origin(op.attributes["origin"], tuple(cover.intervals.values()), self.builder.region)
+
+
+_NONE = Edges()
+
+
+def _shown(value: Value) -> str | Value:
+    return value if value.constant is None else str(value.constant)
