@@ -33,6 +33,8 @@ class Gaps(NamedTuple):
     """Whether there may be any. It never holds for an interior tile."""
     cheap: bool = False
     """The mask is arithmetic on positions, which costs less than a branch around it."""
+    rows: int | None = None
+    """An axis along which no position of the box is all gaps."""
 
 
 class Cover(NamedTuple):
@@ -129,9 +131,9 @@ class Covers:
         gaps = (self.later.emit(each.mask, self.builder) for each in cover.gaps.values())
         return self.builder.all([self.box_mask(cover, shape, self.builder), *gaps])
 
-    def gapped(self, mask: Value, flag: Value, cheap: bool = False) -> Cover:
+    def gapped(self, mask: Value, flag: Value, cheap: bool = False, rows: int | None = None) -> Cover:
         axes = frozenset(axis for axis in range(-len(mask.shape), 0) if mask.shape[axis] > 1)
-        return Cover() if flag.constant is False else Cover({}, {axes: Gaps(mask, flag, cheap)})
+        return Cover() if flag.constant is False else Cover({}, {axes: Gaps(mask, flag, cheap, rows)})
 
     def with_masks(
         self, cover: Cover, change: Callable[[GapAxes, Value], Value], cheap: bool = True

@@ -137,7 +137,7 @@ class Extents(Covers):
             binding = builder.all([received.binding, builder.invert(limited)])
             intervals[axis] = self.limit_if(binding, *data.intervals[axis][:2], extent_of(shape, axis))
         gaps = []
-        for key, (mask, flag, cheap) in data.gaps.items():
+        for key, (mask, flag, cheap, _) in data.gaps.items():
             if key in edges.received.gaps:
                 applies = builder.all(intervals[axis].binding for axis in sorted(key) if axis in intervals)
                 mask = later.any([mask, later.invert(applies)])

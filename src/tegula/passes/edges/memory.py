@@ -108,30 +108,26 @@ def write(state: State, op: Op, buffer: Value, offsets: Value, mask: Value, valu
     assert shape is not None
     masks = given.operands if (given := op.operands[2].made_by("enabled")) else op.operands[2:3]
     place, choice = state.combined([op.operands[1], masks[0]], shape), state.combined(masks[1:], shape)
-    data = state.edges(op.operands[3], shape)
+    data, is_atomic = state.edges(op.operands[3], shape), op.name == "atomic"
     kept = state.meet(place.kept, choice.kept, data.kept)
 
     if place.disputed:
-        wanted = state.meet(place.reached, kept, choice.present, *[data.reached] * (op.name == "atomic"))
+        wanted = state.meet(place.reached, kept, choice.present, data.reached if is_atomic else Cover())
         chosen = [state.values[each] for each in masks[1:]]
         state.require(place.disputed, wanted, shape, undefined("index with", place), chosen)
-    touched = state.meet(place.present, kept)
     if choice.present:
         both = state.combine([choice, data], shape)
-        box, gates = _as_box(state, state.values[masks[0]], shape)
-        wanted = state.meet(both.reached, touched, box)
-        state.require(
-            choice.present.besides(both.reached), wanted, shape, undefined("mask with", both), gates
-        )
+        box, gates = (Cover(), []) if place.disputed else _as_box(state, state.values[masks[0]], shape)
+        wanted, complaint = state.meet(both.reached, place.reached, kept, box), undefined("mask with", both)
+        state.require(choice.present.besides(both.reached), wanted, shape, complaint, gates)
 
-    # A position that an accumulated index has not received is no index.
-    received = Cover()
-    if place.received or data.received:
-        received = state.receiving(state.combine([place, data], shape), shape)
-    touched = state.meet(touched, choice.present, received.along(place.received.without([None]).intervals))
+    # A position that an accumulated index has not received is no index, unless a value is waiting for it.
+    if indexed := state.receiving(place, shape).without([None]):
+        indexed = state.join(indexed, state.counted(data, shape).along(indexed.intervals), shape)
+    touched = state.meet(place.present, kept, choice.present, indexed)
     _require_values(state, op, data, touched, mask, shape)
-    if op.name == "atomic":
-        touched = state.meet(touched, data.present, received.along(data.received.intervals))
+    if is_atomic:
+        touched = state.meet(touched, data.present, state.receiving(data, shape))
     result = state.masked(
         touched, shape, lambda has: builder.copy(op, [buffer, offsets, builder.all([mask, has]), value])
     )

@@ -37,7 +37,7 @@ class Parts:
 
     @classmethod
     def of(cls, state: State, tile: Value) -> Parts:
-        values = {}
+        values: dict[Part, Value] = {}
         for place, cover in enumerate(state.edges(tile).covers):
             for axis, interval in cover.intervals.items():
                 values |= {Part(place, axis, field): value for field, value in interval._asdict().items()}

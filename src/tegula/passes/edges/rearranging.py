@@ -89,13 +89,12 @@ def reshaped(covers: Covers, cover: Cover, source: Shape, result: Shape) -> Cove
             continue
         spans = [(covers.interval(box, source, axis), source[axis]) for axis in before]
         rows, has_gaps = _enclosing_rows(covers, spans, math.prod(result[axis] for axis in after[1:]))
-        binding = covers.is_binding(box)
+        binding, lead = covers.is_binding(box), after[0]
+        start, stop = (covers.builder.clamp(end, 0, result[lead]) for end in rows)
         intervals: dict[Axis, Interval] = {axis: covers.limit(0, result[axis], binding) for axis in after}
-        intervals[after[0]] = Interval(
-            *(covers.builder.clamp(end, 0, result[after[0]]) for end in rows), binding
-        )  # type: ignore[call-arg]
-        mask = regroup(before, covers.deferred_mask(box, source))
-        parts += [Cover(intervals), covers.gapped(mask, has_gaps, cheap=len(before) == 1)]
+        mask, is_split = regroup(before, covers.deferred_mask(box, source)), len(before) == 1
+        parts.append(Cover(intervals | {lead: Interval(start, stop, binding)}))
+        parts.append(covers.gapped(mask, has_gaps, is_split, lead if is_split else None))
     return covers.meet(*parts)
 
 
@@ -168,7 +167,7 @@ def collapsed(covers: Covers, cover: Cover, source: Shape, axes: Collection[int]
     """What is left when axes are reduced. A row that is all gaps is a gap, but one of no columns is not."""
     later, parts = covers.later, [cover.without(axes)]
     for key, gaps in cover.along(axes).gaps.items():
-        if not key <= set(axes):
+        if not key <= {*axes, gaps.rows}:
             reduced = key.intersection(axes)
             box = Cover(cover.along(reduced).intervals)
             count = _count(covers, Cover(box.intervals, {key: gaps}), source, reduced)
