@@ -284,6 +284,7 @@ def test_writes(statement):
         ("tg.scatter(b, out, [tg.arange(8)])", "absent"),
         ("tg.store(a + b, out[:4], offsets=[0])", "undefined"),
         ("tg.store(a, out, offsets=[0], mask=b > 0)", "mask with an undefined"),
+        ("at = (a + b).to(tg.int64) % 8\ntg.scatter_add(a, out, [at], mask=at < 9)", "undefined"),
         ("tg.scatter_add(a + b, out, [tg.arange(8)])", "undefined"),
         ("tg.scatter(1, out, [tg.arange(8) + 1], mask=tg.arange(8) > 5)", "index 8 is outside.*mask="),
     ],

@@ -140,16 +140,17 @@ def test_accumulators_have_their_size_inside_their_loop(kind):
 
 @both_kinds_of_loop
 def test_an_accumulated_index_touches_only_what_it_has_received(kind):
-    counts = np.zeros(3)
+    counts, last = np.zeros((2, 3))
     setup = f"""
         best, at = inf, -1
         for i in {kind}(3):
             distance = abs(tg.load(x, [8], offsets=[0]) - 3 * i)
             best, at = tg.minimum(best, distance), tg.where(distance < best, i, at)
         tg.scatter_add(1, counts, [at])
+        tg.scatter(tg.load(x, [8], offsets=[0]), last, [at])
     """
-    check({"tg.gather(x, [at]).sum()": 13}, setup, x=X, counts=counts)
-    assert counts.tolist() == [1, 3, 2]
+    check({"tg.gather(x, [at]).sum()": 13}, setup, x=X, counts=counts, last=last)
+    assert (counts.tolist(), last.tolist()) == ([1, 3, 2], [1, 4, 6])
 
 
 @both_kinds_of_loop

@@ -14,7 +14,7 @@ from tegula.backends.cpu.lowering.tiles import OVERWRITTEN, Tiles, reads_only_at
 from tegula.backends.cpu.lowering.writer import stored_tile
 from tegula.backends.cpu.target import Target
 from tegula.ir.bounds import Bounds
-from tegula.ir.index import TRUE, Const, Expr, Var, apply, where
+from tegula.ir.index import TRUE, Apply, Const, Expr, Var, apply, where
 from tegula.ir.index.algebra import solvable_comparison
 from tegula.ir.nodes import Function, Op, Region, Value
 from tegula.ir.signature import MAX_GRID_EXTENT
@@ -110,8 +110,9 @@ class Lowering(Tiles):
         if math.prod(shape) > 1:
             size, memory = math.prod(shape), self.register(int32)
             first = self.write(memory, (), Const(size, int32))
+            holds, mask = _implication(holds)
             position = where(holds, size, apply("convert", row_major(index, shape), dtype=int32))
-            self.nest(index, Effect("accumulate", memory, Const(0), position, combine="minimum"))
+            self.nest(index, Effect("accumulate", memory, Const(0), position, mask, "minimum"))
             found = self.let(apply("convert", first, dtype=int64))
             failed, shown = found < size, [element(value, shape, unravel(found, shape)) for value in shown]
         with self.when(failed):
@@ -204,6 +205,15 @@ class Lowering(Tiles):
         self.open_loops.pop()
         self.body.append(loop)
         self._arrive(op.results, slots)
+
+
+def _implication(condition: Expr) -> tuple[Expr, Expr]:
+    """What must hold, and where. A loop can be cut down to a mask."""
+    if isinstance(condition, Apply) and condition.name == "bitwise_or":
+        for holds, excuse in condition.args, condition.args[::-1]:
+            if isinstance(excuse, Apply) and excuse.name == "bitwise_not" and not excuse.memories:
+                return holds, excuse.args[0]
+    return condition, TRUE
 
 
 def _held_as(value: Value) -> tuple[DType, Bounds]:
