@@ -12,7 +12,7 @@ from benchmarks.libraries import LIBRARIES, PEERS, select
 from benchmarks.modes import basics, gpt2, random_shapes, table, training, waiting
 from benchmarks.processes import ROOT, Settings
 from benchmarks.report import Report
-from tegula.backends.cpu.native.host import available_cpus
+from tegula.host.system import available_cpus
 
 _AVX2_LIBRARIES = ("tegula", "plain", "floor", "torch", "torch.compile")
 _POSITIVE = click.IntRange(min=1)

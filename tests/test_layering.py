@@ -10,9 +10,8 @@ FILES = set(PACKAGE.rglob("*.py"))
 LAYERS = """
 errors rendering versions
 ir
-passes backends
+host passes backends
 backends.cpu backends.interpreter backends.triton pto
-runtime.arrays
 views
 language
 frontend

@@ -18,7 +18,7 @@ import triton
 from triton.backends.nvidia.driver import CudaDriver
 
 from tegula.backends.triton import compiler, interpreting
-from tegula.backends.triton.launching import device
+from tegula.host import gpus
 from tests.gpu import stub_driver
 
 _C_TYPES = {
@@ -103,7 +103,7 @@ class Simulator:
         """What Tegula would find on a machine with so many GPUs."""
         cuda = SimpleNamespace(**vars(self.cuda), device_count=lambda: count)
         library = SimpleNamespace(cuda=cuda, empty=torch.empty, uint8=torch.uint8, autograd=torch.autograd)
-        return {index: device.Gpu(index, library, self._driver) for index in range(count)}
+        return {index: gpus.Gpu(index, library, self._driver) for index in range(count)}
 
     def put(self, array, index=0):
         return torch.as_tensor(array).clone().as_subclass(_TENSORS[index])
@@ -115,7 +115,7 @@ class Simulator:
             _Placing(),
             self._linking(),
             mock.patch.object(compiler, "compile_kernel", compile_kernel),
-            mock.patch.object(device, "_GPUS", self._gpus),
+            mock.patch.object(gpus, "_GPUS", self._gpus),
             mock.patch.object(triton.runtime.driver, "_active", self._driver),
         ):
             yield self

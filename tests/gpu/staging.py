@@ -11,8 +11,8 @@ import pytest
 
 import tegula as tg
 from tegula.backends.triton.abi import launch_checks
+from tegula.host.arrays import DeviceArray
 from tegula.runtime import jit
-from tegula.runtime.arrays import DeviceArray
 from tegula.runtime.compiled import CompiledKernel
 from tegula.runtime.gpu.launcher import GpuLauncher
 from tests.gpu.devices import the_gpu

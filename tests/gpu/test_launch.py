@@ -12,7 +12,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 import tegula as tg
 from tegula.backends.triton import abi, interpreting
-from tegula.backends.triton.launching import device
+from tegula.host import gpus
 from tegula.runtime.gpu.launcher import GpuLauncher
 from tegula.views import TensorView
 from tests.gpu.kernels import axpy, put, shifted
@@ -238,7 +238,7 @@ def test_compile_takes_the_target_from_the_arrays(arrays):
 
 
 def test_a_missing_triton_is_explained(arrays):
-    with mock.patch.dict(sys.modules, triton=None), mock.patch.object(device, "_GPUS", {}):
+    with mock.patch.dict(sys.modules, triton=None), mock.patch.object(gpus, "_GPUS", {}):
         with pytest.raises(tg.LaunchError, match=r"'x' is on device cuda:0.* package triton.*tegula\[gpu\]"):
             axpy[1](*(array[:7] for array in arrays))
         with pytest.raises(tg.TegulaError, match=r"package triton.*tegula\[gpu\]"):

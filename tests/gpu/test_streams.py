@@ -13,7 +13,7 @@ import torch
 
 import tegula as tg
 from tegula import ops
-from tegula.backends.triton.launching import device
+from tegula.host import gpus
 from tests.gpu.kernels import axpy
 
 RAMP = np.arange(64, dtype=np.float32)
@@ -81,7 +81,7 @@ def test_launches_go_to_the_arrays_device(simulator):
 
 
 def test_a_machine_with_one_gpu(simulator):
-    with mock.patch.object(device, "_GPUS", simulator.machine(1)):
+    with mock.patch.object(gpus, "_GPUS", simulator.machine(1)):
         x, _, out = three(simulator)
         for _ in range(2):
             axpy[1](x, out, out, 1.0, BLOCK=32)

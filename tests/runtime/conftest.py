@@ -10,7 +10,7 @@ import pytest
 
 import tegula as tg
 from tegula.backends.cpu import compiler
-from tegula.backends.cpu.native.host import why_no_native_launcher
+from tegula.host.system import why_no_native_launcher
 from tegula.runtime import specialisation
 from tegula.runtime.cpu import native_engine
 from tegula.runtime.jit import Kernel

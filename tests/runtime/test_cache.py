@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import tegula as tg
-from tegula.backends.cpu.native.host import why_no_native_launcher
 from tegula.backends.cpu.target import host_target
+from tegula.host.system import why_no_native_launcher
 from tegula.runtime import cache
 from tests.runtime.conftest import PRELUDE
 from tests.runtime.kernels import put

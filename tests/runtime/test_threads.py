@@ -9,7 +9,7 @@ import pytest
 
 import tegula as tg
 from tegula.backends.cpu import abi
-from tegula.backends.cpu.native.host import cgroup_quotas
+from tegula.host.system import cgroup_quotas
 from tests.runtime.conftest import NATIVE_PRELUDE
 from tests.runtime.kernels import add, run_at_once, visits_each_block_once
 

@@ -32,7 +32,7 @@ def _cpu() -> str:
 
 
 def _threads() -> str:
-    from tegula.backends.cpu.native.host import available_cpus, why_no_native_launcher
+    from tegula.host.system import available_cpus, why_no_native_launcher
 
     reason = why_no_native_launcher()
     slower = f"; launches go through Python: {reason}" if reason else ""

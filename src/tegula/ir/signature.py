@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from tegula.ir.types import DType
 
 MAX_GRID_EXTENT = 2**31 - 1
+MAX_BLOCKS = 2**62
 MAX_ARRAY_EXTENT = 2**48
+MAX_RANK = 64
 
 
 @dataclass(frozen=True)

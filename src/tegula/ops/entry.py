@@ -11,9 +11,9 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 import tegula as tg
-from tegula.backends.cpu.native.dynamo import untraced
-from tegula.backends.cpu.native.torch_interop import tensor_type
-from tegula.backends.cpu.native.torch_modes import active_tracer
+from tegula.host.dynamo import untraced
+from tegula.host.torch_interop import tensor_type
+from tegula.host.torch_modes import active_tracer
 from tegula.ops.foreign import call_with_foreign_arrays, is_foreign
 from tegula.runtime.generated import Source
 from tegula.runtime.settings import are_launches_skipped

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 import tegula as tg
-from tegula.backends.cpu.native.torch_interop import tensor_type
+from tegula.host.arrays import Array, DeviceArray, HostArray, as_array, library_of
+from tegula.host.torch_interop import tensor_type
 from tegula.runtime.arguments import require_one_device
-from tegula.runtime.arrays import Array, DeviceArray, HostArray, as_array, library_of
 
 
 def is_foreign(value: object) -> bool:

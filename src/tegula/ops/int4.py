@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 import tegula as tg
-from tegula.backends.cpu.native.dynamo import untraced
+from tegula.host.dynamo import untraced
 from tegula.ir.signature import MAX_ARRAY_EXTENT
 from tegula.ops.activations import ACTIVATIONS, finish
 from tegula.ops.arrays import Array, Shape, new_array, on_gpu, require, require_array, require_shape, result

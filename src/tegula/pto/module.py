@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from tegula.backends.cpu.native.dynamo import untraced
 from tegula.errors import LaunchError, TegulaError
+from tegula.host.dynamo import untraced
 from tegula.pto.checker import check_module
 from tegula.pto.errors import PtoError
 from tegula.pto.levels import is_at_level, to_values

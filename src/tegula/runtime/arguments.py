@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from tegula.backends.cpu.native.torch_modes import OPERATOR_ADVICE
 from tegula.errors import LaunchError
 from tegula.frontend.guards import fingerprint, is_constant
+from tegula.host.arrays import Array, DeviceArray, as_array, numpy_dtype
+from tegula.host.torch_modes import OPERATOR_ADVICE
 from tegula.ir.signature import Argument, ArrayArgument, ConstantArgument, ScalarArgument, Signature
 from tegula.ir.types import bool_, float64, int64
-from tegula.runtime.arrays import Array, DeviceArray, as_array, numpy_dtype
 from tegula.views.host import TensorView
 from tegula.views.recipe import Recipe, take_apart
 

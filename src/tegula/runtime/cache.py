@@ -28,7 +28,7 @@ MAX_BYTES = 256 * 2**20
 _SHARDS = 64
 # The user may keep other things in the folder, so only files with such a name are ever removed.
 _OUR_FILES = r"[0-9a-f]{64}\.tegula(\.\w+\.partial)?"
-_COMPILER_FOLDERS = ("ir", "passes", "backends")
+_COMPILER_FOLDERS = ("ir", "host", "passes", "backends")
 _UNRELATED_FOLDERS = ("__pycache__", "interpreter", "triton")
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 

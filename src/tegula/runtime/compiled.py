@@ -7,9 +7,9 @@ import struct
 from typing import TYPE_CHECKING
 
 from tegula.backends.cpu.abi import Binary
-from tegula.backends.cpu.native.dynamo import untraced
-from tegula.backends.cpu.native.locking import compiling
 from tegula.errors import TegulaError
+from tegula.host.dynamo import untraced
+from tegula.host.locking import compiling
 from tegula.ir.nodes import Function
 from tegula.ir.printer import print_function
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tegula.errors import LaunchError
-from tegula.runtime.arrays import Array, HostArray, as_array
+from tegula.host.arrays import Array, HostArray, as_array
 from tegula.views.host import TensorView
 from tegula.views.recipe import Recipe, take_apart
 

@@ -8,14 +8,14 @@ from collections.abc import Callable, Collection
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from tegula.backends.cpu.native.dynamo import untraced
-from tegula.backends.cpu.native.host import why_no_native_launcher
-from tegula.backends.cpu.native.locking import compile_lock
 from tegula.backends.cpu.native.tables import Launcher, Variant, fill_slots
 from tegula.backends.cpu.target import host_target, launch_target
+from tegula.host.arrays import HostArray
+from tegula.host.dynamo import untraced
+from tegula.host.locking import compile_lock
+from tegula.host.system import why_no_native_launcher
 from tegula.runtime import settings
 from tegula.runtime.arguments import Arguments
-from tegula.runtime.arrays import HostArray
 from tegula.runtime.cache import fetch_code, stored_code
 from tegula.runtime.compiled import CompiledKernel
 from tegula.runtime.grid import Grid

@@ -6,9 +6,8 @@ import math
 import operator
 from typing import Any
 
-from tegula.backends.cpu.native.layout import MAX_BLOCKS
 from tegula.errors import LaunchError
-from tegula.ir.signature import MAX_GRID_EXTENT
+from tegula.ir.signature import MAX_BLOCKS, MAX_GRID_EXTENT
 
 Grid = tuple[int, int, int]
 

@@ -11,19 +11,19 @@ from typing import TYPE_CHECKING, Any, Never
 
 import numpy as np
 
-from tegula.backends.cpu.native.dynamo import traced_as, untraced
-from tegula.backends.cpu.native.float_mode import default_float_mode
-from tegula.backends.cpu.native.locking import compile_lock
-from tegula.backends.cpu.native.torch_interop import tensor_type
-from tegula.backends.cpu.native.torch_modes import announce, is_watched, profiled
 from tegula.errors import LaunchError
 from tegula.frontend.guards import Guards
 from tegula.frontend.source import KernelFunction
 from tegula.frontend.trace import trace
+from tegula.host.arrays import HostArray, mark_written
+from tegula.host.dynamo import traced_as, untraced
+from tegula.host.float_mode import default_float_mode
+from tegula.host.locking import compile_lock
+from tegula.host.torch_interop import tensor_type
+from tegula.host.torch_modes import announce, is_watched, profiled
 from tegula.ir.nodes import Function
 from tegula.ir.signature import ArrayArgument, Signature
 from tegula.runtime.arguments import Arguments, without_aliases
-from tegula.runtime.arrays import HostArray, mark_written
 from tegula.runtime.compiled import CompiledKernel
 from tegula.runtime.grid import Grid, as_grid
 from tegula.runtime.overlap import check_writes

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tegula.errors import LaunchError, OverlapError
-from tegula.runtime.arrays import Array
+from tegula.host.arrays import Array
 
 # The question is NP-complete. This much search settles all but contrived strides, within a second.
 _MAX_SEARCH: Any = 10_000_000

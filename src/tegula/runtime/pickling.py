@@ -19,9 +19,9 @@ from weakref import WeakValueDictionary
 
 import cloudpickle
 
-from tegula.backends.cpu.native.locking import compile_lock
 from tegula.errors import TegulaError
 from tegula.frontend.guards import fingerprint
+from tegula.host.locking import compile_lock
 from tegula.runtime.jit import Kernel, Launchable
 
 Node = tuple[type[Launchable], bytes, tuple[Any, ...]]

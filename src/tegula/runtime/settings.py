@@ -10,9 +10,9 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
 
-from tegula.backends.cpu.native.host import MAX_THREADS, available_cpus
-from tegula.backends.cpu.native.torch_threads import torch_thread_count
 from tegula.errors import TegulaError
+from tegula.host.system import MAX_THREADS, available_cpus
+from tegula.host.torch_threads import torch_thread_count
 
 BACKENDS = ("cpu", "interpreter", "triton")
 

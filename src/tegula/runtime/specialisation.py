@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator
 from typing import TYPE_CHECKING
 
-from tegula.backends.cpu.native.locking import compiling
 from tegula.frontend.guards import Guards
+from tegula.host.locking import compiling
 from tegula.ir.nodes import Function
 from tegula.ir.signature import Signature
 from tegula.runtime.arguments import signature_key

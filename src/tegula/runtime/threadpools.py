@@ -8,7 +8,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from tegula.backends.cpu.native.host import MAX_THREADS
+from tegula.host.system import MAX_THREADS
 from tegula.runtime import settings
 from tegula.versions import version_of
 

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from tegula.backends.cpu.native.dynamo import untraced
 from tegula.backends.interpreter import Examination, examining
 from tegula.backends.interpreter.intervals import Interval, magnitude
 from tegula.backends.interpreter.memory import Array, Memory
 from tegula.errors import CheckError, TegulaError
+from tegula.host.dynamo import untraced
 from tegula.ir.reports import name_block
 from tegula.runtime.autotune.kernel import TunedKernel
 from tegula.runtime.copies import Copies

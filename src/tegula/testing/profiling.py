@@ -10,9 +10,9 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from tegula.backends.cpu.native.dynamo import untraced
 from tegula.backends.cpu.target import launch_target
 from tegula.errors import CompileError
+from tegula.host.dynamo import untraced
 from tegula.rendering import Rendered, size_text
 from tegula.runtime.autotune.kernel import TunedKernel
 from tegula.runtime.compiled import CompiledKernel

@@ -11,10 +11,10 @@ from typing import Any, overload
 import torch
 from torch.autograd import forward_ad, profiler
 
-from tegula.backends.cpu.native.dynamo import untraced
-from tegula.backends.cpu.native.torch_modes import is_watched, profiled
 from tegula.errors import TegulaError
 from tegula.frontend.guards import is_ours
+from tegula.host.dynamo import untraced
+from tegula.host.torch_modes import is_watched, profiled
 from tegula.torch.autocast import autocast_key, call_with_casts
 from tegula.torch.contract import Contract, tensors_in
 from tegula.torch.gradients import Gradients

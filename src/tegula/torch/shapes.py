@@ -8,7 +8,7 @@ from typing import Any, ParamSpec
 
 import torch
 
-from tegula.backends.cpu.native.dynamo import untraced
+from tegula.host.dynamo import untraced
 from tegula.runtime.settings import are_launches_skipped, skipping_launches
 
 _P = ParamSpec("_P")

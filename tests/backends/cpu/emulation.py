@@ -17,7 +17,7 @@ from tegula.backends.cpu import abi
 from tegula.backends.cpu.native.reporter import Reporter
 from tegula.backends.cpu.native.tables import fill_slots
 from tegula.backends.cpu.target import named_target
-from tegula.runtime.arrays import HostArray
+from tegula.host.arrays import HostArray
 from tegula.runtime.compiled import CompiledKernel
 from tegula.runtime.jit import Launchable
 

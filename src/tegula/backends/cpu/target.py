@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
-from tegula.backends.cpu.native.host import read_system_file
 from tegula.errors import TegulaError
+from tegula.host.system import read_system_file
 
 LINE_BYTES = 64
 

@@ -7,8 +7,8 @@ import inspect
 from collections.abc import Callable, Hashable
 from typing import Any, NoReturn
 
-from tegula.backends.cpu.native.dynamo import untraced
 from tegula.errors import LaunchError, TegulaError
+from tegula.host.dynamo import untraced
 from tegula.runtime.autotune.grids import extents_of, form_of
 from tegula.runtime.autotune.options import Config, Options, fitted_options
 from tegula.runtime.autotune.shortcut import Shortcut

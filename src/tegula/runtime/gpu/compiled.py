@@ -7,16 +7,16 @@ from functools import cached_property
 from importlib.util import find_spec
 from typing import Any, NoReturn
 
-from tegula.backends.cpu.native.dynamo import untraced
-from tegula.backends.cpu.native.locking import compiling
 from tegula.backends.triton import compiler
 from tegula.backends.triton.abi import named_target
-from tegula.backends.triton.launching.device import INSTALL_ADVICE
 from tegula.errors import TegulaError
+from tegula.host.dynamo import untraced
+from tegula.host.gpus import INSTALL_ADVICE
+from tegula.host.locking import compiling
 from tegula.ir.nodes import Function
 from tegula.runtime.arguments import Arguments
 from tegula.runtime.compiled import CompiledKernel
-from tegula.runtime.gpu.launcher import gpu_for
+from tegula.runtime.gpu.launcher import gpu_for, target_of
 from tegula.runtime.gpu.values import launch_facts, numbers_of
 
 _SHARED_STAGES = "tile", "pto1", "pto2"
@@ -28,7 +28,7 @@ class GpuKernel(CompiledKernel):
     target: Any
 
     def __init__(self, function: Function, target: str | None, examples: Arguments) -> None:
-        kind: Any = gpu_for(examples.arrays).target if target is None else named_target(target)
+        kind: Any = target_of(gpu_for(examples.arrays)) if target is None else named_target(target)
         super().__init__(function, kind, examples)
         self._facts = launch_facts(function, (1, 1, 1), examples, numbers_of(examples))
 

@@ -9,14 +9,14 @@ from contextlib import AbstractContextManager
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from tegula.backends.cpu.native.locking import compiling
 from tegula.backends.triton import compiler
-from tegula.backends.triton.abi import Facts, pieces
+from tegula.backends.triton.abi import Facts, Target, pieces
 from tegula.backends.triton.checks import LaunchChecks
-from tegula.backends.triton.launching.device import Gpu, gpu_of
-from tegula.backends.triton.launching.loaded import LoadedKernel
+from tegula.backends.triton.launching import LoadedKernel
+from tegula.host.arrays import Array, DeviceArray
+from tegula.host.gpus import Gpu, gpu_of
+from tegula.host.locking import compiling
 from tegula.runtime.arguments import Arguments
-from tegula.runtime.arrays import Array, DeviceArray
 from tegula.runtime.gpu.shortcuts import Launch, Shortcuts
 from tegula.runtime.gpu.values import launch_facts, low_bits, numbers_of
 from tegula.runtime.grid import Grid
@@ -28,6 +28,10 @@ def gpu_for(arrays: Mapping[str, Array]) -> Gpu:
     name, array = next(iter(arrays.items()))
     assert isinstance(array, DeviceArray)
     return gpu_of(name, array.index)
+
+
+def target_of(gpu: Gpu) -> Target:
+    return Target(gpu.platform, gpu.architecture, gpu.warp_size, gpu.shared_bytes)
 
 
 def working_on(arrays: Mapping[str, Array]) -> AbstractContextManager[int]:
@@ -49,7 +53,7 @@ class _Variants:
         if (gpu, facts) not in self._loaded:
             with compiling():
                 if (gpu, facts) not in self._loaded:
-                    kernel = compiler.compile_kernel(self._function, facts, gpu.target)
+                    kernel = compiler.compile_kernel(self._function, facts, target_of(gpu))
                     self._loaded[gpu, facts] = LoadedKernel(kernel)
         return self._loaded[gpu, facts]
 

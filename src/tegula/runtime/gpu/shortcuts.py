@@ -15,17 +15,17 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from tegula.backends.cpu.native.dynamo import untraced
-from tegula.backends.cpu.native.torch_modes import is_watched
 from tegula.backends.triton.abi import ALIGNMENT, Piece, alignable_parameters
-from tegula.backends.triton.launching.device import Gpu
-from tegula.backends.triton.launching.loaded import LoadedKernel
+from tegula.backends.triton.launching import LoadedKernel
 from tegula.errors import LaunchError
 from tegula.frontend.guards import Guards, fingerprint
+from tegula.host.arrays import Array, DeviceArray
+from tegula.host.dynamo import untraced
+from tegula.host.gpus import Gpu
+from tegula.host.torch_modes import is_watched
 from tegula.ir.signature import ArrayArgument, ConstantArgument, ScalarArgument
 from tegula.ir.types import int64
 from tegula.runtime.arguments import Arguments
-from tegula.runtime.arrays import Array, DeviceArray
 from tegula.runtime.generated import Source
 from tegula.runtime.gpu.values import low_bits, number_type
 from tegula.runtime.grid import Grid, as_grid

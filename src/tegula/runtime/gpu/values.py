@@ -9,9 +9,9 @@ import numpy as np
 
 from tegula.backends.triton.abi import Facts, Parameter, facts_of
 from tegula.errors import LaunchError
+from tegula.host.arrays import Array
 from tegula.ir.nodes import Function
 from tegula.runtime.arguments import Arguments
-from tegula.runtime.arrays import Array
 from tegula.runtime.grid import Grid
 
 

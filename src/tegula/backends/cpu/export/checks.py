@@ -12,8 +12,7 @@ from tegula.backends.cpu.llvm.builder import BOOL, I32, I64, PTR, U64, Builder, 
 from tegula.backends.cpu.native.codegen.arguments import Passed, define_is_same_array
 from tegula.backends.cpu.native.codegen.overlap import define_overlap_proofs
 from tegula.backends.cpu.native.codegen.support import WORD, Record, define, set_word, word
-from tegula.backends.cpu.native.layout import MAX_BLOCKS
-from tegula.ir.signature import MAX_ARRAY_EXTENT, MAX_GRID_EXTENT, ArrayArgument
+from tegula.ir.signature import MAX_ARRAY_EXTENT, MAX_BLOCKS, MAX_GRID_EXTENT, ArrayArgument
 
 _BAD = Status.ERROR_ARGUMENT
 

@@ -12,8 +12,8 @@ from tegula.backends.cpu.export.interface import Fault, Interface, Status
 from tegula.backends.cpu.export.processor import define_cpu_check
 from tegula.backends.cpu.llvm.builder import I32, I64, PTR, U8, VOID, Builder, Module, Val
 from tegula.backends.cpu.native.codegen.support import Record, address_of, define, give_up_if, word
-from tegula.backends.cpu.native.host import MAX_THREADS
 from tegula.backends.cpu.native.layout import fields
+from tegula.host.system import MAX_THREADS
 
 _CHUNKS_PER_THREAD = 4
 """A chunk is this fraction of a thread's part of what remains, so chunks shrink towards the end."""

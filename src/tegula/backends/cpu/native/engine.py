@@ -13,10 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from tegula.backends.cpu.native import dlpack, layout, torch_interop, torch_modes, torch_threads
-from tegula.backends.cpu.native.dynamo import untraced
+from tegula.backends.cpu.native import layout
 from tegula.backends.cpu.native.layout import Comparison, Kind, State
 from tegula.backends.cpu.native.loader import LoadedCode
+from tegula.host import dlpack, torch_interop, torch_modes, torch_threads
+from tegula.host.dynamo import untraced
+from tegula.host.system import OBJECT_HEADER_BYTES
 from tegula.ir.signature import Argument, ArrayArgument, ScalarArgument
 from tegula.ir.types import float16, float32, float64, int32, int64, uint8
 
@@ -77,7 +79,7 @@ class Engine:
         kind, known = type(value), self._state.argument_types
         if isinstance(argument, ScalarArgument):
             # The launcher reads a whole word of a NumPy scalar.
-            if kind.__basicsize__ >= layout.OBJECT_HEADER_BYTES + 8:
+            if kind.__basicsize__ >= OBJECT_HEADER_BYTES + 8:
                 known[kind] = layout.argument_code(argument, ())
         elif isinstance(argument, ArrayArgument) and issubclass(kind, np.ndarray):
             known[kind] = Kind.ARRAY

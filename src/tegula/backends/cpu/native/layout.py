@@ -8,12 +8,10 @@ from enum import IntEnum
 from typing import Any
 
 from tegula.backends.cpu import abi
-from tegula.backends.cpu.native import dlpack
-from tegula.backends.cpu.native.host import MAX_THREADS
+from tegula.host import dlpack
+from tegula.host.system import MAX_THREADS, OBJECT_HEADER_BYTES
 from tegula.ir.signature import Argument, ArrayArgument, ScalarArgument
 
-MAX_RANK = 64
-MAX_BLOCKS = 2**62
 CACHE_LINE = 128
 HISTORY_LENGTH = 16
 CHUNK_GROWTH = 8
@@ -65,8 +63,6 @@ class Comparison(IntEnum):
     LIST_ITEMS = 4
 
 
-OBJECT_HEADER_BYTES = object.__basicsize__
-"""The size of a `PyObject`, whose last field is its type."""
 NUMPY_WRITEABLE = 0x400
 
 

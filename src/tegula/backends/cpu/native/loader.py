@@ -11,7 +11,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from tegula.backends.cpu.native.locking import compile_lock
+from tegula.host.locking import compile_lock
 
 # A linker takes 150 KB, and keeps 10 KB for each library that it ever had. So each serves only a few,
 # and goes when the last of them does.

@@ -14,10 +14,10 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 import numpy as np
 
 from tegula.backends.cpu import abi
-from tegula.backends.cpu.native.dynamo import untraced
 from tegula.backends.cpu.native.layout import KernelTable, Kind, VariantTable, argument_code
 from tegula.backends.cpu.native.loader import LoadedCode
 from tegula.backends.cpu.native.reporter import Reporter
+from tegula.host.dynamo import untraced
 from tegula.ir.nodes import Function
 from tegula.ir.signature import ArrayArgument, ConstantArgument, Signature
 

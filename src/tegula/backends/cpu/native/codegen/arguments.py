@@ -9,7 +9,7 @@ from ctypes import Structure, c_int64, c_void_p
 
 from tegula.backends.cpu import abi
 from tegula.backends.cpu.llvm.builder import BOOL, F64, I32, I64, PTR, U8, U64, VOID, Builder, Module, Val
-from tegula.backends.cpu.native import dlpack, layout
+from tegula.backends.cpu.native import layout
 from tegula.backends.cpu.native.codegen.support import (
     WORD,
     Record,
@@ -26,7 +26,9 @@ from tegula.backends.cpu.native.codegen.support import (
     word,
 )
 from tegula.backends.cpu.native.layout import KernelTable, Kind, NumpyArray, fields
-from tegula.ir.signature import MAX_ARRAY_EXTENT, MAX_GRID_EXTENT
+from tegula.host import dlpack
+from tegula.host.system import OBJECT_HEADER_BYTES
+from tegula.ir.signature import MAX_ARRAY_EXTENT, MAX_BLOCKS, MAX_GRID_EXTENT, MAX_RANK
 from tegula.ir.types import float64
 
 
@@ -120,7 +122,7 @@ def _read_grid(module: Module) -> None:
             value = word(I64, extents, index)
             give_up_if(~is_integer | (value.cast(U64) > MAX_GRID_EXTENT))
             blocks.set(blocks.get() * value.cast(F64))
-        b.return_(blocks.get() < float(layout.MAX_BLOCKS // 2))
+        b.return_(blocks.get() < float(MAX_BLOCKS // 2))
 
 
 def _bind(module: Module) -> None:
@@ -148,7 +150,7 @@ def _read_layout(module: Module) -> None:
     with define(module, "read_layout", BOOL, PTR, I64, PTR, PTR, PTR, I64) as b:
         array, (data_type, data, shape, strides, scale) = Record(Passed, b.parameters[0]), b.parameters[1:]
         rank, slots, itemsize = array["rank"], array["slots"], _itemsize(data_type)
-        give_up_if((rank > layout.MAX_RANK) | (data_type.cast(U64) >= 1 << 24))
+        give_up_if((rank > MAX_RANK) | (data_type.cast(U64) >= 1 << 24))
         zero = b.const(I64, 0)
         steps, unit_axis, is_empty = b.variable(zero), b.variable(zero - 1), b.variable(b.const(BOOL, 0))
         with b.range(0, rank) as axis:
@@ -235,13 +237,13 @@ def _require_memory(handle: Val, tensor: Record, start: Val) -> None:
 def _read_exchanged(module: Module) -> None:
     with define(module, "read_exchanged", BOOL, PTR) as b:
         array, state = Record(Passed, b.parameters[0]), process_state(b)
-        tensor = Record.on_stack(b, dlpack.Tensor)
+        tensor = Record.on_stack(b, dlpack.DLTensor)
         _give_up_on_error(b, b.call(state["torch_to_dltensor"], I32, array["value"], tensor.address).ne(0))
         give_up_if(tensor["device_type"].ne(dlpack.CPU) | tensor["strides"].eq(0))
         array.update(rank=tensor["ndim"], is_writable=1)
         memory = b.offset(tensor["data"], tensor["byte_offset"]), tensor["shape"], tensor["strides"]
         data_type = tensor["dtype"]
-        handle = b.offset(array["value"], layout.OBJECT_HEADER_BYTES)
+        handle = b.offset(array["value"], OBJECT_HEADER_BYTES)
         give_up_if(b.call(state["torch_is_neg"], U8, handle).ne(0))
         _require_memory(handle, tensor, memory[0])
         b.return_(b.call("read_layout", BOOL, array.address, data_type, *memory, _itemsize(data_type)))
@@ -277,7 +279,7 @@ def _read_scalar(argument: Record, code: Val) -> None:
     for is_numpy in b.if_else((code & 255).eq(Kind.NUMPY_SCALAR)):
         if is_numpy:
             # The value follows the header, as in `numpy/arrayscalars.h`, and padding follows the value.
-            bits = b.load(U64, b.offset(value, layout.OBJECT_HEADER_BYTES))
+            bits = b.load(U64, b.offset(value, OBJECT_HEADER_BYTES))
             b.store(bits & b.const(U64, -1) >> (64 - 8 * _itemsize(data_type)), slot)
             continue
         for is_float in b.if_else(data_type.eq(dlpack.data_type(float64))):

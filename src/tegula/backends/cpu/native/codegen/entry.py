@@ -22,8 +22,9 @@ from tegula.backends.cpu.native.codegen.support import (
     type_of,
     word,
 )
-from tegula.backends.cpu.native.layout import MAX_RANK, Comparison, KernelTable, VariantTable
-from tegula.backends.cpu.native.torch_modes import WATCHING_KEYS
+from tegula.backends.cpu.native.layout import Comparison, KernelTable, VariantTable
+from tegula.host.torch_modes import WATCHING_KEYS
+from tegula.ir.signature import MAX_RANK
 
 _PY_EQ = 2
 

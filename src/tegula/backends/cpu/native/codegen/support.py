@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from tegula.backends.cpu.llvm.builder import BOOL, I32, I64, PTR, VOID, Builder, Module, Operand, Type, Val
-from tegula.backends.cpu.native.layout import OBJECT_HEADER_BYTES, State
+from tegula.backends.cpu.native.layout import State
+from tegula.host.system import OBJECT_HEADER_BYTES
 
 WORD = 8
 

@@ -25,7 +25,7 @@ def data_type(dtype: DType) -> int:
 DTYPE_OF_DATA_TYPE = {data_type(dtype): dtype for dtype in DTYPES.values()}
 
 
-class Tensor(Structure):
+class DLTensor(Structure):
     _fields_ = (
         ("data", c_void_p),
         ("device_type", c_int32),
@@ -45,7 +45,7 @@ class ManagedTensorVersioned(Structure):
         ("manager_context", c_void_p),
         ("deleter", c_void_p),
         ("flags", c_uint64),
-        ("tensor", Tensor),
+        ("tensor", DLTensor),
     )
 
 

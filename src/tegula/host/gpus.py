@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from tegula.backends.triton.abi import Target
 from tegula.errors import LaunchError
 
 INSTALL_ADVICE = 'on Linux, install it with `pip install "tegula[gpu]"`, or `pip install ".[gpu]"` in a clone'
@@ -56,9 +55,10 @@ class Gpu:
         self.is_alone = torch.cuda.device_count() == 1
         with torch.cuda.device(index):
             kind = driver.get_current_target()
-        architecture = f"sm_{kind.arch}" if kind.backend == "cuda" else kind.arch
-        shared_bytes = driver.utils.get_device_properties(index)["max_shared_mem"]
-        self.target = Target(kind.backend, architecture, kind.warp_size, shared_bytes)
+        self.platform: str = kind.backend
+        self.architecture: str = f"sm_{kind.arch}" if kind.backend == "cuda" else kind.arch
+        self.warp_size: int = kind.warp_size
+        self.shared_bytes: int = driver.utils.get_device_properties(index)["max_shared_mem"]
         self._in_use: deque[tuple[Any, Sequence[object]]] = deque()
         self._in_use_lock = threading.Lock()
 
@@ -72,7 +72,7 @@ class Gpu:
 
     def dlpack_stream(self, stream: int) -> int:
         """DLPack calls CUDA's default stream 1, and ROCm's 0."""
-        return stream or int(self.target.platform == "cuda")
+        return stream or int(self.platform == "cuda")
 
     def allocate(self, size: int) -> Any:
         """Bytes for work on torch's current stream. They may be dropped as soon as that work is queued."""

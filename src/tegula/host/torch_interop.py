@@ -9,10 +9,10 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from tegula.backends.cpu.native import dlpack
-from tegula.backends.cpu.native.dynamo import untraced
-from tegula.backends.cpu.native.layout import OBJECT_HEADER_BYTES
-from tegula.backends.cpu.native.torch_modes import WATCHING_KEYS, is_watched
+from tegula.host import dlpack
+from tegula.host.dynamo import untraced
+from tegula.host.system import OBJECT_HEADER_BYTES
+from tegula.host.torch_modes import WATCHING_KEYS, is_watched
 from tegula.ir.types import as_dtype
 
 _SYMBOLS = {

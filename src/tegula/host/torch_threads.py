@@ -8,7 +8,7 @@ import sys
 from types import ModuleType
 from typing import Any
 
-from tegula.backends.cpu.native.host import is_forked_child
+from tegula.host.system import is_forked_child
 
 EXTENSION_MODULE = "torch._C"
 

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tegula.backends.cpu.native import dlpack
-from tegula.backends.cpu.native.layout import MAX_RANK
-from tegula.backends.cpu.native.torch_interop import has_memory, tensor_type
-from tegula.backends.cpu.native.torch_modes import OPERATOR_ADVICE, active_tracer
 from tegula.errors import LaunchError
-from tegula.ir.signature import MAX_ARRAY_EXTENT
+from tegula.host import dlpack
+from tegula.host.gpus import gpu_of
+from tegula.host.torch_interop import has_memory, tensor_type
+from tegula.host.torch_modes import OPERATOR_ADVICE, active_tracer
+from tegula.ir.signature import MAX_ARRAY_EXTENT, MAX_RANK
 from tegula.ir.types import DTYPES, DType, Shape, as_dtype
 
 _READ_ONLY = "it is read-only; pass a writable array, such as a copy"
@@ -215,8 +215,6 @@ def _from_dlpack(name: str, producer: Any) -> Array:
     try:
         device, index = producer.__dlpack_device__()
         if device in _GPU_DEVICES:
-            from tegula.backends.triton.launching.device import gpu_of
-
             gpu = gpu_of(name, index)
             stream = gpu.stream_of(library_of(producer))
             options = {"stream": gpu.dlpack_stream(stream)}
@@ -237,7 +235,7 @@ def _from_dlpack(name: str, producer: Any) -> Array:
         tensor = managed.tensor
         why_unwritable = _READ_ONLY if managed.flags & (dlpack.READ_ONLY | dlpack.IS_COPIED) else None
     elif address := dlpack.capsule_address(capsule, b"dltensor"):
-        tensor = dlpack.Tensor.from_address(address)
+        tensor = dlpack.DLTensor.from_address(address)
         # NumPy takes these as read-only too. CuPy has no read-only arrays.
         why_unwritable = None if library_of(producer) == "cupy" else _UNVERSIONED
     else:
@@ -268,7 +266,7 @@ def _on_host(array: Array, owner: object) -> HostArray:
     return HostArray(view, array.dtype, array.address, array.why_unwritable)
 
 
-class _Memory:
+class _ArrayInterface:
     """Shows NumPy the memory of `owner`, and keeps that alive for as long as a view of it."""
 
     def __init__(self, owner: object, **interface: object) -> None:
@@ -282,7 +280,7 @@ def _numpy_over(array: Array, owner: object) -> NDArray[Any]:
         return np.empty(array.shape, words)
     data = array.address, array.why_unwritable is not None
     return np.asarray(
-        _Memory(owner, version=3, data=data, typestr=words, shape=array.shape, strides=array.strides)
+        _ArrayInterface(owner, version=3, data=data, typestr=words, shape=array.shape, strides=array.strides)
     )
 
 

@@ -12,8 +12,8 @@ from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
-from tegula.backends.cpu.native.locking import compile_lock
 from tegula.errors import LaunchError
+from tegula.host.locking import compile_lock
 
 OPERATOR_ADVICE = (
     "make the launch inside an operator, with `tegula.torch.op`, or call a ready one of `tegula.torch`"

@@ -1,4 +1,4 @@
-"""What the operating system grants this process. Importing this module loads no LLVM."""
+"""What the operating system and the interpreter grant this process."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from tegula.errors import TegulaError
 
 MAX_THREADS = 512
+OBJECT_HEADER_BYTES = object.__basicsize__
+"""The size of a `PyObject`, whose last field is its type."""
 
 _IMPORTING_PROCESS = os.getpid()
 _PF_FORKNOEXEC = 0x40

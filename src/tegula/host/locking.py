@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from tegula.backends.cpu.native.float_mode import default_float_mode
+from tegula.host.float_mode import default_float_mode
 
 compile_lock = threading.RLock()
 

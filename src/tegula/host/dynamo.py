@@ -7,7 +7,7 @@ from collections.abc import Callable
 from types import CodeType
 from typing import Any, TypeVar
 
-from tegula.backends.cpu.native.torch_modes import OPERATOR_ADVICE
+from tegula.host.torch_modes import OPERATOR_ADVICE
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _DYNAMO = "torch._dynamo"

@@ -1,1 +1,0 @@
-"""Devices, streams and loaded kernels, through the drivers of torch and Triton."""
