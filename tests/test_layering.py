@@ -1,6 +1,7 @@
-"""Imports point one way, lazy ones too."""
+"""Imports point one way, lazy ones too, and each class has a name of its own."""
 
 import ast
+from collections import Counter
 from pathlib import Path
 
 PACKAGE = Path(__file__).parent.parent / "src" / "tegula"
@@ -60,3 +61,15 @@ def test_each_part_imports_only_from_those_below():
     upward = {edge for edge, (a, b) in parts.items() if a != b and HEIGHTS[a] <= HEIGHTS[b]}
     lazy_packages = {("__init__", f"{name}.__init__") for name in ("ops", "testing", "torch")}
     assert upward - lazy_packages == EXCEPTIONS
+
+
+def test_no_two_classes_share_a_name():
+    nodes = (node for file in FILES for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))))
+    uses = Counter(node.name for node in nodes if isinstance(node, ast.ClassDef))
+    assert {name for name, count in uses.items() if count > 1} <= {
+        "State",
+        "Status",
+        "Tensor",
+        "Timing",
+        "_Memory",
+    }

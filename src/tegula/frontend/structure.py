@@ -10,7 +10,16 @@ from typing import Any
 from tegula.frontend.guards import fingerprint, is_ours
 from tegula.ir.nodes import Value
 from tegula.ir.types import Shape, broadcast_shapes
-from tegula.language.operands import Kind, Traced, is_numeric, kind_of, promote, shape_of, to_value, wrap
+from tegula.language.operands import (
+    OperandKind,
+    Traced,
+    is_numeric,
+    kind_of,
+    promote,
+    shape_of,
+    to_value,
+    wrap,
+)
 from tegula.language.tracing import ir
 
 
@@ -71,7 +80,7 @@ def _keeping_constants(visit: Callable[[Any, Any], Any]) -> Callable[[Any, Any],
     return lambda a, b: a if isinstance(a, int) and same(a, b) else visit(a, b)
 
 
-def joint_type(a: Any, b: Any) -> tuple[Kind, Shape]:
+def joint_type(a: Any, b: Any) -> tuple[OperandKind, Shape]:
     """The one type of a variable that holds `a` or `b`. What began as a literal gives way."""
     kinds, shapes = (kind_of(a), kind_of(b)), (shape_of(a), shape_of(b))
     kind, shape = promote(a, b), broadcast_shapes(*shapes)
@@ -82,7 +91,7 @@ def joint_type(a: Any, b: Any) -> tuple[Kind, Shape]:
     return kind, shape
 
 
-def as_type(leaf: Any, kind: Kind, shape: Shape) -> Value:
+def as_type(leaf: Any, kind: OperandKind, shape: Shape) -> Value:
     return ir().broadcast(to_value(leaf, kind.dtype), shape)
 
 

@@ -10,7 +10,7 @@ from tegula.errors import CompileError
 from tegula.ir.ops import OPS
 from tegula.ir.types import bool_, int8, int64, uint64
 from tegula.language.operands import (
-    Kind,
+    OperandKind,
     TileLike,
     Traced,
     as_tile,
@@ -31,17 +31,17 @@ if TYPE_CHECKING:
 _ON_BOOLS = {"add": "bitwise_or", "mul": "bitwise_and"}
 
 
-def apply(name: str, *operands: Any, kind: Kind | None = None) -> Tile:
+def apply(name: str, *operands: Any, kind: OperandKind | None = None) -> Tile:
     """An elementwise IR operation on promoted operands."""
     kind = kind or promote(*operands)
     shape = common_shape(*operands)
     if kind.dtype.is_bool and "b" not in OPS[name].kinds:
         if kind.weak and not shape:
             # Python's own bools count.
-            return apply(name, *operands, kind=Kind(int64, True))
+            return apply(name, *operands, kind=OperandKind(int64, True))
         if name in ("sub", "negative"):
             raise CompileError("bool values cannot be subtracted or negated; use ^ or ~, or convert with .to")
-        name, kind = (_ON_BOOLS[name], kind) if name in _ON_BOOLS else (name, Kind(int8, False))
+        name, kind = (_ON_BOOLS[name], kind) if name in _ON_BOOLS else (name, OperandKind(int8, False))
     if kind.dtype.kind not in OPS[name].kinds:
         given = " and ".join(map(describe, operands))
         raise CompileError(
@@ -61,7 +61,7 @@ def _compare(name: str, a: Any, b: Any) -> Tile:
     ):
         return apply(name, a, b)
     if all(kind.dtype is not uint64 for kind in kinds):
-        return apply(name, a, b, kind=Kind(int64, False))
+        return apply(name, a, b, kind=OperandKind(int64, False))
     signed_first = kinds[1].dtype is uint64
     signed = as_tile(a if signed_first else b)
     when_negative = name == "not_equal" or (name != "equal" and signed_first)

@@ -61,7 +61,7 @@ def wrap(value: Value, weak: bool = False) -> Tile:
     return Tile(value, weak)
 
 
-class Kind(NamedTuple):
+class OperandKind(NamedTuple):
     """What promotion knows of an operand."""
 
     dtype: DType
@@ -85,13 +85,13 @@ def is_numeric(thing: object) -> bool:
     )
 
 
-def kind_of(operand: Any) -> Kind:
+def kind_of(operand: Any) -> OperandKind:
     if isinstance(operand, Traced):
-        return Kind(operand.value.dtype, operand.weak)
+        return OperandKind(operand.value.dtype, operand.weak)
     if isinstance(operand, np.generic) and (dtype := as_dtype(operand.dtype)):
-        return Kind(dtype, False)
+        return OperandKind(dtype, False)
     if isinstance(operand, int | float):
-        return Kind(
+        return OperandKind(
             bool_ if isinstance(operand, bool) else int64 if isinstance(operand, int) else float64, True
         )
     advice = getattr(operand, "instead_of_tile", "")
@@ -114,7 +114,7 @@ def _category(dtype: DType) -> int:
     return dtype.is_integer + 2 * dtype.is_float
 
 
-def _promote_pair(a: Kind, b: Kind) -> Kind:
+def _promote_pair(a: OperandKind, b: OperandKind) -> OperandKind:
     if _category(a.dtype) != _category(b.dtype):
         return max(a, b, key=lambda kind: _category(kind.dtype))
     if a.weak != b.weak:
@@ -122,19 +122,21 @@ def _promote_pair(a: Kind, b: Kind) -> Kind:
     if a.dtype is b.dtype:
         return a
     if a.dtype.is_integer:
-        return Kind(DTYPES[np.promote_types(a.dtype.numpy, b.dtype.numpy).name], False)
+        return OperandKind(DTYPES[np.promote_types(a.dtype.numpy, b.dtype.numpy).name], False)
     return (
-        Kind(float32, False) if a.dtype.bits == b.dtype.bits else max(a, b, key=lambda kind: kind.dtype.bits)
+        OperandKind(float32, False)
+        if a.dtype.bits == b.dtype.bits
+        else max(a, b, key=lambda kind: kind.dtype.bits)
     )
 
 
-def promote(*operands: Any) -> Kind:
+def promote(*operands: Any) -> OperandKind:
     return reduce(_promote_pair, map(kind_of, operands))
 
 
-def floating(kind: Kind) -> Kind:
+def floating(kind: OperandKind) -> OperandKind:
     """Where floats are needed, integers act like Python's: at full precision, and weak."""
-    return kind if kind.dtype.is_float else Kind(float64, True)
+    return kind if kind.dtype.is_float else OperandKind(float64, True)
 
 
 def widened(dtype: DType) -> DType:

@@ -9,12 +9,12 @@ from tegula.pto.instruction_checks import instruction_problem
 from tegula.pto.instructions import INSTRUCTIONS, LAYOUT
 from tegula.pto.limits import MAX_INLINED_OPERATIONS, MAX_NESTING
 from tegula.pto.native import NATIVE, native_problem
-from tegula.pto.syntax import Block, Function, Op, Value, channels, error_at
+from tegula.pto.syntax import PtoBlock, PtoFunction, PtoOp, PtoValue, channels, error_at
 from tegula.pto.text.tokens import brief
-from tegula.pto.types import I1, INDEX, Buffer, Pointer, Scalar, Tile, View, agree, size_in_bytes
+from tegula.pto.types import I1, INDEX, Buffer, Pointer, PtoTile, PtoView, Scalar, agree, size_in_bytes
 
 
-def check_module(functions: Mapping[str, Function]) -> None:
+def check_module(functions: Mapping[str, PtoFunction]) -> None:
     for function in functions.values():
         for op in function.body.walk():
             if op.name == "func.call":
@@ -29,7 +29,7 @@ def check_module(functions: Mapping[str, Function]) -> None:
         _check_grid_parameters(function)
 
 
-def _check_grid_parameters(function: Function) -> None:
+def _check_grid_parameters(function: PtoFunction) -> None:
     count = function.attributes.get("grid_parameters", 0)
     last = [parameter.type for parameter in function.body.arguments[::-1]]
     if type(count) is not int or count not in (0, 1, 2) or last[:count] != [INDEX] * count:
@@ -41,12 +41,12 @@ def _check_grid_parameters(function: Function) -> None:
 class _Calls:
     """Every call is inlined, which must end, and give a function of a sane size."""
 
-    def __init__(self, functions: Mapping[str, Function]) -> None:
+    def __init__(self, functions: Mapping[str, PtoFunction]) -> None:
         self._functions = functions
-        self._known: dict[Function, tuple[int, int]] = {}
-        self._open: set[Function] = set()
+        self._known: dict[PtoFunction, tuple[int, int]] = {}
+        self._open: set[PtoFunction] = set()
 
-    def measure(self, function: Function, depth: int) -> tuple[int, int]:
+    def measure(self, function: PtoFunction, depth: int) -> tuple[int, int]:
         """The number of operations, and how deep they nest."""
         if function not in self._known:
             self._open.add(function)
@@ -54,7 +54,7 @@ class _Calls:
             self._open.remove(function)
         return self._known[function]
 
-    def _block(self, block: Block, depth: int) -> tuple[int, int]:
+    def _block(self, block: PtoBlock, depth: int) -> tuple[int, int]:
         size, height = len(block.ops), 0
         for op in block.ops:
             callee = self._functions[op.literal] if op.name == "func.call" else None
@@ -64,7 +64,7 @@ class _Calls:
                 if depth < MAX_NESTING:
                     count, below = (
                         self._block(inner, depth + 1)
-                        if isinstance(inner, Block)
+                        if isinstance(inner, PtoBlock)
                         else self.measure(inner, depth + 1)
                     )
                     size, height = size + count, max(height, below + 1)
@@ -75,14 +75,14 @@ class _Calls:
         return size, height
 
 
-def _mismatch(given: Sequence[Value], wanted: Sequence[Value]) -> str | None:
+def _mismatch(given: Sequence[PtoValue], wanted: Sequence[PtoValue]) -> str | None:
     if len(given) == len(wanted) and all(agree(a.type, b.type) for a, b in zip(given, wanted)):
         return None
     first, second = (", ".join(str(value.type) for value in values) for values in (given, wanted))
     return f"passes ({first}) where ({second}) is expected"
 
 
-def _flow_problem(op: Op) -> str | None:
+def _flow_problem(op: PtoOp) -> str | None:
     for sources, ends in channels(op):
         for run in (*sources, *ends):
             if problem := _mismatch(run.values, ends[-1].values):
@@ -90,22 +90,22 @@ def _flow_problem(op: Op) -> str | None:
     return None
 
 
-def _call(op: Op, callee: Function | None) -> str | None:
+def _call(op: PtoOp, callee: PtoFunction | None) -> str | None:
     if not callee:
         return f"names @{brief(op.literal)}, which is not defined"
     return _mismatch(op.operands, callee.body.arguments) or _mismatch(callee.body.yields, op.results)
 
 
-def _of_kind(value: Value, kinds: str) -> bool:
+def _of_kind(value: PtoValue, kinds: str) -> bool:
     return isinstance(value.type, Scalar) and value.type.dtype.kind in kinds
 
 
-def _indices(values: Sequence[Value]) -> str | None:
+def _indices(values: Sequence[PtoValue]) -> str | None:
     wrong = next((value for value in values if value.type is not INDEX), None)
     return f"needs an index, but %{brief(wrong.name)} is {wrong.type}" if wrong else None
 
 
-def _scalar_op(op: Op, count: int, kinds: str, result_kinds: str = "") -> str | None:
+def _scalar_op(op: PtoOp, count: int, kinds: str, result_kinds: str = "") -> str | None:
     if len(op.operands) != count:
         return f"takes {count} operands, but got {len(op.operands)}"
     if not _of_kind(op.operands[-1], kinds):
@@ -113,11 +113,11 @@ def _scalar_op(op: Op, count: int, kinds: str, result_kinds: str = "") -> str | 
     return None if _of_kind(op.result, result_kinds or kinds) else f"cannot give {op.result.type}"
 
 
-def _condition(values: Sequence[Value]) -> str | None:
+def _condition(values: Sequence[PtoValue]) -> str | None:
     return None if values and values[0].type is I1 else "needs a condition of type i1"
 
 
-def _for(op: Op) -> str | None:
+def _for(op: PtoOp) -> str | None:
     start, stop, step = op.operands[:3]
     if not _of_kind(start, "i") or not start.type is stop.type is step.type:
         return "needs bounds and a step of one integer type"
@@ -126,14 +126,14 @@ def _for(op: Op) -> str | None:
     return None if step.constant is None or step.constant > 0 else "needs a positive step"
 
 
-def _view(op: Op) -> str | None:
+def _view(op: PtoOp) -> str | None:
     source, type, rank = op.operands[0].type, op.result.type, len(op.operands) // 2
     if is_window := op.name == "pto.partition_view":
-        if not isinstance(source, View) or len(source.shape) != rank:
+        if not isinstance(source, PtoView) or len(source.shape) != rank:
             return f"needs a view of rank {rank}, but got {source}"
     elif not isinstance(source, Pointer) or source.in_bytes:
         return f"needs a pointer, but got {source}"
-    if not agree(type, wanted := View((None,) * rank, source.element, is_window)):
+    if not agree(type, wanted := PtoView((None,) * rank, source.element, is_window)):
         return f"gives {wanted}, not {type}"
     if not LAYOUT.word(op):
         return "supports only the layouts nd and dn"
@@ -144,8 +144,8 @@ def _view(op: Op) -> str | None:
     return _indices(op.operands[1:])
 
 
-def _view_dim(op: Op) -> str | None:
-    if len(op.operands) != 2 or not isinstance(op.operands[0].type, View) or len(op.results) != 1:
+def _view_dim(op: PtoOp) -> str | None:
+    if len(op.operands) != 2 or not isinstance(op.operands[0].type, PtoView) or len(op.results) != 1:
         return "takes a view and an axis, and gives an index"
     view, axis = op.operands
     if axis.constant not in range(len(view.type.shape)):
@@ -153,7 +153,7 @@ def _view_dim(op: Op) -> str | None:
     return _indices([axis, op.result])
 
 
-def _alloc(op: Op) -> str | None:
+def _alloc(op: PtoOp) -> str | None:
     if not isinstance(type := op.result.type, Buffer):
         return f"gives a !pto.tile_buf, not {type}"
     given = dict(zip(op.literal, op.operands))
@@ -166,18 +166,18 @@ def _alloc(op: Op) -> str | None:
     return _indices(list(given.values()))
 
 
-def _set_valid_shape(op: Op) -> str | None:
+def _set_valid_shape(op: PtoOp) -> str | None:
     type = op.operands[0].type
     if len(op.operands) != 3 or not isinstance(type, Buffer):
         return "takes a tile buffer, its rows and its columns"
     return _indices(op.operands[1:]) if None in type.valid else "needs a tile whose valid shape has a `?`"
 
 
-def _reshape(op: Op) -> str | None:
+def _reshape(op: PtoOp) -> str | None:
     match [value.type for value in op.operands + op.results]:
         case [Buffer() as old, Buffer() as new] if len(op.results) == 1:
             return None if size_in_bytes(old) == size_in_bytes(new) else "must keep the number of bytes"
-        case [Tile(shape=(_, _)) as a, Tile(shape=(_, _)) as b] if len(op.results) == 1:
+        case [PtoTile(shape=(_, _)) as a, PtoTile(shape=(_, _)) as b] if len(op.results) == 1:
             kinds = {
                 (each.element.dtype.is_integer or each.element, each.element.dtype.bits) for each in (a, b)
             }
@@ -190,7 +190,7 @@ def _reshape(op: Op) -> str | None:
     return "takes one tile and gives one"
 
 
-_RULES: dict[str, Callable[[Op], str | None]] = {
+_RULES: dict[str, Callable[[PtoOp], str | None]] = {
     **dict.fromkeys(INSTRUCTIONS, instruction_problem),
     **dict.fromkeys(NATIVE, native_problem),
     **dict.fromkeys(ARITH, lambda op: _scalar_op(op, 2 - (op.name == "arith.negf"), ARITH[op.name].kinds)),

@@ -7,21 +7,21 @@ from tegula.ir.signature import ArrayArgument, Signature
 from tegula.pto.arith import arith_name, predicate_name
 from tegula.pto.instructions import SPELLINGS
 from tegula.pto.native import PREFIX
-from tegula.pto.syntax import Block, Function, Op, Value
+from tegula.pto.syntax import PtoBlock, PtoFunction, PtoOp, PtoValue
 from tegula.pto.types import INDEX, from_ir
 
 
-def from_kernel(kernel: nodes.Function, signature: Signature) -> Function:
-    values: dict[nodes.Value, Value] = {}
-    body = Block()
+def from_kernel(kernel: nodes.Function, signature: Signature) -> PtoFunction:
+    values: dict[nodes.Value, PtoValue] = {}
+    body = PtoBlock()
     for name, argument in signature.items():
         parts = [parameter for owner, parameter in zip(kernel.names, kernel.parameters) if owner == name]
         if parts:
-            values[parts[0]] = Value(from_ir(parts[0].type), name)
+            values[parts[0]] = PtoValue(from_ir(parts[0].type), name)
             body.arguments.append(values[parts[0]])
         if isinstance(argument, ArrayArgument):
             facts = {"unit_axis": argument.unit_axis, "same_as": argument.same_as}
-            layout = Op("tegula.layout", None, [values[parts[0]]])
+            layout = PtoOp("tegula.layout", None, [values[parts[0]]])
             layout.attributes = {key: fact for key, fact in facts.items() if fact is not None}
             labels = [
                 f"{name}.{label}{axis}" for label in ("shape", "stride") for axis in range(argument.rank)
@@ -29,16 +29,16 @@ def from_kernel(kernel: nodes.Function, signature: Signature) -> Function:
             values |= {part: layout.add_result(INDEX, label) for part, label in zip(parts[1:], labels)}
             body.ops.append(layout)
     _fill(body, kernel.body, values)
-    return Function(kernel.name, None, body)
+    return PtoFunction(kernel.name, None, body)
 
 
-def _fill(block: Block, region: nodes.Region, values: dict[nodes.Value, Value]) -> Block:
+def _fill(block: PtoBlock, region: nodes.Region, values: dict[nodes.Value, PtoValue]) -> PtoBlock:
     for source in region.ops:
-        op = Op(PREFIX + source.name, source.span, [values[operand] for operand in source.operands])
+        op = PtoOp(PREFIX + source.name, source.span, [values[operand] for operand in source.operands])
         op.attributes, inner = source.attributes, []
         for nested in source.regions:
-            values |= {argument: Value(from_ir(argument.type)) for argument in nested.arguments}
-            inner.append(_fill(Block([values[argument] for argument in nested.arguments]), nested, values))
+            values |= {argument: PtoValue(from_ir(argument.type)) for argument in nested.arguments}
+            inner.append(_fill(PtoBlock([values[argument] for argument in nested.arguments]), nested, values))
         op.regions = inner
         values |= {result: op.add_result(from_ir(result.type)) for result in source.results}
         _use_standard_form(op, source, block)
@@ -47,7 +47,7 @@ def _fill(block: Block, region: nodes.Region, values: dict[nodes.Value, Value]) 
     return block
 
 
-def _use_standard_form(op: Op, source: nodes.Op, block: Block) -> None:
+def _use_standard_form(op: PtoOp, source: nodes.Op, block: PtoBlock) -> None:
     shapes = [value.shape for value in source.operands + source.results]
     if source.name == "if":
         op.name = "scf.if"

@@ -14,15 +14,15 @@ from tegula.pto.instructions import (
     domain_of,
     shape_problem,
 )
-from tegula.pto.syntax import Op, Value
+from tegula.pto.syntax import PtoOp, PtoValue
 from tegula.pto.text.tokens import brief
-from tegula.pto.types import INDEX, Buffer, Scalar, Tile, View, show_extents
+from tegula.pto.types import INDEX, Buffer, PtoTile, PtoView, Scalar, show_extents
 
 Cast = list[tuple[str, Any]]
 """The role and the type of each operand and of the output."""
 
 
-def instruction_problem(op: Op) -> str | None:
+def instruction_problem(op: PtoOp) -> str | None:
     instruction = INSTRUCTIONS[op.name]
     count = len(instruction.inputs)
     if not count <= len(op.operands) <= count + instruction.scratch:
@@ -33,7 +33,7 @@ def instruction_problem(op: Op) -> str | None:
     is_buffered = op.target or (instruction.form == "store" and isinstance(op.operands[0].type, Buffer))
     roles = (*instruction.roles(op.operands), "whole")
     for role, value in (*zip(roles, op.operands), *(("whole", output) for output in outputs)):
-        if wanted := _wanted(role, value, Buffer if is_buffered else Tile):
+        if wanted := _wanted(role, value, Buffer if is_buffered else PtoTile):
             return f"needs {wanted}, but %{brief(value.name)} is {value.type}"
     for option in OPTIONS.get(instruction.form, ()):
         if key := option.stray_key(op):
@@ -47,7 +47,7 @@ def instruction_problem(op: Op) -> str | None:
     )
 
 
-def cast_of(instruction: Instruction, op: Op) -> Cast:
+def cast_of(instruction: Instruction, op: PtoOp) -> Cast:
     """In the order in which they decide the domain."""
     cast = [(role, value.type) for role, value in zip(instruction.roles(op.operands), op.operands)]
     if instruction.form == "matmul":
@@ -58,14 +58,14 @@ def cast_of(instruction: Instruction, op: Op) -> Cast:
     return cast
 
 
-def _wanted(role: str, value: Value, tile_class: type) -> str | None:
+def _wanted(role: str, value: PtoValue, tile_class: type) -> str | None:
     type = value.type
     if role == "index":
         return None if type is INDEX else "an index"
     if role == "scalar":
         return None if isinstance(type, Scalar) else "a scalar"
     if role == "window":
-        return None if isinstance(type, View) and type.is_window else "a !pto.partition_tensor_view"
+        return None if isinstance(type, PtoView) and type.is_window else "a !pto.partition_tensor_view"
     if not isinstance(type, tile_class):
         return "a !pto.tile_buf" if tile_class is Buffer else "a !pto.tile"
     return (
@@ -75,7 +75,7 @@ def _wanted(role: str, value: Value, tile_class: type) -> str | None:
     )
 
 
-def _clause_problem(instruction: Instruction, op: Op, cast: Cast) -> str | None:
+def _clause_problem(instruction: Instruction, op: PtoOp, cast: Cast) -> str | None:
     axes = 3 if instruction.form == "matmul" else 2
     if op.valid and (len(op.valid) != axes or isinstance(cast[0][1], Buffer)):
         return f"takes {axes} valid extents, at level 1 only"
@@ -103,14 +103,14 @@ def _element_problem(instruction: Instruction, cast: Cast) -> str | None:
         return f"sums {groups['data'][0]} in {summed}, but got {', '.join(map(str, groups['accumulator']))}"
     # An accumulator is converted on its way out, and level 1 does not say which tiles are accumulators.
     converts = instruction.form in ("move", "store") and any(
-        getattr(type, "loc", "acc") == "acc" for _, type in cast if isinstance(type, Tile | Buffer)
+        getattr(type, "loc", "acc") == "acc" for _, type in cast if isinstance(type, PtoTile | Buffer)
     )
     if instruction.form != "convert" and not converts and len({each.dtype for each in groups["data"]}) > 1:
         return f"needs one element type, but got {', '.join(map(str, groups['data']))}"
     return None
 
 
-def fit_problem(op: Op, cast: Cast) -> str | None:
+def fit_problem(op: PtoOp, cast: Cast) -> str | None:
     """What the types and constants alone show to be wrong with the shapes."""
     tiles = [
         (role, type.shape, (None, None) if op.valid else getattr(type, "valid", type.shape))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from tegula.ir.types import DTYPES, DType, Shape
-from tegula.pto.syntax import Op, Value, Verbatim
+from tegula.pto.syntax import PtoOp, PtoValue, Verbatim
 from tegula.pto.types import Extents, Scalar, show_extents
 
 T = TypeVar("T")
@@ -50,7 +50,7 @@ class Instruction(NamedTuple):
         """At level 2 it covers the valid region of its destination, rather than that of its sources."""
         return self.output == "tile" and self.form != "matmul"
 
-    def roles(self, operands: Sequence[Value]) -> tuple[str, ...]:
+    def roles(self, operands: Sequence[PtoValue]) -> tuple[str, ...]:
         swapped = self.name == "pto.tdivs" and operands and isinstance(operands[0].type, Scalar)
         return self.inputs[::-1] if swapped else self.inputs
 
@@ -143,19 +143,19 @@ class Option(NamedTuple):
     meanings: dict[str, Any]
     default: str
 
-    def word(self, op: Op) -> str | None:
+    def word(self, op: PtoOp) -> str | None:
         """None if the attribute is malformed."""
         given = next((op.attributes[key] for key in self.keys if key in op.attributes), self.default)
         words = given.removesuffix(">").replace("<", " ").split() if isinstance(given, str) else []
         return words[-1] if words and words[-1] in self.meanings else None
 
-    def stray_key(self, op: Op) -> str | None:
+    def stray_key(self, op: PtoOp) -> str | None:
         """Unknown attributes are passed over, so a misspelt key would silently choose the default."""
         prefixes = f"#pto<{self.family} ", f"#pto.{self.family}<"
         keys = (key for key, value in op.attributes.items() if str(value).startswith(prefixes))
         return next((key for key in keys if key not in self.keys), None)
 
-    def of(self, op: Op) -> Any:
+    def of(self, op: PtoOp) -> Any:
         return self.meanings[self.word(op) or self.default]
 
     def attribute(self, meaning: Any) -> dict[str, Any]:

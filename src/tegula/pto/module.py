@@ -16,11 +16,11 @@ from tegula.pto.levels.allocation import allocate
 from tegula.pto.lifting import lift
 from tegula.pto.lifting.parameters import launch_parameters
 from tegula.pto.limits import MAX_FILE_BYTES
-from tegula.pto.syntax import Function, error_at
+from tegula.pto.syntax import PtoFunction, error_at
 from tegula.pto.text.parser import Parser
 from tegula.pto.text.printer import print_module
 from tegula.pto.text.tokens import brief
-from tegula.pto.types import Buffer, Tile, Type
+from tegula.pto.types import Buffer, PtoTile, Type
 from tegula.runtime.jit import Launchable, from_ir
 from tegula.runtime.stopwatch import collector_paused
 
@@ -37,7 +37,7 @@ class Module:
         self._functions = functions
         self._attributes = attributes
         self._kernels: dict[str, Launchable] = {}
-        self._at_level_1: dict[str, Function] = {}
+        self._at_level_1: dict[str, PtoFunction] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         from tegula.runtime.pickling import restore_once
@@ -57,7 +57,7 @@ class Module:
             self._kernels[name] = from_ir(name, parameters, partial(self._lift, name))
         return self._kernels[name]
 
-    def _in_values(self, name: str) -> Function:
+    def _in_values(self, name: str) -> PtoFunction:
         if name not in self._at_level_1:
             self._at_level_1[name] = to_values(self._functions[name], self._functions)
         return self._at_level_1[name]
@@ -97,9 +97,9 @@ class Module:
         return print_module(functions, self._attributes)
 
 
-def _passes_tiles(function: Function) -> bool:
+def _passes_tiles(function: PtoFunction) -> bool:
     return any(
-        isinstance(value.type, Tile | Buffer) for value in function.body.arguments + function.body.yields
+        isinstance(value.type, PtoTile | Buffer) for value in function.body.arguments + function.body.yields
     )
 
 

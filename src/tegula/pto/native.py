@@ -11,13 +11,13 @@ from tegula.ir.ops import OPS, ROUND_MODES, Effect
 from tegula.ir.types import BufferType, Shape, TileType, bool_, broadcast_shapes, int64
 from tegula.ir.verifier import problem_with
 from tegula.pto.limits import MAX_ADDRESS, MAX_SHOWN_VALUES, MAX_TILE_ELEMENTS
-from tegula.pto.syntax import Op
-from tegula.pto.types import I1, INDEX, Buffer, Pointer, Scalar, Tile, to_ir
+from tegula.pto.syntax import PtoOp
+from tegula.pto.types import I1, INDEX, Buffer, Pointer, PtoTile, Scalar, to_ir
 
 PREFIX = "tegula."
 
 
-def _is_layout(op: Op) -> bool:
+def _is_layout(op: PtoOp) -> bool:
     rank, odd = divmod(len(op.results), 2)
     attributes = {"unit_axis": None, "same_as": None} | op.attributes
     return (
@@ -30,16 +30,16 @@ def _is_layout(op: Op) -> bool:
     )
 
 
-def _is_transfer(op: Op, results: int) -> bool:
+def _is_transfer(op: PtoOp, results: int) -> bool:
     match [value.type for value in op.results + op.operands]:
-        case [Tile() as tile, Buffer() as buffer]:
+        case [PtoTile() as tile, Buffer() as buffer]:
             return tile == buffer.tile and len(op.results) == results
     return False
 
 
-_EXTRA: dict[str, Callable[[Op], bool]] = {
+_EXTRA: dict[str, Callable[[PtoOp], bool]] = {
     # A tile whose elements do not matter.
-    "undefined": lambda op: not op.operands and [type(result.type) for result in op.results] == [Tile],
+    "undefined": lambda op: not op.operands and [type(result.type) for result in op.results] == [PtoTile],
     # The whole contents of a buffer that shares its bytes, and so cannot be a value.
     "read": lambda op: _is_transfer(op, 1),
     "write": lambda op: _is_transfer(op, 0),
@@ -50,11 +50,11 @@ _FINISHED = [name for name, each in OPS.items() if not (each.padded or each.debu
 NATIVE = frozenset(PREFIX + name for name in (*_EXTRA, *_FINISHED) if name != "if")
 
 
-def native_problem(op: Op) -> str | None:
+def native_problem(op: PtoOp) -> str | None:
     name, misfit = op.name.removeprefix(PREFIX), "does not fit these types and attributes"
     if name in _EXTRA:
         return None if _EXTRA[name](op) else misfit
-    if not all(isinstance(value.type, Scalar | Pointer | Tile) for value in op.operands + op.results):
+    if not all(isinstance(value.type, Scalar | Pointer | PtoTile) for value in op.operands + op.results):
         return "takes only scalars, pointers and tiles"
     operands = [ir.Value(to_ir(operand.type)) for operand in op.operands]
     if name == "loop":

@@ -27,58 +27,58 @@ class Verbatim(str):
 
 
 @dataclass(eq=False, slots=True)
-class Value:
+class PtoValue:
     type: Any
     """A `Type`. Once a program is checked, the place where a value is used says which kind."""
     name: str = ""
     """A hint for the printer, without the `%`."""
-    op: Op | None = field(default=None, repr=False)
+    op: PtoOp | None = field(default=None, repr=False)
 
     @property
     def constant(self) -> Any:
         return self.op.literal if self.op and self.op.name == "arith.constant" else None
 
 
-Extent = int | Value
+Extent = int | PtoValue
 
 
-def as_extent(value: Value) -> Extent:
+def as_extent(value: PtoValue) -> Extent:
     return value if value.constant is None else value.constant
 
 
 @dataclass(eq=False, slots=True)
-class Op:
+class PtoOp:
     name: str
     place: Place
-    operands: list[Value] = field(default_factory=list)
-    results: list[Value] = field(default_factory=list)
+    operands: list[PtoValue] = field(default_factory=list)
+    results: list[PtoValue] = field(default_factory=list)
     attributes: dict[str, Any] = field(default_factory=dict)
-    regions: Sequence[Block] = ()
+    regions: Sequence[PtoBlock] = ()
     literal: Any = None
     """A constant, a predicate, a callee, the keywords of `alloc_tile` or the text of a sync operation."""
-    target: Value | None = None
+    target: PtoValue | None = None
     """At level 2, what `outs` names. A stored window is an operand at both levels."""
     valid: tuple[Extent, ...] = ()
     """At level 1, the rows and columns to work on, and for a matrix product the depth."""
     implied: bool = False
     """`valid` follows from the operands, so it need not be printed."""
-    into: Value | None = None
+    into: PtoValue | None = None
     """At level 1, the tile that gives every element which the operation does not write."""
 
     @property
-    def result(self) -> Value:
+    def result(self) -> PtoValue:
         return self.results[0]
 
-    def add_result(self, type: Type, name: str = "") -> Value:
-        self.results.append(Value(type, name, self))
+    def add_result(self, type: Type, name: str = "") -> PtoValue:
+        self.results.append(PtoValue(type, name, self))
         return self.results[-1]
 
-    def inputs(self) -> list[Value]:
+    def inputs(self) -> list[PtoValue]:
         """Every value that the operation itself names."""
         others = (self.target, self.into, *self.valid)
-        return self.operands + [value for value in others if isinstance(value, Value)]
+        return self.operands + [value for value in others if isinstance(value, PtoValue)]
 
-    def copy(self, renamed: Callable[[Value], Value]) -> Op:
+    def copy(self, renamed: Callable[[PtoValue], PtoValue]) -> PtoOp:
         """The operation on other values, with new results and as yet no regions."""
         op = replace(
             self,
@@ -95,36 +95,38 @@ class Op:
 
 
 @dataclass(eq=False, slots=True)
-class Block:
-    arguments: list[Value] = field(default_factory=list)
-    ops: list[Op] = field(default_factory=list)
-    yields: list[Value] = field(default_factory=list)
+class PtoBlock:
+    arguments: list[PtoValue] = field(default_factory=list)
+    ops: list[PtoOp] = field(default_factory=list)
+    yields: list[PtoValue] = field(default_factory=list)
 
-    def walk(self) -> Iterator[Op]:
+    def walk(self) -> Iterator[PtoOp]:
         for op in self.ops:
             yield op
             for region in op.regions:
                 yield from region.walk()
 
-    def add(self, name: str, place: Place, operands: Sequence[Value], type: Type, **fields: Any) -> Value:
+    def add(
+        self, name: str, place: Place, operands: Sequence[PtoValue], type: Type, **fields: Any
+    ) -> PtoValue:
         """Appends an operation with one result."""
-        self.ops.append(Op(name, place, list(operands), **fields))
+        self.ops.append(PtoOp(name, place, list(operands), **fields))
         return self.ops[-1].add_result(type)
 
-    def constant(self, number: Any, type: Scalar = INDEX) -> Value:
+    def constant(self, number: Any, type: Scalar = INDEX) -> PtoValue:
         value = self.add("arith.constant", None, (), type, literal=number)
         value.name = f"c{number}" if type is INDEX else "constant"
         return value
 
-    def value_of(self, extent: Extent) -> Value:
+    def value_of(self, extent: Extent) -> PtoValue:
         return self.constant(extent) if isinstance(extent, int) else extent
 
 
 @dataclass(eq=False)
-class Function:
+class PtoFunction:
     name: str
     place: Place
-    body: Block
+    body: PtoBlock
     attributes: dict[str, Any] = field(default_factory=dict)
     private: bool = False
 
@@ -132,11 +134,11 @@ class Function:
 class Run(NamedTuple):
     """The values of a list from `start` on."""
 
-    items: list[Value]
+    items: list[PtoValue]
     start: int = 0
 
     @property
-    def values(self) -> list[Value]:
+    def values(self) -> list[PtoValue]:
         return self.items[self.start :]
 
 
@@ -146,7 +148,7 @@ class Channel(NamedTuple):
     sources: list[Run]
     ends: list[Run]
 
-    def lanes(self) -> Iterator[tuple[tuple[Value, ...], tuple[Value, ...]]]:
+    def lanes(self) -> Iterator[tuple[tuple[PtoValue, ...], tuple[PtoValue, ...]]]:
         return zip(*(zip(*(run.values for run in runs)) for runs in self))
 
     def keep(self, wanted: Sequence[bool]) -> None:
@@ -154,7 +156,7 @@ class Channel(NamedTuple):
             items[start:] = [value for value, kept in zip(items[start:], wanted) if kept]
 
 
-def channels(op: Op) -> list[Channel]:
+def channels(op: PtoOp) -> list[Channel]:
     match op.name, op.regions:
         case "scf.if", branches:
             return [Channel([Run(branch.yields) for branch in branches], [Run(op.results)])]
@@ -170,7 +172,7 @@ def channels(op: Op) -> list[Channel]:
     return []
 
 
-def lanes(op: Op) -> Iterator[tuple[tuple[Value, ...], tuple[Value, ...]]]:
+def lanes(op: PtoOp) -> Iterator[tuple[tuple[PtoValue, ...], tuple[PtoValue, ...]]]:
     """The sources and the ends of each value that crosses the edge of a region of `op`."""
     for channel in channels(op):
         yield from channel.lanes()

@@ -62,7 +62,7 @@ class Pointer:
 
 
 @dataclass(frozen=True)
-class View:
+class PtoView:
     """A strided view of an array, or a window of one."""
 
     shape: Extents
@@ -80,7 +80,7 @@ class View:
 
 
 @dataclass(frozen=True)
-class Tile:
+class PtoTile:
     """An immutable tile of level 1."""
 
     shape: Shape
@@ -115,9 +115,9 @@ class Buffer:
         return f"!pto.tile_buf<{', '.join(items)}>"
 
     @property
-    def tile(self) -> Tile:
+    def tile(self) -> PtoTile:
         """The type of its contents."""
-        return Tile(self.shape, self.element)
+        return PtoTile(self.shape, self.element)
 
     @property
     def whole(self) -> Buffer:
@@ -129,10 +129,10 @@ class Buffer:
         return self.blayout == "col_major" and self.slayout == "none_box"
 
 
-Type = Scalar | Pointer | View | Tile | Buffer
+Type = Scalar | Pointer | PtoView | PtoTile | Buffer
 
 
-def size_in_bytes(type: Tile | Buffer) -> int:
+def size_in_bytes(type: PtoTile | Buffer) -> int:
     return math.prod(type.shape) * type.element.dtype.itemsize
 
 
@@ -141,14 +141,14 @@ def agree(a: Type, b: Type) -> bool:
     if a is b or a == b:
         return True
     return (
-        isinstance(a, View)
-        and isinstance(b, View)
+        isinstance(a, PtoView)
+        and isinstance(b, PtoView)
         and (a.element, a.is_window, len(a.shape)) == (b.element, b.is_window, len(b.shape))
         and all(x == y or None in (x, y) for x, y in zip(a.shape, b.shape))
     )
 
 
-def to_ir(type: Scalar | Pointer | Tile) -> ir.TileType | ir.BufferType:
+def to_ir(type: Scalar | Pointer | PtoTile) -> ir.TileType | ir.BufferType:
     if isinstance(type, Scalar):
         return ir.TileType(type.dtype)
     dtype = type.element.dtype
@@ -157,7 +157,7 @@ def to_ir(type: Scalar | Pointer | Tile) -> ir.TileType | ir.BufferType:
     return ir.TileType(dtype, type.shape)
 
 
-def from_ir(type: ir.TileType | ir.BufferType) -> Scalar | Pointer | Tile:
+def from_ir(type: ir.TileType | ir.BufferType) -> Scalar | Pointer | PtoTile:
     if isinstance(type, ir.BufferType):
         return Pointer(ELEMENTS[type.dtype], type.step != type.dtype.itemsize)
-    return Tile(type.shape, ELEMENTS[type.dtype]) if type.shape else scalar_of(type.dtype)
+    return PtoTile(type.shape, ELEMENTS[type.dtype]) if type.shape else scalar_of(type.dtype)

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from tegula.backends.interpreter import Examination, examining
-from tegula.backends.interpreter.intervals import Interval, magnitude
-from tegula.backends.interpreter.memory import Array, Memory
+from tegula.backends.interpreter.intervals import Enclosure, magnitude
+from tegula.backends.interpreter.memory import Array, FlatMemory
 from tegula.errors import CheckError, TegulaError
 from tegula.host.dynamo import untraced
 from tegula.ir.reports import name_block
@@ -18,7 +18,7 @@ from tegula.runtime.autotune.kernel import TunedKernel
 from tegula.runtime.copies import Copies
 from tegula.runtime.jit import Launchable
 from tegula.runtime.settings import backend, current_backend
-from tegula.testing.launches import Launch
+from tegula.testing.launches import RecordedLaunch
 
 
 @untraced
@@ -45,7 +45,7 @@ def check(
     # The interpreter would always agree with itself.
     rival = "cpu" if current_backend() == "interpreter" else current_backend()
     with backend(rival):
-        launch = Launch("check", kernel, grid, args, kwargs)
+        launch = RecordedLaunch("check", kernel, grid, args, kwargs)
     with backend("interpreter"), examining(find_nan=find_nan) as examination:
         launch.on(Copies(launch.values, on_host=True).values)()
     compiled = Copies(launch.values)
@@ -56,15 +56,15 @@ def check(
 
 
 def _compare(
-    examination: Examination, memory: Memory, actual: Array, tolerance: tuple[float, float] | None
+    examination: Examination, memory: FlatMemory, actual: Array, tolerance: tuple[float, float] | None
 ) -> None:
     expected, allowed = memory.array, examination.rounding.allowed(memory)
     with np.errstate(all="ignore"):
         if tolerance:
-            allowed = Interval(expected, expected)
+            allowed = Enclosure(expected, expected)
             if expected.dtype.kind not in "biu":
                 slack, centre = tolerance[1] + tolerance[0] * magnitude(expected), expected.astype(np.float64)
-                allowed = Interval(centre - slack, centre + slack)
+                allowed = Enclosure(centre - slack, centre + slack)
         differs = (actual != expected) & ((actual == actual) | (expected == expected))
         unbounded = differs & allowed.is_anything
         wrong = differs & ~unbounded & ~((allowed.low <= actual) & (actual <= allowed.high))

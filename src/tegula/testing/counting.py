@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tegula.backends.cpu.lowering.usage import EVERYWHERE, Usage, Within
+from tegula.backends.cpu.lowering.usage import EVERYWHERE, TileUsage, Within
 from tegula.frontend.guards import Guards
 from tegula.ir.builder import Builder
 from tegula.ir.nodes import Function, Op, Region, Value
@@ -86,7 +86,7 @@ class _Tally:
     """Gives a function one more array, and adds to its elements at the end of each region."""
 
     def __init__(self, function: Function) -> None:
-        self._usage = Usage(function)
+        self._usage = TileUsage(function)
         self._origins = function.buffer_origins()
         self._places = {parameter: place for place, parameter in enumerate(function.parameters)}
         self._buffer = Value(BufferType(int64, int64.itemsize))

@@ -12,7 +12,7 @@ from tegula.runtime.autotune.kernel import TunedKernel
 from tegula.runtime.jit import Launchable
 
 
-class Launch:
+class RecordedLaunch:
     """Of a tuned kernel, it is the plain launch of the winner. `values` has every argument by its name."""
 
     def __init__(

@@ -20,7 +20,7 @@ from tegula.runtime.copies import Copies
 from tegula.runtime.jit import Launchable
 from tegula.testing import limits
 from tegula.testing.counting import Counts, count
-from tegula.testing.launches import Launch
+from tegula.testing.launches import RecordedLaunch
 from tegula.testing.timing import bench
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ class Profile(Rendered):
 @untraced
 def profile(kernel: Launchable | TunedKernel, grid: Any, /, *args: Any, **kwargs: Any) -> Profile:
     """Explains and times a launch, on copies of what it writes, and measures this machine's limits."""
-    launch = Launch("profile", kernel, grid, args, kwargs)
+    launch = RecordedLaunch("profile", kernel, grid, args, kwargs)
     arguments = launch.arguments
     function = launch.kernel.specialisation(arguments).function
     if span := next((op.span for op in function.reports() if op.name == "print"), None):

@@ -14,7 +14,7 @@ import pytest
 
 from tegula.backends.cpu.elementwise import cost, emit_elementwise
 from tegula.backends.cpu.elementwise.rules import RULES
-from tegula.backends.cpu.llvm.builder import BOOL, I32, I64, PTR, U8, VOID, Module, register_type
+from tegula.backends.cpu.llvm.builder import BOOL, I32, I64, PTR, U8, VOID, LlvmModule, register_type
 from tegula.backends.cpu.llvm.machine import emit_assembly, emit_object, target_machine
 from tegula.backends.cpu.target import Target, host_target, named_target
 from tegula.ir import semantics
@@ -53,7 +53,7 @@ def target(request: pytest.FixtureRequest) -> Target:
 
 def array_loops(cases: Sequence[Case], target: Target) -> str:
     """A module with a function `case<i>(count, output, *inputs)` for each case."""
-    module = Module(target)
+    module = LlvmModule(target)
     for number, case in enumerate(cases):
         dtypes = case.operand_dtypes
         builder = module.function(f"case{number}", VOID, [I64, PTR, *[PTR] * len(dtypes)], exported=True)
@@ -186,7 +186,7 @@ def test_bounded_functions_reach_their_bounds_and_stay_within_them(target: Targe
 
 
 def test_integer_division_by_a_constant_does_not_divide(target: Target) -> None:
-    module, type = Module(target), I32.times(target.vector_bytes // 4)
+    module, type = LlvmModule(target), I32.times(target.vector_bytes // 4)
     builder = module.function("sevenths", type, [type], exported=True)
     seven = builder.splat(builder.const(I32, 7), type.lanes)
     builder.finish(emit_elementwise("floor_divide", [builder.parameters[0], seven], int32, int32))

@@ -5,7 +5,18 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from tegula.backends.cpu.loops import Call, Effect, For, If, Let, Nest, Program, Report, Statement, extent
+from tegula.backends.cpu.loops import (
+    For,
+    If,
+    Let,
+    Nest,
+    Program,
+    Report,
+    RoutineCall,
+    Statement,
+    Update,
+    extent,
+)
 from tegula.ir.index import Expr, walk
 
 
@@ -29,7 +40,7 @@ def _statement(statement: Statement) -> Iterator[str]:
             ending = "" if proceed.constant else f" while {proceed}"
             yield f"for {variable} in range({start}, {stop}, {step}){ending}:"
             yield from _block(body)
-        case Call(routine, arguments):
+        case RoutineCall(routine, arguments):
             yield f"{routine}({', '.join(map(repr, arguments))})"
         case Report(site, values, fatal):
             yield f"{'fail' if fatal else 'print'} #{site} {values}"
@@ -44,7 +55,7 @@ def _statement(statement: Statement) -> Iterator[str]:
             yield from (f"  prefetch {memory.name}[{offset}]" for memory, offset, _ in statement.prefetches)
 
 
-def _effects(effects: Sequence[Effect]) -> Iterator[str]:
+def _effects(effects: Sequence[Update]) -> Iterator[str]:
     """Shared parts are named, so that the text grows no faster than the expressions."""
     roots = [expr for effect in effects for expr in effect.inputs]
     nodes = list(walk(roots))

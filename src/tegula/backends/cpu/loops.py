@@ -82,7 +82,7 @@ def reads(roots: Iterable[Expr]) -> Iterator[Read]:
     return (node for node in walk(roots, lambda node: node.memories) if isinstance(node, Read))
 
 
-class Source(NamedTuple):
+class SourceWork(NamedTuple):
     """The work of the tile IR that a statement does, for explanations."""
 
     op: Op
@@ -91,7 +91,7 @@ class Source(NamedTuple):
     stores_before: int
 
 
-class Effect(NamedTuple):
+class Update(NamedTuple):
     """What a nest does to `memory[offset]` at each index where `mask` holds.
 
     "write" stores the value. "accumulate" combines it into the element, and "atomic" does so atomically,
@@ -108,7 +108,7 @@ class Effect(NamedTuple):
     order: Order = "relaxed"
     streaming: Expr = FALSE
     """A scalar: whether so much is written that it had better bypass the caches."""
-    source: Source | None = None
+    source: SourceWork | None = None
 
     @property
     def inputs(self) -> tuple[Expr, ...]:
@@ -118,7 +118,7 @@ class Effect(NamedTuple):
     def sums_floats(self) -> bool:
         return self.kind == "accumulate" and self.combine == "add" and self.memory.dtype.is_float
 
-    def mapped(self, rewrite: Callable[[Expr], Expr]) -> Effect:
+    def mapped(self, rewrite: Callable[[Expr], Expr]) -> Update:
         offset, value, mask = map(rewrite, self.inputs)
         return self._replace(offset=offset, value=value, mask=mask)
 
@@ -143,7 +143,7 @@ class Nest:
     """
 
     axes: tuple[Var, ...]
-    effects: list[Effect]
+    effects: list[Update]
     ordered: bool = False
     """The indices must be visited in row-major order."""
     transposing: bool = False
@@ -151,7 +151,7 @@ class Nest:
     is_prefetched: bool = False
     """Something else already prefetches what it reads."""
     prefetches: Sequence[Hint] = ()
-    rider: Effect | None = None
+    rider: Update | None = None
     """Another block's write, which goes first in each step of the interior that starts under its mask."""
 
     @property
@@ -191,12 +191,12 @@ class For:
 
 
 @dataclass
-class Call:
+class RoutineCall:
     """A call of a generated routine, such as the matmul micro-kernel. `routine` describes which."""
 
     routine: Hashable
     arguments: list[Expr]
-    source: Source | None = None
+    source: SourceWork | None = None
 
 
 @dataclass
@@ -208,7 +208,7 @@ class Report:
     fatal: bool
 
 
-Statement = Nest | Let | If | For | Call | Report
+Statement = Nest | Let | If | For | RoutineCall | Report
 
 
 def inputs_of(statement: Statement) -> list[Expr]:
@@ -222,7 +222,7 @@ def inputs_of(statement: Statement) -> list[Expr]:
             return [statement.condition]
         case For():
             return [statement.start, statement.stop, statement.step, statement.proceed]
-        case Call():
+        case RoutineCall():
             return statement.arguments
         case Report():
             return statement.values

@@ -14,22 +14,22 @@ from tegula.ir.index.polynomials import cannot_wrap
 from tegula.ir.types import bool_, int64
 
 
-class Range(NamedTuple):
+class ValueRange(NamedTuple):
     start: Expr
     stop: Expr
 
-    def intersect(self, other: Range) -> Range:
-        return Range(apply("maximum", self.start, other.start), apply("minimum", self.stop, other.stop))
+    def intersect(self, other: ValueRange) -> ValueRange:
+        return ValueRange(apply("maximum", self.start, other.start), apply("minimum", self.stop, other.stop))
 
-    def hull(self, other: Range) -> Range:
-        return Range(apply("minimum", self.start, other.start), apply("maximum", self.stop, other.stop))
-
-
-def whole(axis: Var) -> Range:
-    return Range(Const(0), Const(extent(axis)))
+    def hull(self, other: ValueRange) -> ValueRange:
+        return ValueRange(apply("minimum", self.start, other.start), apply("maximum", self.stop, other.stop))
 
 
-def solve(condition: Expr, axis: Var) -> Range | None:
+def whole(axis: Var) -> ValueRange:
+    return ValueRange(Const(0), Const(extent(axis)))
+
+
+def solve(condition: Expr, axis: Var) -> ValueRange | None:
     """The positions at which a condition holds, if it is a bound on the axis."""
     if not (isinstance(condition, Apply) and condition.name == "nonnegative"):
         return None
@@ -42,13 +42,13 @@ def solve(condition: Expr, axis: Var) -> Range | None:
     return whole(axis)._replace(stop=rest // -step + 1)
 
 
-def narrowed(within: Range, conditions: Iterable[Expr], axis: Var) -> tuple[Range, list[Expr]]:
+def narrowed(within: ValueRange, conditions: Iterable[Expr], axis: Var) -> tuple[ValueRange, list[Expr]]:
     """The part of a range where the conditions that bound the axis hold, and those conditions."""
     solved = {condition: found for condition in conditions if (found := solve(condition, axis))}
-    return reduce(Range.intersect, solved.values(), within), list(solved)
+    return reduce(ValueRange.intersect, solved.values(), within), list(solved)
 
 
-def all_along(condition: Expr, axis: Var, span: Range) -> Expr | None:
+def all_along(condition: Expr, axis: Var, span: ValueRange) -> Expr | None:
     """Whether a condition holds over a whole range, if its two ends tell."""
     if axis not in condition.variables:
         return condition
@@ -94,15 +94,15 @@ def assuming(nest: Nest, facts: Iterable[Expr]) -> Nest:
     return rewritten(nest, dict.fromkeys(facts, TRUE))
 
 
-def own_range(nest: Nest, axis: Var, unbound: Iterable[Var]) -> tuple[Range, list[Expr]]:
+def own_range(nest: Nest, axis: Var, unbound: Iterable[Var]) -> tuple[ValueRange, list[Expr]]:
     """The positions at which some effect may happen, and the conditions that hold there.
 
     Conditions on the `unbound` axes, whose loops lie further in, are not used.
     """
     inner = set(unbound)
 
-    def solved(conditions: Iterable[Expr]) -> tuple[Range, list[Expr]]:
+    def solved(conditions: Iterable[Expr]) -> tuple[ValueRange, list[Expr]]:
         return narrowed(whole(axis), (c for c in conditions if c.variables.isdisjoint(inner)), axis)
 
-    span = reduce(Range.hull, (solved(conjuncts(effect.mask))[0] for effect in nest.effects))
+    span = reduce(ValueRange.hull, (solved(conjuncts(effect.mask))[0] for effect in nest.effects))
     return span, solved(shared_conditions(nest))[1]

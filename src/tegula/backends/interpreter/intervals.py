@@ -24,7 +24,7 @@ _SCRAMBLING = "bitcast", "bitwise_and", "bitwise_or", "bitwise_xor"
 _TF32_EPSILON = 2.0**-10
 
 
-class Interval(NamedTuple):
+class Enclosure(NamedTuple):
     """The ends are NaN where the value must be NaN. From -inf to inf means anything, NaN included."""
 
     low: Array
@@ -48,9 +48,9 @@ class Interval(NamedTuple):
         low, high, centre = (each.astype(np.float64) for each in (*self, centre))
         return np.where(self.is_open, np.fmax(np.fmax(high - centre, centre - low), 0), 0)
 
-    def or_anything(self, where: Any, dtype: DType) -> Interval:
+    def or_anything(self, where: Any, dtype: DType) -> Enclosure:
         ends = (-np.inf, np.inf) if dtype.is_float else dtype.limits
-        return Interval(*(np.where(where, np.array(end, dtype.numpy), own) for end, own in zip(ends, self)))
+        return Enclosure(*(np.where(where, np.array(end, dtype.numpy), own) for end, own in zip(ends, self)))
 
 
 def magnitude(values: Array) -> Array:
@@ -65,13 +65,13 @@ def rounding_error(size: Any, ulps: Any, dtype: DType) -> Any:
     return ulps * (size * epsilon + least_normal * (epsilon if dtype.name == "float16" else 1))
 
 
-def widened(interval: Interval, radius: Any, dtype: DType) -> Interval:
+def widened(interval: Enclosure, radius: Any, dtype: DType) -> Enclosure:
     low, high = (end.astype(np.float64) for end in interval)
     ends = (semantics.evaluate("convert", [end], dtype) for end in (low - radius, high + radius))
-    return Interval(*ends).or_anything(~np.isfinite(radius), dtype)
+    return Enclosure(*ends).or_anything(~np.isfinite(radius), dtype)
 
 
-def within_ulps(interval: Interval, ulps: Any, dtype: DType) -> Interval:
+def within_ulps(interval: Enclosure, ulps: Any, dtype: DType) -> Enclosure:
     return widened(interval, rounding_error(np.maximum(*map(magnitude, interval)), ulps, dtype), dtype)
 
 
@@ -81,26 +81,28 @@ def is_inexact(op: Op) -> bool:
     return op.result.dtype.is_float and (op.definition.approximate or sums)
 
 
-def bound(op: Op, operands: Sequence[Array], intervals: Sequence[Interval], result: Array) -> Interval:
+def bound(op: Op, operands: Sequence[Array], intervals: Sequence[Enclosure], result: Array) -> Enclosure:
     """The interval of the result of an operation without effects."""
     if op.definition.elementwise:
         return _elementwise(op, operands, intervals, result)
     if op.name in REARRANGING:
-        return Interval(*(RULES[op.name](op, *ends) for ends in zip(*intervals)))
+        return Enclosure(*(RULES[op.name](op, *ends) for ends in zip(*intervals)))
     if op.name in _RULES:
         return _RULES[op.name](op, operands, intervals, result)
-    return Interval(result, result).or_anything(
+    return Enclosure(result, result).or_anything(
         any(each.is_open.any() for each in intervals), op.result.dtype
     )
 
 
-def _elementwise(op: Op, operands: Sequence[Array], intervals: Sequence[Interval], result: Array) -> Interval:
+def _elementwise(
+    op: Op, operands: Sequence[Array], intervals: Sequence[Enclosure], result: Array
+) -> Enclosure:
     dtype = op.result.dtype
     choices = (each if each.low is not each.high else each[:1] for each in intervals)
     corners = [
         semantics.evaluate(op.name, ends, dtype, **op.attributes) for ends in itertools.product(*choices)
     ]
-    hull = Interval(*(np.asarray(reduce(pick, corners, result)) for pick in (np.minimum, np.maximum)))
+    hull = Enclosure(*(np.asarray(reduce(pick, corners, result)) for pick in (np.minimum, np.maximum)))
     jumps = _may_jump(op, operands, intervals)
     if dtype.is_float:
         jumps = jumps | reduce(np.logical_or, (np.isnan(each) != np.isnan(result) for each in corners))
@@ -118,11 +120,11 @@ def _elementwise(op: Op, operands: Sequence[Array], intervals: Sequence[Interval
     return hull.or_anything(jumps, dtype)
 
 
-def _spans_zero(interval: Interval) -> Any:
+def _spans_zero(interval: Enclosure) -> Any:
     return interval.is_open & (interval.low <= 0) & (interval.high >= 0)
 
 
-def _may_jump(op: Op, operands: Sequence[Array], intervals: Sequence[Interval]) -> Any:
+def _may_jump(op: Op, operands: Sequence[Array], intervals: Sequence[Enclosure]) -> Any:
     """Where the ends of the operands say nothing of what lies between them."""
     a, b = intervals[0], intervals[-1]
     match op.name:
@@ -142,10 +144,10 @@ def _may_jump(op: Op, operands: Sequence[Array], intervals: Sequence[Interval]) 
     return op.name in _SCRAMBLING and not op.result.dtype.is_bool and (a.is_open | b.is_open)
 
 
-def _reduction(op: Op, operands: Sequence[Array], intervals: Sequence[Interval], result: Array) -> Interval:
+def _reduction(op: Op, operands: Sequence[Array], intervals: Sequence[Enclosure], result: Array) -> Enclosure:
     dtype, combine, (tile, *mask) = op.result.dtype, op.attributes.get("combine", "add"), operands
     if not is_inexact(op):
-        ends = Interval(*(np.asarray(RULES[op.name](op, end, *mask)) for end in intervals[0]))
+        ends = Enclosure(*(np.asarray(RULES[op.name](op, end, *mask)) for end in intervals[0]))
         return ends.or_anything(combine == "mul" and ends.low != ends.high, dtype)
 
     def total(values: Array) -> Any:
@@ -158,10 +160,10 @@ def _reduction(op: Op, operands: Sequence[Array], intervals: Sequence[Interval],
     else:
         count, inherited = total(np.ones(tile.shape)), total(radius)
     # In any order, each of the count - 1 steps is off by half an ulp of the total size, on both sides.
-    return widened(Interval(result, result), inherited + rounding_error(total(size), count, dtype), dtype)
+    return widened(Enclosure(result, result), inherited + rounding_error(total(size), count, dtype), dtype)
 
 
-def _matmul(op: Op, operands: Sequence[Array], intervals: Sequence[Interval], result: Array) -> Interval:
+def _matmul(op: Op, operands: Sequence[Array], intervals: Sequence[Enclosure], result: Array) -> Enclosure:
     dtype, (m, k, n) = op.result.dtype, product_slices(operands[3:])
     a, b, acc = map(magnitude, operands[:3])
     ra, rb, racc = (interval.radius(value) for interval, value in zip(intervals, operands[:3]))
@@ -170,7 +172,7 @@ def _matmul(op: Op, operands: Sequence[Array], intervals: Sequence[Interval], re
     if ra.any() or rb.any():
         radius[..., m, n] += ra @ (b + rb) + a @ rb
     if not dtype.is_float:
-        return Interval(result, result).or_anything(radius != 0, dtype)
+        return Enclosure(result, result).or_anything(radius != 0, dtype)
     size, start = a @ b, np.broadcast_to(acc, result.shape)[..., m, n]
     radius[..., m, n] += rounding_error(size + start, a.shape[-1] + 1, dtype)
     if op.attributes["precision"] == "tf32":
@@ -178,10 +180,10 @@ def _matmul(op: Op, operands: Sequence[Array], intervals: Sequence[Interval], re
     if op.operands[0].dtype.name == "bfloat16":
         partners = a.sum(-1, keepdims=True) + b.sum(-2, keepdims=True)
         radius[..., m, n] += rounding_error(0, partners, dtype)
-    return widened(Interval(result, result), radius, dtype)
+    return widened(Enclosure(result, result), radius, dtype)
 
 
-def _argsort(op: Op, operands: Sequence[Array], intervals: Sequence[Interval], result: Array) -> Interval:
+def _argsort(op: Op, operands: Sequence[Array], intervals: Sequence[Enclosure], result: Array) -> Enclosure:
     """A place in the order is open if its element's interval meets that of another."""
     order, mask = whole_order(op, *operands), np.broadcast_to(operands[1], operands[0].shape)
     low, high = (np.where(mask, end.astype(np.float64), np.nan) for end in intervals[0])
@@ -192,14 +194,14 @@ def _argsort(op: Op, operands: Sequence[Array], intervals: Sequence[Interval], r
     tied = np.zeros(order.shape, bool)
     tied[..., 1:] = crossing
     tied[..., :-1] |= crossing
-    return Interval(result, result).or_anything(tied[..., : result.shape[-1]], op.result.dtype)
+    return Enclosure(result, result).or_anything(tied[..., : result.shape[-1]], op.result.dtype)
 
 
-def _take(op: Op, operands: Sequence[Array], intervals: Sequence[Interval], result: Array) -> Interval:
+def _take(op: Op, operands: Sequence[Array], intervals: Sequence[Enclosure], result: Array) -> Enclosure:
     tile, unsure = intervals[0], intervals[1].is_open
     hull = (pick.reduce(end, -1, keepdims=True) for pick, end in zip((np.fmin, np.fmax), tile))
     taken = (RULES["take"](op, end, operands[1]) for end in tile)
-    return Interval(*(np.where(unsure, widest, own) for widest, own in zip(hull, taken)))
+    return Enclosure(*(np.where(unsure, widest, own) for widest, own in zip(hull, taken)))
 
 
 _RULES = {"reduce": _reduction, "cumsum": _reduction, "matmul": _matmul, "argsort": _argsort, "take": _take}

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from tegula.backends.interpreter.machine import Block
-from tegula.backends.interpreter.memory import Memory
+from tegula.backends.interpreter.machine import RunningBlock
+from tegula.backends.interpreter.memory import FlatMemory
 from tegula.backends.interpreter.observer import Observer, Point
 from tegula.backends.interpreter.origins import NanOrigins, UnwrittenOrigins
 from tegula.backends.interpreter.races import Races
@@ -26,7 +26,7 @@ class Examination:
     """A closer look at a launch, which fills in all but `find_nan`."""
 
     find_nan: bool
-    outputs: list[Memory] = field(default_factory=list)
+    outputs: list[FlatMemory] = field(default_factory=list)
     races: Races = field(init=False)
     rounding: Rounding = field(init=False)
 
@@ -49,20 +49,20 @@ def run(function: Function, grid: Point, arguments: Sequence[Any]) -> None:
     """Runs every block. `arguments` holds a NumPy array for each buffer and a number for each scalar."""
     function = function.for_interpreter()
     inputs = [
-        Memory(argument, parameter.type.step, name)
+        FlatMemory(argument, parameter.type.step, name)
         if isinstance(parameter.type, BufferType)
         else semantics.as_array(argument, parameter.dtype)
         for name, parameter, argument in zip(function.names, function.parameters, arguments)
     ]
-    observers = _observers(function, grid, [each for each in inputs if isinstance(each, Memory)])
+    observers = _observers(function, grid, [each for each in inputs if isinstance(each, FlatMemory)])
     with np.errstate(all="ignore"):
         for z in range(grid[2]):
             for y in range(grid[1]):
                 for x in range(grid[0]):
-                    Block(grid, (x, y, z), observers).run(function, inputs)
+                    RunningBlock(grid, (x, y, z), observers).run(function, inputs)
 
 
-def _observers(function: Function, grid: Point, memories: list[Memory]) -> list[Observer]:
+def _observers(function: Function, grid: Point, memories: list[FlatMemory]) -> list[Observer]:
     names, used = function.written_names(), {op.name for op in function.body.walk()}
     written = [memory for memory in memories if memory.name in names]
     for memory in written:

@@ -14,7 +14,7 @@ from tegula.ir import reports, semantics
 from tegula.ir.nodes import Function, Op, Region, Value
 
 
-class Block:
+class RunningBlock:
     def __init__(self, grid: Point, position: Point, observers: Sequence[Observer]) -> None:
         self._grid = grid
         self._position = position

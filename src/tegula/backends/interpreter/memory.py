@@ -13,7 +13,7 @@ from tegula.ir.nodes import Op
 Array = np.ndarray[Any, Any]
 
 
-class Memory:
+class FlatMemory:
     """Every element that an array's strides span, addressed by its offset from element [0, ...]."""
 
     def __init__(self, array: Array, step: int, name: str = "") -> None:
@@ -53,7 +53,7 @@ class Memory:
         assert not places.size or places.min() >= 0, "an access escaped its bounds test"
         return places
 
-    def is_same(self, other: Memory) -> bool:
+    def is_same(self, other: FlatMemory) -> bool:
         mine, theirs = ((m.array.ctypes.data, m.array.shape, m._strides) for m in (self, other))
         return mine == theirs
 
@@ -83,10 +83,10 @@ def _decompose(place: int, axes: Sequence[tuple[int, int]]) -> list[int] | None:
     return None
 
 
-def local_memory(op: Op) -> list[Memory]:
+def local_memory(op: Op) -> list[FlatMemory]:
     """Zeroed bytes for a `local_buffer`, seen as the dtype of each result."""
     words = np.zeros(op.attributes["size"] // 8 + 1, np.uint64)
-    return [Memory(words.view(view.dtype.numpy), 1) for view in op.results]
+    return [FlatMemory(words.view(view.dtype.numpy), 1) for view in op.results]
 
 
 def touched(*operands: Array) -> list[Array]:

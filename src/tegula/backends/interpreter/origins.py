@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tegula.backends.interpreter.memory import Array, Memory, touched
+from tegula.backends.interpreter.memory import Array, FlatMemory, touched
 from tegula.backends.interpreter.observer import Point, Shadow
 from tegula.backends.interpreter.rules import REARRANGING, RULES, product_slices
 from tegula.errors import CheckError, LaunchError, Span, TegulaError
@@ -23,7 +23,7 @@ _FIRST_TAG = np.iinfo(np.int32).min
 _CLEAN = np.zeros((), np.int32)
 
 
-class Origin(NamedTuple):
+class Provenance(NamedTuple):
     what: str
     span: Span | None
     hidden: bool = False
@@ -33,21 +33,21 @@ class Origin(NamedTuple):
 class _Origins(Shadow[Array]):
     def __init__(self) -> None:
         super().__init__()
-        self._tags: dict[Origin, int] = {}
-        self._bytes: dict[Memory, Array] = {}
+        self._tags: dict[Provenance, int] = {}
+        self._bytes: dict[FlatMemory, Array] = {}
         """The tag of each byte of a local buffer."""
 
     def start(self, block: Point) -> None:
         super().start(block)
         self._tags, self._bytes = {}, {}
 
-    def tag(self, origin: Origin) -> np.int32:
+    def tag(self, origin: Provenance) -> np.int32:
         return np.int32(self._tags.setdefault(origin, _FIRST_TAG + len(self._tags)))
 
-    def origin(self, tag: int) -> Origin:
+    def origin(self, tag: int) -> Provenance:
         return list(self._tags)[int(tag) - _FIRST_TAG]
 
-    def revised(self, tags: Array, change: Callable[[Origin], Origin]) -> Array:
+    def revised(self, tags: Array, change: Callable[[Provenance], Provenance]) -> Array:
         for tag in np.unique(tags[tags != 0]):
             tags = np.where(tags == tag, self.tag(change(self.origin(tag))), tags)
         return tags
@@ -60,7 +60,7 @@ class _Origins(Shadow[Array]):
         """The tags of a result, given those that it inherits."""
         raise NotImplementedError
 
-    def error(self, origin: Origin, element: str, store: Op) -> TegulaError:
+    def error(self, origin: Provenance, element: str, store: Op) -> TegulaError:
         raise NotImplementedError
 
     def follow(self, op: Op, operands: Sequence[Any], results: Sequence[Any]) -> None:
@@ -103,7 +103,7 @@ class _Origins(Shadow[Array]):
         return tags
 
 
-def _bytes_of(memory: Memory, offsets: Array) -> Array:
+def _bytes_of(memory: FlatMemory, offsets: Array) -> Array:
     return offsets[:, None] + np.arange(memory.array.itemsize)
 
 
@@ -137,16 +137,16 @@ class UnwrittenOrigins(_Origins):
     """Elements of PTO tiles that nothing has written. An origin's span is the first computation on them."""
 
     def fresh_bytes(self, op: Op) -> Any:
-        return self.tag(Origin("a buffer that shares its memory", None))
+        return self.tag(Provenance("a buffer that shares its memory", None))
 
     def revise(self, op: Op, operands: Sequence[Any], result: Array, tags: Array) -> Array:
         if op.name == "unwritten":
-            return np.asarray(self.tag(Origin(op.attributes["what"], None)))
+            return np.asarray(self.tag(Provenance(op.attributes["what"], None)))
         if op.name in (*REARRANGING, "where", "take", "load"):
             return tags
         return self.revised(tags, lambda origin: origin._replace(span=origin.span or op.span))
 
-    def error(self, origin: Origin, element: str, store: Op) -> TegulaError:
+    def error(self, origin: Provenance, element: str, store: Op) -> TegulaError:
         return LaunchError(
             f"this reads elements of {origin.what} that were never written, and the result reaches {element} "
             f"at {store.span}; write them first, or narrow the valid shape (in {name_block(self.block)})",
@@ -164,7 +164,7 @@ class NanOrigins(_Origins):
             [offsets] = touched(*operands[1:3])
             if (found := np.isnan(operands[0].read(offsets))).any():
                 element = operands[0].name_element(offsets[found.argmax()])
-                raise self.error(Origin("", op.span), element, op)
+                raise self.error(Provenance("", op.span), element, op)
 
     def revise(self, op: Op, operands: Sequence[Any], result: Array, tags: Array) -> Array:
         if op.result.dtype.is_bool or op.name == "argsort":
@@ -181,17 +181,17 @@ class NanOrigins(_Origins):
         if (new := is_nan & (tags == 0)).any():
             if op.name == "multiply_add":
                 early = new & np.isnan(operands[0] * operands[1])
-                tags[early] = self.tag(Origin("", op.product_span))
+                tags[early] = self.tag(Provenance("", op.product_span))
                 new = new & ~early
             what = ""
             if op.name == "load" and operands[0].name:
                 offsets = touched(operands[1], operands[2] & new)[0]
                 what = f", in {operands[0].name}" * bool(offsets.size)
                 what = f", in {operands[0].name_element(offsets[0])}" if offsets.size == 1 else what
-            tags[new] = self.tag(Origin(what, (op.name == "matmul" and op.product_span) or op.span))
+            tags[new] = self.tag(Provenance(what, (op.name == "matmul" and op.product_span) or op.span))
         return tags
 
-    def error(self, origin: Origin, element: str, store: Op) -> TegulaError:
+    def error(self, origin: Provenance, element: str, store: Op) -> TegulaError:
         return CheckError(
             f"a NaN first appears at {origin.span}{origin.what}, and reaches {element} at {store.span}"
             f"{' after conversion to an integer' * origin.hidden} (in {name_block(self.block)})",

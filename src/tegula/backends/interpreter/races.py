@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tegula.backends.interpreter.memory import Array, Memory, touched
+from tegula.backends.interpreter.memory import Array, FlatMemory, touched
 from tegula.backends.interpreter.observer import Point, Shadow
 from tegula.errors import RaceError
 from tegula.ir.nodes import Op, Value, reached
@@ -67,7 +67,7 @@ class Races(Shadow[int]):
     The fact about a value is the number of the last atomic that it comes from.
     """
 
-    def __init__(self, written: Iterable[Memory]) -> None:
+    def __init__(self, written: Iterable[FlatMemory]) -> None:
         super().__init__()
         self._stamps = {memory: _Stamps() for memory in written}
         self._uses: dict[int, Use] = {}
@@ -113,7 +113,7 @@ class Races(Shadow[int]):
             self._before[number] += np.unique(last[slots]).tolist()
             last[slots] = self.facts[op.result] = number
 
-    def writer(self, memory: Memory, offset: int) -> Use | None:
+    def writer(self, memory: FlatMemory, offset: int) -> Use | None:
         """The last store to an element, or else the first atomic."""
         if stamps := self._stamps.get(memory):
             [slot] = stamps.slots(np.array([offset]))

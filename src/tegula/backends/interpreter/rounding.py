@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from tegula.backends.interpreter import intervals
-from tegula.backends.interpreter.intervals import Interval, magnitude, rounding_error, widened, within_ulps
-from tegula.backends.interpreter.memory import Array, Memory, local_memory, touched
+from tegula.backends.interpreter.intervals import Enclosure, magnitude, rounding_error, widened, within_ulps
+from tegula.backends.interpreter.memory import Array, FlatMemory, local_memory, touched
 from tegula.backends.interpreter.observer import Point, Shadow
 from tegula.backends.interpreter.rules import RULES
 from tegula.errors import Span
@@ -17,7 +17,7 @@ from tegula.ir.nodes import Op, Value
 from tegula.ir.ops import Effect
 
 
-def _twin(memory: Memory) -> Memory:
+def _twin(memory: FlatMemory) -> FlatMemory:
     """A copy of an argument, with the same offsets. Pages between its elements are never touched."""
     array = memory.array
     if not array.size:
@@ -27,7 +27,7 @@ def _twin(memory: Memory) -> Memory:
         array.shape, array.dtype, np.empty(high - low, np.uint8), array.ctypes.data - low, array.strides
     )
     copy[...] = array
-    return Memory(copy, memory.step)
+    return FlatMemory(copy, memory.step)
 
 
 def _is_product(value: Value) -> bool:
@@ -37,23 +37,23 @@ def _is_product(value: Value) -> bool:
     return bool((select.operands[1] if select and marks else value).made_by("mul"))
 
 
-class Rounding(Shadow[Interval]):
+class Rounding(Shadow[Enclosure]):
     """`alone` says that there is one block, and `shifts` that there is a softmax, whose shift is free."""
 
-    def __init__(self, written: Iterable[Memory], *, alone: bool, shifts: bool) -> None:
+    def __init__(self, written: Iterable[FlatMemory], *, alone: bool, shifts: bool) -> None:
         super().__init__()
         self._alone, self._shifts = alone, shifts
         self._outputs = {memory: (_twin(memory), _twin(memory)) for memory in written}
         self._ends = dict(self._outputs)
         # For each element that floats are added to atomically: how many, and their total size.
-        self._sums: dict[Memory, dict[int, tuple[int, float]]] = {}
+        self._sums: dict[FlatMemory, dict[int, tuple[int, float]]] = {}
         self.fork: Span | None = None
         """The first branch, loop or address that back ends may settle differently."""
 
-    def allowed(self, memory: Memory) -> Interval:
+    def allowed(self, memory: FlatMemory) -> Enclosure:
         """The interval of each element of an output, after the launch."""
         low, high = self._outputs[memory]
-        return Interval(low.array, high.array)
+        return Enclosure(low.array, high.array)
 
     def start(self, block: Point) -> None:
         super().start(block)
@@ -70,8 +70,8 @@ class Rounding(Shadow[Interval]):
         if op.definition.effect in (Effect.REPORT, Effect.HINT):
             return
         known = [self._operand(op, *pair) for pair in zip(op.operands, operands)]
-        given = [interval or Interval(value, value) for interval, value in zip(known, operands)]
-        found: Interval | None = None
+        given = [interval or Enclosure(value, value) for interval, value in zip(known, operands)]
+        found: Enclosure | None = None
         if op.name == "load":
             found = self._load(op, operands, given)
         elif op.definition.effect is Effect.WRITE:
@@ -83,21 +83,21 @@ class Rounding(Shadow[Interval]):
         if op.results:
             self.facts[op.result] = found if found and found.is_open.any() else None
 
-    def _operand(self, op: Op, operand: Value, value: Array) -> Interval | None:
+    def _operand(self, op: Op, operand: Value, value: Array) -> Enclosure | None:
         interval = self.facts.get(operand)
         may_fuse = op.name in ("add", "sub") and _is_product(operand)
         is_shifted = self._shifts and op.name == "exp" and operand.made_by("sub")
         if operand.dtype.is_float and (may_fuse or is_shifted):
-            return within_ulps(interval or Interval(value, value), 1, operand.dtype)
+            return within_ulps(interval or Enclosure(value, value), 1, operand.dtype)
         return interval
 
-    def _load(self, op: Op, operands: Sequence[Any], given: Sequence[Interval]) -> Interval:
+    def _load(self, op: Op, operands: Sequence[Any], given: Sequence[Enclosure]) -> Enclosure:
         memory, offsets, mask, _ = operands
         ends = zip(self._ends.get(memory, (memory, memory)), given[3])
-        loaded = Interval(*(RULES["load"](op, end, offsets, mask, other) for end, other in ends))
+        loaded = Enclosure(*(RULES["load"](op, end, offsets, mask, other) for end, other in ends))
         return loaded.or_anything(given[1].is_open | given[2].is_open, op.result.dtype)
 
-    def _write(self, op: Op, operands: Sequence[Any], value: Interval, results: Sequence[Any]) -> Any:
+    def _write(self, op: Op, operands: Sequence[Any], value: Enclosure, results: Sequence[Any]) -> Any:
         memory, offsets, mask, _ = operands
         ends = self._ends[memory]
         old = [RULES[op.name](op, end, offsets, mask, each) for end, each in zip(ends, value)]
@@ -106,9 +106,9 @@ class Rounding(Shadow[Interval]):
         if op.result.dtype.is_float and op.attributes["combine"] == "add":
             self._reorder(op, memory, *touched(offsets, mask, operands[3], results[0]))
         # What an atomic finds depends on the order of blocks.
-        return Interval(*old).or_anything(mask & (not self._alone), op.result.dtype)
+        return Enclosure(*old).or_anything(mask & (not self._alone), op.result.dtype)
 
-    def _reorder(self, op: Op, memory: Memory, offsets: Array, addends: Array, old: Array) -> None:
+    def _reorder(self, op: Op, memory: FlatMemory, offsets: Array, addends: Array, old: Array) -> None:
         """Widens sums so that they hold for any order of the additions so far."""
         places, firsts, inverse, counts = np.unique(offsets, True, True, True)
         sums, dtype = self._sums.setdefault(memory, {}), op.result.dtype
@@ -118,5 +118,5 @@ class Rounding(Shadow[Interval]):
         sums.update(zip(places.tolist(), zip(new_count.tolist(), new_size.tolist())))
         growth = rounding_error(new_size, new_count, dtype) - rounding_error(size, count, dtype)
         ends = self._ends[memory]
-        for end, values in zip(ends, widened(Interval(*(end.read(places) for end in ends)), growth, dtype)):
+        for end, values in zip(ends, widened(Enclosure(*(end.read(places) for end in ends)), growth, dtype)):
             end.write(places, values)

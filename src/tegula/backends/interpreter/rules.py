@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tegula.backends.interpreter.memory import Array, Memory, touched
+from tegula.backends.interpreter.memory import Array, FlatMemory, touched
 from tegula.ir import semantics
 from tegula.ir.folding import identity
 from tegula.ir.nodes import Op
@@ -72,18 +72,18 @@ def _matmul(op: Op, a: Array, b: Array, acc: Array, *bounds: Array) -> Array:
     return result
 
 
-def _load(op: Op, memory: Memory, *operands: Array) -> Array:
+def _load(op: Op, memory: FlatMemory, *operands: Array) -> Array:
     offsets, mask, other = (np.broadcast_to(operand, op.result.shape) for operand in operands)
     result = other.copy()
     result[mask] = memory.read(offsets[mask])
     return result
 
 
-def _store(op: Op, memory: Memory, *operands: Array) -> None:
+def _store(op: Op, memory: FlatMemory, *operands: Array) -> None:
     memory.write(*touched(*operands))
 
 
-def _atomic(op: Op, memory: Memory, *operands: Array) -> Array:
+def _atomic(op: Op, memory: FlatMemory, *operands: Array) -> Array:
     offsets, mask, values = (array.ravel() for array in np.broadcast_arrays(*operands))
     old = np.zeros_like(values)
     waiting = np.flatnonzero(mask)

@@ -28,7 +28,7 @@ _SHARED_KIB = {
 _LEAST_SHARED_KIB = 48
 
 
-class Target(NamedTuple):
+class GpuTarget(NamedTuple):
     """A kind of GPU. A launcher fills this in from the device, and `named_target` from a name."""
 
     platform: str
@@ -43,12 +43,14 @@ class Target(NamedTuple):
         return f"{self.platform}:{self.architecture}"
 
 
-def named_target(name: str) -> Target:
+def named_target(name: str) -> GpuTarget:
     if not re.fullmatch(r"cuda:sm_[0-9]{2,3}|hip:gfx[0-9a-f]{3,4}", name):
         raise TegulaError(f"unknown GPU target {name!r}; write it like 'cuda:sm_90' or 'hip:gfx942'")
     platform, architecture = name.split(":")
     warp_size = 64 if architecture.startswith("gfx9") else 32
-    return Target(platform, architecture, warp_size, 1024 * _SHARED_KIB.get(architecture, _LEAST_SHARED_KIB))
+    return GpuTarget(
+        platform, architecture, warp_size, 1024 * _SHARED_KIB.get(architecture, _LEAST_SHARED_KIB)
+    )
 
 
 class Facts(NamedTuple):

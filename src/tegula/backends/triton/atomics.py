@@ -6,16 +6,16 @@ import math
 
 from tegula.backends.ordering import Order
 from tegula.backends.triton import tiles
-from tegula.backends.triton.block import Block
+from tegula.backends.triton.block import GpuBlock
 from tegula.backends.triton.elementwise.conversion import widened
 from tegula.backends.triton.elementwise.rules import FLOAT_RULES, INTEGER_RULES
 from tegula.backends.triton.memory import as_pointer, locate, read
-from tegula.backends.triton.source import Val, signed, unsigned, where
+from tegula.backends.triton.source import GpuVal, signed, unsigned, where
 from tegula.ir.nodes import Op
 from tegula.ir.types import int64, uint32
 
 
-def atomic(block: Block, op: Op, buffer: Val, offsets: Val, mask: Val, values: Val) -> Val:
+def atomic(block: GpuBlock, op: Op, buffer: GpuVal, offsets: GpuVal, mask: GpuVal, values: GpuVal) -> GpuVal:
     pointers, mask = locate(block, op, buffer, offsets, mask)
     combine, dtype, order = op.attributes["combine"], values.dtype, block.ordering.of(op)
     if (dtype.is_float and combine == "add") or (dtype.is_integer and dtype.bits >= 32):
@@ -27,21 +27,21 @@ def atomic(block: Block, op: Op, buffer: Val, offsets: Val, mask: Val, values: V
     return where(mask, old, 0)
 
 
-def _native(combine: str, order: Order, pointers: Val, mask: Val, values: Val) -> Val:
+def _native(combine: str, order: Order, pointers: GpuVal, mask: GpuVal, values: GpuVal) -> GpuVal:
     shape = pointers.shape
     pointers = pointers if pointers.dtype is values.dtype else as_pointer(pointers, values.dtype)
     operands = f"{pointers}, {values.broadcast(shape)}, {mask.broadcast(shape)}"
     return pointers.code.effect(f'tl.atomic_{combine[:3]}({operands}, sem="{order}")', values.dtype, shape)
 
 
-def _float_extreme(combine: str, order: Order, pointers: Val, mask: Val, values: Val) -> Val:
+def _float_extreme(combine: str, order: Order, pointers: GpuVal, mask: GpuVal, values: GpuVal) -> GpuVal:
     """The bits of positive floats are in their order, and those of negative ones in the opposite order."""
     dtype, largest = values.dtype, combine == "maximum"
     bits = values.bitcast(signed(dtype))
     # The NaN that no number displaces.
     nan = bits.like(bits.dtype.limits[1] if largest else -1)
 
-    def apply(mask: Val, bits: Val) -> Val:
+    def apply(mask: GpuVal, bits: GpuVal) -> GpuVal:
         opposite = "minimum" if largest else "maximum"
         positive = _native(combine, order, pointers, mask & (bits >= 0), bits)
         negative = _native(opposite, order, pointers, mask & (bits < 0), bits.bitcast(unsigned(dtype)))
@@ -53,7 +53,9 @@ def _float_extreme(combine: str, order: Order, pointers: Val, mask: Val, values:
     return old
 
 
-def _within_words(combine: str, order: Order, pointers: Val, mask: Val, values: Val, threads: int) -> Val:
+def _within_words(
+    combine: str, order: Order, pointers: GpuVal, mask: GpuVal, values: GpuVal, threads: int
+) -> GpuVal:
     """Swaps the aligned 32 bits around each element, until no other lane has changed them meanwhile.
 
     Each thread swaps one word at a time. Threads that shared a lane might each swap it, and with several

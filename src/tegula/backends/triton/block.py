@@ -8,19 +8,19 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from tegula.backends.ordering import Ordering
-from tegula.backends.triton.abi import ALIGNMENT, Facts, Parameter, Target, launch_checks
+from tegula.backends.triton.abi import ALIGNMENT, Facts, GpuTarget, Parameter, launch_checks
 from tegula.backends.triton.barriers import accesses_needing_barriers
 from tegula.backends.triton.elementwise.rules import elementwise
 from tegula.backends.triton.interiors import ragged_ends
 from tegula.backends.triton.multiples import misjudged
-from tegula.backends.triton.source import Code, Val
+from tegula.backends.triton.source import Code, GpuVal
 from tegula.backends.triton.tiles import padded
 from tegula.errors import CompileError
 from tegula.ir.nodes import Function, Op, Region, Value
 from tegula.ir.ops import Effect
 from tegula.ir.types import BufferType, DType, bool_, float32, int32, int64, uint8
 
-Rule = Callable[..., Val | Sequence[Val] | None]
+Rule = Callable[..., GpuVal | Sequence[GpuVal] | None]
 """It takes the block, the operation and its operands, and gives the results."""
 
 # Code and compile time grow with the lanes of a thread, and beyond this no GPU has the registers.
@@ -36,11 +36,16 @@ def pointee(type: BufferType) -> DType:
     return type.dtype if type.step == type.dtype.itemsize and not type.dtype.is_bool else uint8
 
 
-class Block:
-    """A value's Val may have a smaller shape than the padded tile, to which it broadcasts."""
+class GpuBlock:
+    """A value's GpuVal may have a smaller shape than the padded tile, to which it broadcasts."""
 
     def __init__(
-        self, function: Function, facts: Facts, rules: Mapping[str, Rule], target: Target | None, threads: int
+        self,
+        function: Function,
+        facts: Facts,
+        rules: Mapping[str, Rule],
+        target: GpuTarget | None,
+        threads: int,
     ) -> None:
         self.function = function
         self.facts = facts
@@ -48,15 +53,15 @@ class Block:
         self.threads = threads
         # The interpreter runs what NVIDIA's GPUs get.
         self.code = Code(target.platform if target else "cuda")
-        self.values: dict[Value, Val] = {}
+        self.values: dict[Value, GpuVal] = {}
         self.parameters: dict[str, Parameter] = {}
-        self.position: list[Val] = []
-        self.grid: list[Val] = []
+        self.position: list[GpuVal] = []
+        self.grid: list[GpuVal] = []
         self.scratch_offsets: dict[Op, int] = {}
         self.scratch_bytes = 0
         self.checked_earlier = set(launch_checks(function))
         self.ragged_ends = ragged_ends(function, facts)
-        self.prepared_operands: dict[tuple[Op, int], Val] = {}
+        self.prepared_operands: dict[tuple[Op, int], GpuVal] = {}
         self.unmasked_products: set[Op] = set()
         self.reported: list[Op] = []
         self.uses = Counter(value for op in function.body.walk() for value in op.inputs())
@@ -68,7 +73,7 @@ class Block:
         self._misjudged = misjudged(function)
         self._origins = function.buffer_origins()
         self._written: set[Value] = set()
-        self._low_words: dict[Val, Val] = {}
+        self._low_words: dict[GpuVal, GpuVal] = {}
         for op in function.body.walk():
             if op.definition.effect is Effect.WRITE:
                 self._written |= self._origins.get(op.operands[0], set())
@@ -76,7 +81,7 @@ class Block:
                 self.scratch_offsets[op] = self.scratch_bytes
                 self.scratch_bytes += -(-op.attributes["size"] // ALIGNMENT) * ALIGNMENT
 
-    def parameter(self, source: str, place: int, type: BufferType | DType) -> Val:
+    def parameter(self, source: str, place: int, type: BufferType | DType) -> GpuVal:
         if isinstance(type, BufferType):
             passed = pointee(type)
         else:
@@ -86,10 +91,10 @@ class Block:
         self.parameters[name] = Parameter(
             source, place, f"{'*' * isinstance(type, BufferType)}{letters}{passed.bits}"
         )
-        value = Val(self.code, name, passed)
+        value = GpuVal(self.code, name, passed)
         return value if isinstance(type, BufferType) else value.to(type)
 
-    def region(self, region: Region, arguments: Sequence[Val] = ()) -> list[Val]:
+    def region(self, region: Region, arguments: Sequence[GpuVal] = ()) -> list[GpuVal]:
         self.values.update(zip(region.arguments, arguments))
         self.region_of.update(dict.fromkeys(region.ops, region))
         self.run(region.ops)
@@ -104,7 +109,9 @@ class Block:
                 self.values[op.result] = self._elementwise(op, operands)
             else:
                 results = self._rules[op.name](self, op, *operands)
-                self.values.update(zip(op.results, [results] if isinstance(results, Val) else results or ()))
+                self.values.update(
+                    zip(op.results, [results] if isinstance(results, GpuVal) else results or ())
+                )
             if math.prod(self.code.largest_shape) > self._max_lanes:
                 raise CompileError(
                     f"this needs a tile of shape {list(self.code.largest_shape)} on a GPU, where extents are "
@@ -113,13 +120,13 @@ class Block:
                 )
 
     @contextmanager
-    def rebinding(self, values: Mapping[Value, Val]) -> Iterator[None]:
+    def rebinding(self, values: Mapping[Value, GpuVal]) -> Iterator[None]:
         """For running operations a second time, on other values."""
         before, self.values = self.values, {**self.values, **values}
         yield
         self.values = before
 
-    def _elementwise(self, op: Op, operands: list[Val]) -> Val:
+    def _elementwise(self, op: Op, operands: list[GpuVal]) -> GpuVal:
         result = elementwise(op, operands)
         if result.dtype is int64 and result.shape and op.name in _WRAPPING:
             self._low_words[result] = elementwise(op, [self.low_word(operand) for operand in operands])
@@ -131,22 +138,22 @@ class Block:
             return self.rearranged(result, lambda each: each + zero.to(each.dtype))
         return result
 
-    def widen_index(self, index: Val) -> Val:
+    def widen_index(self, index: GpuVal) -> GpuVal:
         wide = index.to(int64)
         self._low_words[wide] = index
         return wide
 
-    def rearranged(self, x: Val, rearrange: Callable[[Val], Val]) -> Val:
+    def rearranged(self, x: GpuVal, rearrange: Callable[[GpuVal], GpuVal]) -> GpuVal:
         result = rearrange(x)
         if x in self._low_words:
             self._low_words[result] = rearrange(self._low_words[x])
         return result
 
-    def low_word(self, x: Val) -> Val:
+    def low_word(self, x: GpuVal) -> GpuVal:
         """An integer wrapped to int32, computed in 32 bits where it can be."""
         return self._low_words[x] if x in self._low_words else x.to(int32)
 
-    def whole(self, value: Value) -> Val:
+    def whole(self, value: Value) -> GpuVal:
         """The value with every lane of its padded shape."""
         return self.values[value].broadcast(padded(value.shape))
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import inspect
 from typing import Any, NamedTuple
 
-from tegula.backends.triton.abi import ALIGNMENT, Facts, Parameter, Target
-from tegula.backends.triton.generator import Program, generate
+from tegula.backends.triton.abi import ALIGNMENT, Facts, GpuTarget, Parameter
+from tegula.backends.triton.generator import TritonProgram, generate
 from tegula.backends.triton.loading import language_lock, load, readable, require_triton
 from tegula.backends.triton.sizing import choose_stages, choose_warps
 from tegula.errors import CompileError
@@ -37,7 +37,7 @@ class DeviceKernel(NamedTuple):
 
 
 def compile_kernel(
-    function: Function, facts: Facts, target: Target, warps: int | None = None, stages: int | None = None
+    function: Function, facts: Facts, target: GpuTarget, warps: int | None = None, stages: int | None = None
 ) -> DeviceKernel:
     """Warps and stages are chosen from the tiles unless given, and stages step down until the kernel fits."""
     require_triton()
@@ -54,7 +54,7 @@ def compile_kernel(
     )
 
 
-def _compile(program: Program, facts: Facts, target: Target, warps: int, stages: int) -> Any:
+def _compile(program: TritonProgram, facts: Facts, target: GpuTarget, warps: int, stages: int) -> Any:
     """Triton keeps the result in its own cache on disk."""
     import triton
     from triton.backends.compiler import GPUTarget

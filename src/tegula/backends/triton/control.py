@@ -5,21 +5,21 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tegula.backends.triton import pipelining
-from tegula.backends.triton.block import Block, pointee
-from tegula.backends.triton.source import Val, Variable
+from tegula.backends.triton.block import GpuBlock, pointee
+from tegula.backends.triton.source import GpuVal, GpuVariable
 from tegula.backends.triton.tiles import padded
 from tegula.ir.nodes import Op
 from tegula.ir.types import BufferType, int64
 
 
-def _assign(variables: Sequence[Variable], values: Sequence[Val]) -> None:
+def _assign(variables: Sequence[GpuVariable], values: Sequence[GpuVal]) -> None:
     for variable, value in zip(variables, values):
         variable.set(value)
 
 
-def _variables(block: Block, op: Op) -> list[Variable]:
+def _variables(block: GpuBlock, op: Op) -> list[GpuVariable]:
     return [
-        Variable(
+        GpuVariable(
             block.code,
             pointee(each.type) if isinstance(each.type, BufferType) else each.dtype,
             padded(each.shape),
@@ -28,7 +28,7 @@ def _variables(block: Block, op: Op) -> list[Variable]:
     ]
 
 
-def branch(block: Block, op: Op, condition: Val) -> list[Val]:
+def branch(block: GpuBlock, op: Op, condition: GpuVal) -> list[GpuVal]:
     if condition.constant is not None:
         return block.region(op.regions[0 if condition.constant else 1])
     results = _variables(block, op)
@@ -38,7 +38,7 @@ def branch(block: Block, op: Op, condition: Val) -> list[Val]:
     return [result.get() for result in results]
 
 
-def loop(block: Block, op: Op, count: Val, proceed: Val, *initial: Val) -> list[Val]:
+def loop(block: GpuBlock, op: Op, count: GpuVal, proceed: GpuVal, *initial: GpuVal) -> list[GpuVal]:
     code, body, carried, count = block.code, op.regions[0], _variables(block, op), count.to(int64)
     _assign(carried, initial)
     if not (proceed.constant and body.yields[0].constant):

@@ -7,15 +7,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from tegula.backends.triton.abi import Facts, Parameter, Target
-from tegula.backends.triton.block import Block
+from tegula.backends.triton.abi import Facts, GpuTarget, Parameter
+from tegula.backends.triton.block import GpuBlock
 from tegula.backends.triton.rules import RULES
 from tegula.backends.triton.source import listed
 from tegula.ir.nodes import Function, Op
 from tegula.ir.types import BufferType, int64
 
 
-class Program(NamedTuple):
+class TritonProgram(NamedTuple):
     text: str
     """A module of plain functions, of which the last is the kernel."""
     name: str
@@ -25,9 +25,9 @@ class Program(NamedTuple):
     """The operations that the interpreted kernel names when it calls `report`."""
 
 
-def generate(function: Function, facts: Facts, target: Target | None, threads: int = 128) -> Program:
+def generate(function: Function, facts: Facts, target: GpuTarget | None, threads: int = 128) -> TritonProgram:
     """Without a target, the source is for Triton's interpreter."""
-    block = Block(function, facts, RULES, target, threads)
+    block = GpuBlock(function, facts, RULES, target, threads)
     with _placed(block):
         arguments = [
             block.parameter("argument", place, each.type if isinstance(each.type, BufferType) else each.dtype)
@@ -40,15 +40,15 @@ def generate(function: Function, facts: Facts, target: Target | None, threads: i
     name = "tegula_" + re.sub(r"[^A-Za-z0-9_]", "_", function.name)
     kernel = f"def {name}({listed(list(parameters))}):\n{body}\n"
     text = "\n\n\n".join(["import triton.language as tl", *block.code.helpers.values(), kernel])
-    return Program(text, name, parameters, block.scratch_bytes, block.reported)
+    return TritonProgram(text, name, parameters, block.scratch_bytes, block.reported)
 
 
-def _is_passed(function: Function, block: Block, parameter: Parameter) -> bool:
+def _is_passed(function: Function, block: GpuBlock, parameter: Parameter) -> bool:
     return parameter.source != "argument" or block.uses[function.parameters[parameter.place]] > 0
 
 
 @contextmanager
-def _placed(block: Block) -> Iterator[None]:
+def _placed(block: GpuBlock) -> Iterator[None]:
     """Finds the block's place in our grid. What is written meanwhile runs only if it has one."""
     block.position, block.grid = (
         [block.code.value(f"tl.{query}({axis}).to(tl.int64)", int64, ()) for axis in range(3)]

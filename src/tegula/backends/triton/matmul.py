@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 
 from tegula.backends.triton import memory, tiles
-from tegula.backends.triton.block import Block
+from tegula.backends.triton.block import GpuBlock
 from tegula.backends.triton.elementwise.rules import elementwise
-from tegula.backends.triton.source import Val, type_name, where
+from tegula.backends.triton.source import GpuVal, type_name, where
 from tegula.ir.nodes import Op, Region, Value
 from tegula.ir.types import Shape, bool_, float32, int8
 
@@ -15,7 +15,7 @@ from tegula.ir.types import Shape, bool_, float32, int8
 _MOST_PRODUCTS = 2**14
 
 
-def interval(block: Block, start: Val, stop: Val, shape: Shape, axis: int) -> Val:
+def interval(block: GpuBlock, start: GpuVal, stop: GpuVal, shape: Shape, axis: int) -> GpuVal:
     """Which lanes along an axis of a tile are in [start, stop), for bounds within the tile."""
     lanes, mask = tiles.padded(shape), block.code.constant(True, bool_)
     positions = block.code.positions(lanes, axis)
@@ -26,7 +26,7 @@ def interval(block: Block, start: Val, stop: Val, shape: Shape, axis: int) -> Va
     return mask
 
 
-def written_part(block: Block, op: Op) -> Val:
+def written_part(block: GpuBlock, op: Op) -> GpuVal:
     """The elements of a product's result that are more than the accumulator."""
     m_start, m_stop, n_start, n_stop = (block.values[bound] for bound in op.operands[3:5] + op.operands[7:])
     shape = op.result.shape
@@ -38,7 +38,7 @@ def written_part(block: Block, op: Op) -> Val:
     return mask
 
 
-def matmul(block: Block, op: Op, _a: Val, _b: Val, acc: Val, *bounds: Val) -> Val:
+def matmul(block: GpuBlock, op: Op, _a: GpuVal, _b: GpuVal, acc: GpuVal, *bounds: GpuVal) -> GpuVal:
     a, b = (
         _operand(block, op, operand, axis).broadcast(tiles.padded(operand.shape))
         for operand, axis in zip(op.operands, (-1, -2))
@@ -51,17 +51,17 @@ def matmul(block: Block, op: Op, _a: Val, _b: Val, acc: Val, *bounds: Val) -> Va
     return total if op in block.unmasked_products else where(written_part(block, op), total, acc)
 
 
-def _is_tiny(a: Val, shape: Shape) -> bool:
+def _is_tiny(a: GpuVal, shape: Shape) -> bool:
     return min(a.shape[-1], *shape[-2:]) < 16 and math.prod(shape) * a.shape[-1] <= _MOST_PRODUCTS
 
 
-def _operand(block: Block, product: Op, value: Value, axis: int) -> Val:
+def _operand(block: GpuBlock, product: Op, value: Value, axis: int) -> GpuVal:
     if (product, axis) in block.prepared_operands:
         return block.prepared_operands[product, axis]
     return zeroed(block, product, value, axis, block.region_of[product])
 
 
-def zeroed(block: Block, product: Op, value: Value, axis: int, region: Region) -> Val:
+def zeroed(block: GpuBlock, product: Op, value: Value, axis: int, region: Region) -> GpuVal:
     """An operand with 0 outside the product's inner interval, which lies along `axis`, counted from the end.
 
     One that was loaded in the current `region` is loaded under that mask instead.
@@ -88,7 +88,7 @@ def zeroed(block: Block, product: Op, value: Value, axis: int, region: Region) -
     return where(keep, block.values[value], 0)
 
 
-def _dot(a: Val, b: Val, acc: Val, *, exact: bool) -> Val:
+def _dot(a: GpuVal, b: GpuVal, acc: GpuVal, *, exact: bool) -> GpuVal:
     shape = acc.shape
     while a.shape[-1] < (32 if a.dtype is int8 else 16):
         a = tiles.join(a, a.like(0).broadcast(a.shape), len(a.shape) - 1)
@@ -103,7 +103,7 @@ def _dot(a: Val, b: Val, acc: Val, *, exact: bool) -> Val:
     return tiles.reshape(a.code.value(text, acc.dtype, acc.shape), shape)
 
 
-def _sum_of_products(a: Val, b: Val, acc: Val, shape: Shape) -> Val:
+def _sum_of_products(a: GpuVal, b: GpuVal, acc: GpuVal, shape: Shape) -> GpuVal:
     code, depth, last = a.code, a.shape[-1], len(shape) - 1
     a, b = a.to(acc.dtype), b.to(acc.dtype)
     if shape[-2] == 1:

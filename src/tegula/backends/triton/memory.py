@@ -8,9 +8,9 @@ import operator
 from collections.abc import Iterator
 
 from tegula.backends.triton import tiles
-from tegula.backends.triton.block import Block, pointee
+from tegula.backends.triton.block import GpuBlock, pointee
 from tegula.backends.triton.interiors import conjuncts
-from tegula.backends.triton.source import Val, Variable, signed, type_name, where
+from tegula.backends.triton.source import GpuVal, GpuVariable, signed, type_name, where
 from tegula.ir.nodes import Op, Value
 from tegula.ir.types import BufferType, DType, Shape, bool_, broadcast_shapes, int64, uint8
 
@@ -24,12 +24,12 @@ def _buffer_type(buffer: Value) -> BufferType:
     return buffer.type
 
 
-def as_pointer(x: Val, dtype: DType) -> Val:
+def as_pointer(x: GpuVal, dtype: DType) -> GpuVal:
     """A pointer or an int64 address, as a pointer to `dtype`."""
     return x.code.value(f"{x}.to(tl.pointer_type({type_name(dtype)}))", dtype, x.shape)
 
 
-def _advance(pointer: Val, offsets: Val) -> Val:
+def _advance(pointer: GpuVal, offsets: GpuVal) -> GpuVal:
     return pointer.code.elementwise(f"{pointer} + {offsets}", pointer.dtype, pointer, offsets)
 
 
@@ -39,7 +39,7 @@ def _shape(access: Op) -> Shape:
     return shape
 
 
-def locate(block: Block, op: Op, buffer: Val, offsets: Val, mask: Val) -> tuple[Val, Val]:
+def locate(block: GpuBlock, op: Op, buffer: GpuVal, offsets: GpuVal, mask: GpuVal) -> tuple[GpuVal, GpuVal]:
     """A pointer for every lane of an access, and which lanes take part."""
     shape = _shape(op)
     # Offsets that are masked out may wrap, and the others fit.
@@ -49,7 +49,7 @@ def locate(block: Block, op: Op, buffer: Val, offsets: Val, mask: Val) -> tuple[
     return pointers.broadcast(tiles.padded(shape)), mask & tiles.inside(block.code, shape)
 
 
-def read(pointers: Val, mask: Val, other: Val, *, unchanging: bool = False) -> Val:
+def read(pointers: GpuVal, mask: GpuVal, other: GpuVal, *, unchanging: bool = False) -> GpuVal:
     masking = (
         ""
         if mask.constant is True
@@ -60,12 +60,12 @@ def read(pointers: Val, mask: Val, other: Val, *, unchanging: bool = False) -> V
     )
 
 
-def _write(pointers: Val, mask: Val, values: Val) -> None:
+def _write(pointers: GpuVal, mask: GpuVal, values: GpuVal) -> None:
     masking = "" if mask.constant is True else f", {mask.broadcast(pointers.shape)}"
     pointers.code.statement(f"tl.store({pointers}, {values.broadcast(pointers.shape)}{masking})")
 
 
-def _interior_and_edge(block: Block, op: Op, mask: Val) -> Iterator[Val]:
+def _interior_and_edge(block: GpuBlock, op: Op, mask: GpuVal) -> Iterator[GpuVal]:
     """Opens a branch for tiles that end within the array, then one for the rest, and gives each its mask."""
     code, ragged = block.code, block.ragged_ends[op]
     is_interior = code.constant(True, bool_)
@@ -79,22 +79,22 @@ def _interior_and_edge(block: Block, op: Op, mask: Val) -> Iterator[Val]:
         yield mask
 
 
-def load(block: Block, op: Op, buffer: Val, offsets: Val, mask: Val, other: Val) -> Val:
+def load(block: GpuBlock, op: Op, buffer: GpuVal, offsets: GpuVal, mask: GpuVal, other: GpuVal) -> GpuVal:
     pointers, mask = locate(block, op, buffer, offsets, mask)
     if op not in block.ragged_ends:
         return load_at_once(block, op, pointers, mask, other)
-    loaded = Variable(block.code, other.dtype, pointers.shape)
+    loaded = GpuVariable(block.code, other.dtype, pointers.shape)
     for each in _interior_and_edge(block, op, mask):
         loaded.set(load_at_once(block, op, pointers, each, other))
     return loaded.get()
 
 
-def load_at_once(block: Block, op: Op, pointers: Val, mask: Val, other: Val) -> Val:
+def load_at_once(block: GpuBlock, op: Op, pointers: GpuVal, mask: GpuVal, other: GpuVal) -> GpuVal:
     loaded = read(pointers, mask, other.to(pointers.dtype), unchanging=block.is_read_only(op.operands[0]))
     return loaded.to(other.dtype)
 
 
-def store(block: Block, op: Op, buffer: Val, offsets: Val, mask: Val, values: Val) -> None:
+def store(block: GpuBlock, op: Op, buffer: GpuVal, offsets: GpuVal, mask: GpuVal, values: GpuVal) -> None:
     pointers, mask = locate(block, op, buffer, offsets, mask)
     values = values.to(pointers.dtype)
     if op.attributes["unique"] or math.prod(pointers.shape) == 1 or not values.shape:
@@ -104,7 +104,7 @@ def store(block: Block, op: Op, buffer: Val, offsets: Val, mask: Val, values: Va
         _write_in_order(block, pointers, mask, values)
 
 
-def _write_in_order(block: Block, pointers: Val, mask: Val, values: Val) -> None:
+def _write_in_order(block: GpuBlock, pointers: GpuVal, mask: GpuVal, values: GpuVal) -> None:
     """Of lanes with one address any may win on a GPU, but the last must.
 
     So lanes that find another value there write again. In each round the first of those and all before it
@@ -124,11 +124,11 @@ def _write_in_order(block: Block, pointers: Val, mask: Val, values: Val) -> None
         block.barrier()
 
 
-def no_buffer(block: Block, op: Op) -> Val:
+def no_buffer(block: GpuBlock, op: Op) -> GpuVal:
     return as_pointer(block.code.constant(0, int64), pointee(_buffer_type(op.result)))
 
 
-def local_buffer(block: Block, op: Op) -> list[Val]:
+def local_buffer(block: GpuBlock, op: Op) -> list[GpuVal]:
     (x, y, z), (width, height, _) = block.position, block.grid
     start = ((z * height + y) * width + x) * block.scratch_bytes + block.scratch_offsets[op]
     pointer = _advance(block.parameter("scratch", 0, BufferType(uint8, 1)), start)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 
 from tegula.backends.triton import matmul, reports
-from tegula.backends.triton.block import Block
-from tegula.backends.triton.source import Val, where
+from tegula.backends.triton.block import GpuBlock
+from tegula.backends.triton.source import GpuVal, where
 from tegula.backends.triton.tiles import padded
 from tegula.ir.nodes import Op, Region, Value
 from tegula.ir.types import broadcast_shapes, int64
@@ -27,7 +27,7 @@ def _recipe(body: Region, wanted: Sequence[Value], given: Collection[Value] = ()
     return ops[::-1] if all(each in given or each not in needed for each in body.arguments) else None
 
 
-def check_ahead(block: Block, loop: Op, count: Val) -> None:
+def check_ahead(block: GpuBlock, loop: Op, count: GpuVal) -> None:
     """A loop with an assertion is never pipelined, so checks on the counter go first, many at a time."""
     code, body, counter = block.code, loop.regions[0], loop.regions[0].arguments[0]
     names = {op.name for op in body.walk()}
@@ -47,7 +47,7 @@ def check_ahead(block: Block, loop: Op, count: Val) -> None:
     block.checked_earlier.update(checks)
 
 
-def prepare_operands(block: Block, loop: Op) -> None:
+def prepare_operands(block: GpuBlock, loop: Op) -> None:
     """Masks the operands that never change before the loop, where they can stay in shared memory."""
     body = loop.regions[0]
     for op in body.ops:
@@ -68,7 +68,9 @@ class Accumulator:
     and a stand-in follows what the others should hold. It is a mere column if the tile is only rescaled.
     """
 
-    def __init__(self, block: Block, loop: Op, slot: int, steps: list[Op], product: Op, written: Val) -> None:
+    def __init__(
+        self, block: GpuBlock, loop: Op, slot: int, steps: list[Op], product: Op, written: GpuVal
+    ) -> None:
         self.slot = slot
         self._block = block
         self._body = loop.regions[0]
@@ -92,11 +94,11 @@ class Accumulator:
                     block.run([op])
             self._stand_in.set(block.values[self._body.yields[self.slot + 1]])
 
-    def finish(self, result: Val) -> Val:
+    def finish(self, result: GpuVal) -> GpuVal:
         return where(self._written, result, self._stand_in.get())
 
 
-def accumulators(block: Block, loop: Op) -> list[Accumulator]:
+def accumulators(block: GpuBlock, loop: Op) -> list[Accumulator]:
     body, found = loop.regions[0], []
     if all(op.name != "matmul" for op in body.ops):
         return []
@@ -114,7 +116,7 @@ def accumulators(block: Block, loop: Op) -> list[Accumulator]:
     return found
 
 
-def _steps(block: Block, body: Region, slot: int) -> list[Op]:
+def _steps(block: GpuBlock, body: Region, slot: int) -> list[Op]:
     """What is done to a carried tile, if nothing else sees it and no element affects another."""
     carried = body.arguments[slot + 1]
     own, steps, uses = {carried}, [], 1

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from tegula.backends.triton import tiles
-from tegula.backends.triton.block import Block
+from tegula.backends.triton.block import GpuBlock
 from tegula.backends.triton.elementwise.conversion import widened
 from tegula.backends.triton.sizing import has_tensor_products
-from tegula.backends.triton.source import Val, listed, where
+from tegula.backends.triton.source import GpuVal, listed, where
 from tegula.ir.nodes import Op
 from tegula.ir.types import broadcast_shapes, int32
 
@@ -23,12 +23,12 @@ def _format(text: str) -> str:
     return _literal(text.replace("%", "%%"))
 
 
-def _report_to_host(block: Block, op: Op, operands: list[Val]) -> None:
+def _report_to_host(block: GpuBlock, op: Op, operands: list[GpuVal]) -> None:
     block.reported.append(op)
     block.code.statement(f"report({len(block.reported) - 1}, [{listed(block.position)}], {listed(operands)})")
 
 
-def check(block: Block, op: Op, condition: Val, *shown: Val) -> None:
+def check(block: GpuBlock, op: Op, condition: GpuVal, *shown: GpuVal) -> None:
     if op in block.checked_earlier:
         return
     shape = broadcast_shapes(*(operand.shape for operand in op.operands))
@@ -49,7 +49,7 @@ def check(block: Block, op: Op, condition: Val, *shown: Val) -> None:
         block.code.statement(f"tl.device_assert({holds}, {spelt})")
 
 
-def show(block: Block, op: Op, *_: Val) -> None:
+def show(block: GpuBlock, op: Op, *_: GpuVal) -> None:
     values, parts = [block.whole(operand) for operand in op.operands], op.attributes["parts"]
     if not block.target:
         _report_to_host(block, op, values)

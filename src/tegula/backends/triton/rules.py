@@ -3,48 +3,48 @@
 from __future__ import annotations
 
 from tegula.backends.triton import atomics, control, matmul, memory, reports, sorting, tiles
-from tegula.backends.triton.block import Block, Rule
+from tegula.backends.triton.block import GpuBlock, Rule
 from tegula.backends.triton.elementwise.conversion import widened
-from tegula.backends.triton.source import Val, where
+from tegula.backends.triton.source import GpuVal, where
 from tegula.ir.folding import identity
 from tegula.ir.nodes import Op
 from tegula.ir.types import bool_, int32
 
 
-def _iota(block: Block, op: Op) -> Val:
+def _iota(block: GpuBlock, op: Op) -> GpuVal:
     return block.widen_index(block.code.positions(tiles.padded(op.result.shape), 0))
 
 
-def _reshape(block: Block, op: Op, x: Val) -> Val:
+def _reshape(block: GpuBlock, op: Op, x: GpuVal) -> GpuVal:
     return block.rearranged(x, lambda each: tiles.reshape_tile(each, op.operands[0].shape, op.result.shape))
 
 
-def _transpose(block: Block, op: Op, x: Val) -> Val:
+def _transpose(block: GpuBlock, op: Op, x: GpuVal) -> GpuVal:
     return block.rearranged(x, lambda each: tiles.transpose(each, op.attributes["axes"]))
 
 
-def _slice(block: Block, op: Op, x: Val) -> Val:
+def _slice(block: GpuBlock, op: Op, x: GpuVal) -> GpuVal:
     x = x.with_rank(len(op.result.shape))
     for axis, pick in enumerate(zip(op.attributes["starts"], op.attributes["steps"], op.result.shape)):
         x = tiles.slice_axis(x, axis, *pick)
     return x
 
 
-def _concat(block: Block, op: Op, *_: Val) -> Val:
+def _concat(block: GpuBlock, op: Op, *_: GpuVal) -> GpuVal:
     axis = op.attributes["axis"]
     return tiles.concat([*map(block.whole, op.operands)], [each.shape[axis] for each in op.operands], axis)
 
 
-def _take(block: Block, op: Op, x: Val, indices: Val) -> Val:
+def _take(block: GpuBlock, op: Op, x: GpuVal, indices: GpuVal) -> GpuVal:
     shape = tiles.padded((*op.result.shape[:-1], op.operands[0].shape[-1]))
     return tiles.gather(x.broadcast(shape), indices, -1)
 
 
-def _computable(x: Val) -> Val:
+def _computable(x: GpuVal) -> GpuVal:
     return x.to(int32) if x.dtype.is_bool else widened(x)
 
 
-def _reduce(block: Block, op: Op, x: Val, mask: Val) -> Val:
+def _reduce(block: GpuBlock, op: Op, x: GpuVal, mask: GpuVal) -> GpuVal:
     shape, combine, axes = op.operands[0].shape, op.attributes["combine"], op.attributes["axes"]
     mask &= tiles.inside(block.code, shape, axes)
     kept = where(mask, _computable(x), identity(combine, x.dtype)).broadcast(tiles.padded(shape))
@@ -53,11 +53,11 @@ def _reduce(block: Block, op: Op, x: Val, mask: Val) -> Val:
     return kept.to(x.dtype)
 
 
-def _cumsum(block: Block, op: Op, x: Val) -> Val:
+def _cumsum(block: GpuBlock, op: Op, x: GpuVal) -> GpuVal:
     return tiles.cumsum(_computable(block.whole(op.operands[0])), op.attributes["axis"]).to(x.dtype)
 
 
-def _ignore(block: Block, op: Op, *_: Val) -> None:
+def _ignore(block: GpuBlock, op: Op, *_: GpuVal) -> None:
     """A hint that a GPU has no use for."""
 
 

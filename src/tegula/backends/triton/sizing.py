@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from tegula.backends.triton.abi import Target
+from tegula.backends.triton.abi import GpuTarget
 from tegula.backends.triton.tiles import padded
 from tegula.ir.nodes import Function, Op, Value
 
@@ -24,7 +24,7 @@ def has_tensor_products(function: Function) -> bool:
     )
 
 
-def choose_warps(function: Function, target: Target) -> int:
+def choose_warps(function: Function, target: GpuTarget) -> int:
     ops = list(function.body.walk())
     largest = max((_lanes(result) for op in ops for result in op.results), default=1)
     if products := _products(ops):
@@ -39,7 +39,7 @@ def choose_warps(function: Function, target: Target) -> int:
     return max(1, threads // target.warp_size)
 
 
-def choose_stages(function: Function, target: Target) -> int:
+def choose_stages(function: Function, target: GpuTarget) -> int:
     loops = [op for op in function.body.walk() if op.name == "loop" and _products(op.regions[0].ops)]
     if not loops:
         return 1

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from tegula.backends.triton import tiles
-from tegula.backends.triton.block import Block
+from tegula.backends.triton.block import GpuBlock
 from tegula.backends.triton.elementwise.conversion import widened
 from tegula.backends.triton.elementwise.floats import bits_of
-from tegula.backends.triton.source import Val, signed, where
+from tegula.backends.triton.source import GpuVal, signed, where
 from tegula.ir.nodes import Op
 from tegula.ir.types import int32, int64
 
@@ -14,7 +14,7 @@ from tegula.ir.types import int32, int64
 _LAST = 1 << 30
 
 
-def _ranks(x: Val) -> Val:
+def _ranks(x: GpuVal) -> GpuVal:
     """Signed integers in the order of the elements, in which the zeros are equal and NaN is largest."""
     if x.dtype.is_float:
         x = widened(x)
@@ -26,7 +26,7 @@ def _ranks(x: Val) -> Val:
     return x if x.dtype.kind == "i" else (x ^ 1 << x.dtype.bits - 1).bitcast(signed(x.dtype))
 
 
-def argsort(block: Block, op: Op, x: Val, mask: Val) -> Val:
+def argsort(block: GpuBlock, op: Op, x: GpuVal, mask: GpuVal) -> GpuVal:
     code, shape = block.code, op.operands[0].shape
     lanes, axis = tiles.padded(shape), len(shape) - 1
     mask &= tiles.inside(code, shape, [axis])

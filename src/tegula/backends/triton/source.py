@@ -1,4 +1,4 @@
-"""Writes Triton source, one assignment a line. Python's operators on a `Val` write Triton's."""
+"""Writes Triton source, one assignment a line. Python's operators on a `GpuVal` write Triton's."""
 
 from __future__ import annotations
 
@@ -28,8 +28,8 @@ def signed(dtype: DType) -> DType:
     return types.DTYPES[f"int{dtype.bits}"]
 
 
-def _operator(symbol: str, *, reflected: bool = False) -> Callable[[Val, Val | Number], Val]:
-    def write(self: Val, other: Val | Number) -> Val:
+def _operator(symbol: str, *, reflected: bool = False) -> Callable[[GpuVal, GpuVal | Number], GpuVal]:
+    def write(self: GpuVal, other: GpuVal | Number) -> GpuVal:
         a, b = (self.like(other), self) if reflected else (self, self.like(other))
         compares = symbol in ("<", "<=", ">", ">=", "==", "!=")
         return self.code.elementwise(f"{a} {symbol} {b}", bool_ if compares else self.dtype, a, b)
@@ -38,7 +38,7 @@ def _operator(symbol: str, *, reflected: bool = False) -> Callable[[Val, Val | N
 
 
 @dataclass(frozen=True, eq=False)
-class Val:
+class GpuVal:
     """A Triton tensor, whose extents are powers of two. A pointer has the dtype that it points at.
 
     Operands must have one dtype, so that Triton's promotion never applies. `//` and `%` are C's.
@@ -65,43 +65,43 @@ class Val:
     __lt__, __le__, __gt__, __ge__ = _operator("<"), _operator("<="), _operator(">"), _operator(">=")
     eq, ne = _operator("=="), _operator("!=")
 
-    def __and__(self, other: Val | Number) -> Val:
+    def __and__(self, other: GpuVal | Number) -> GpuVal:
         other = self.like(other)
         if self.constant is True or other.constant is True:
             return other if self.constant is True else self
         return self._and(other)
 
-    def __invert__(self) -> Val:
+    def __invert__(self) -> GpuVal:
         return self ^ (True if self.dtype.is_bool else -1)
 
-    def __neg__(self) -> Val:
+    def __neg__(self) -> GpuVal:
         # Triton 3.6 subtracts from 0, which loses the sign of a zero.
         return self * -1 if self.dtype.is_float else 0 - self
 
-    def __truediv__(self, other: Val | Number) -> Val:
+    def __truediv__(self, other: GpuVal | Number) -> GpuVal:
         # Triton's `/` is approximate on float32.
         other = self.like(other)
         text = f"tl.div_rn({self}, {other})" if self.dtype is float32 else f"{self} / {other}"
         return self.code.elementwise(text, self.dtype, self, other)
 
-    def like(self, other: Val | Number) -> Val:
-        if not isinstance(other, Val):
+    def like(self, other: GpuVal | Number) -> GpuVal:
+        if not isinstance(other, GpuVal):
             return self.code.constant(other, self.dtype)
         assert other.dtype is self.dtype, (self.dtype, other.dtype)
         return other
 
-    def call(self, function: str, *others: Val | Number) -> Val:
+    def call(self, function: str, *others: GpuVal | Number) -> GpuVal:
         """An elementwise function of `triton.language`."""
         operands = [self, *map(self.like, others)]
         return self.code.elementwise(f"tl.{function}({listed(operands)})", self.dtype, *operands)
 
-    def assembly(self, text: str, register: str, *, pure: bool = True) -> Val:
+    def assembly(self, text: str, register: str, *, pure: bool = True) -> GpuVal:
         """PTX that reads each lane as `$1` and writes `$0`."""
         operands = f"'={register},{register}', [{self}], {type_name(self.dtype)}"
         call = f"tl.inline_asm_elementwise({text!r}, {operands}, {pure}, 1)"
         return (self.code.value if pure else self.code.effect)(call, self.dtype, self.shape)
 
-    def to(self, dtype: DType) -> Val:
+    def to(self, dtype: DType) -> GpuVal:
         """Triton's cast: it wraps integers, rounds to nearest, and is undefined out of an integer's range."""
         if dtype is self.dtype:
             return self
@@ -109,11 +109,11 @@ class Val:
             return self.code.constant(self.constant, dtype)
         return self.code.value(f"{self}.to({type_name(dtype)})", dtype, self.shape)
 
-    def bitcast(self, dtype: DType) -> Val:
+    def bitcast(self, dtype: DType) -> GpuVal:
         text = f"{self}.to({type_name(dtype)}, bitcast=True)"
         return self if dtype is self.dtype else self.code.value(text, dtype, self.shape)
 
-    def broadcast(self, shape: Shape) -> Val:
+    def broadcast(self, shape: Shape) -> GpuVal:
         if self.shape == shape:
             return self
         ranked = self.with_rank(len(shape)) if self.shape else self
@@ -121,10 +121,10 @@ class Val:
             return ranked
         return self.code.value(f"tl.broadcast_to({ranked}, {shape})", self.dtype, shape)
 
-    def with_rank(self, rank: int) -> Val:
+    def with_rank(self, rank: int) -> GpuVal:
         return self.expand(range(rank - len(self.shape)))
 
-    def expand(self, axes: Sequence[int]) -> Val:
+    def expand(self, axes: Sequence[int]) -> GpuVal:
         """With new axes of extent 1. Unlike a reshape, this keeps what Triton knows of contiguity."""
         shape = list(self.shape)
         for axis in axes:
@@ -137,36 +137,36 @@ def listed(items: Sequence[object]) -> str:
     return ", ".join(map(str, items))
 
 
-def where(mask: Val, a: Val | Number, b: Val | Number) -> Val:
+def where(mask: GpuVal, a: GpuVal | Number, b: GpuVal | Number) -> GpuVal:
     """One of `a` and `b` must be a Val."""
-    peer = a if isinstance(a, Val) else b
-    assert isinstance(peer, Val)
+    peer = a if isinstance(a, GpuVal) else b
+    assert isinstance(peer, GpuVal)
     a, b = peer.like(a), peer.like(b)
     if mask.constant is not None:
         return a if mask.constant else b
     return mask.code.elementwise(f"tl.where({mask}, {a}, {b})", peer.dtype, mask, a, b)
 
 
-def common_shape(*values: Val) -> Shape:
+def common_shape(*values: GpuVal) -> Shape:
     shape = broadcast_shapes(*(value.shape for value in values))
     assert shape is not None, [value.shape for value in values]
     return shape
 
 
-class Variable:
+class GpuVariable:
     """A name that branches and loops assign to. Triton requires that its shape never changes."""
 
     def __init__(self, code: Code, dtype: DType, shape: Shape) -> None:
-        self._current = Val(code, code.new_name("carried"), dtype, shape)
+        self._current = GpuVal(code, code.new_name("carried"), dtype, shape)
 
     def __str__(self) -> str:
         return self._current.name
 
-    def get(self) -> Val:
+    def get(self) -> GpuVal:
         current = self._current
         return current.code.value(current.name, current.dtype, current.shape, shared=False)
 
-    def set(self, value: Val) -> None:
+    def set(self, value: GpuVal) -> None:
         self._current.code.statement(f"{self} = {self._current.like(value).broadcast(self._current.shape)}")
 
 
@@ -185,7 +185,7 @@ class Code:
         self.helpers: dict[str, str] = {}
         self.largest_shape: Shape = ()
         self._lines: list[_Line] = []
-        self._known: dict[str, Val] = {}
+        self._known: dict[str, GpuVal] = {}
         self._depth = 1
         self._names = 0
 
@@ -198,11 +198,11 @@ class Code:
 
     def value(
         self, text: str, dtype: DType, shape: Shape, *, shared: bool = True, constant: Number | None = None
-    ) -> Val:
+    ) -> GpuVal:
         """The value of an expression without effects. It is not `shared` if it may differ the next time."""
         if shared and text in self._known:
             return self._known[text]
-        result = Val(self, self.new_name(), dtype, shape, constant)
+        result = GpuVal(self, self.new_name(), dtype, shape, constant)
         self._lines.append(_Line(self._depth, f"{result} = {text}", result.name))
         if shared:
             self._known[text] = result
@@ -210,16 +210,16 @@ class Code:
             self.largest_shape = shape
         return result
 
-    def effect(self, text: str, dtype: DType, shape: Shape) -> Val:
+    def effect(self, text: str, dtype: DType, shape: Shape) -> GpuVal:
         """The value of an expression that must be evaluated even if nothing reads it."""
-        result = Val(self, self.new_name(), dtype, shape)
+        result = GpuVal(self, self.new_name(), dtype, shape)
         self.statement(f"{result} = {text}")
         return result
 
-    def elementwise(self, text: str, dtype: DType, *operands: Val) -> Val:
+    def elementwise(self, text: str, dtype: DType, *operands: GpuVal) -> GpuVal:
         return self.value(text, dtype, common_shape(*operands))
 
-    def constant(self, number: Number, dtype: DType) -> Val:
+    def constant(self, number: Number, dtype: DType) -> GpuVal:
         number = exact_number(number, dtype)
         if dtype is bfloat16:
             text = f"{self.constant(number, float32)}.to(tl.bfloat16)"
@@ -232,13 +232,13 @@ class Code:
             text = f"tl.full((), {literal}, {type_name(dtype)})"
         return self.value(text, dtype, (), constant=number)
 
-    def positions(self, shape: Shape, axis: int) -> Val:
+    def positions(self, shape: Shape, axis: int) -> GpuVal:
         """Each int32 position along `axis`, shaped to broadcast against `shape`."""
         along = self.value(f"tl.arange(0, {shape[axis]})", int32, (shape[axis],))
         return along.expand(range(1, len(shape[axis:])))
 
-    def variable(self, initial: Val, shape: Shape | None = None) -> Variable:
-        variable = Variable(self, initial.dtype, initial.shape if shape is None else shape)
+    def variable(self, initial: GpuVal, shape: Shape | None = None) -> GpuVariable:
+        variable = GpuVariable(self, initial.dtype, initial.shape if shape is None else shape)
         variable.set(initial)
         return variable
 
@@ -253,9 +253,9 @@ class Code:
             self._known.popitem()
 
     @contextmanager
-    def repeat(self, count: Val | int, unroll: int = 1) -> Iterator[Val]:
+    def repeat(self, count: GpuVal | int, unroll: int = 1) -> Iterator[GpuVal]:
         """A loop that counts from 0, in int32 unless `count` is an int64."""
-        dtype = int64 if isinstance(count, Val) and count.dtype is int64 else int32
+        dtype = int64 if isinstance(count, GpuVal) and count.dtype is int64 else int32
         counter, hint = self.new_name("i"), f", loop_unroll_factor={unroll}" if unroll > 1 else ""
         with self.block(f"for {counter} in tl.range(0, {count}{hint})"):
             # The interpreter counts in Python's integers.

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from tegula.backends.triton.source import Code, Val, where
+from tegula.backends.triton.source import Code, GpuVal, where
 from tegula.ir.types import Shape, bool_, float32, int8, int32
 
 _COMBINERS = {
@@ -28,7 +28,7 @@ def with_extent(shape: Shape, axis: int, *extents: int) -> Shape:
     return (*shape[:axis], *extents, *shape[axis:][1:])
 
 
-def inside(code: Code, shape: Shape, axes: Sequence[int] | None = None) -> Val:
+def inside(code: Code, shape: Shape, axes: Sequence[int] | None = None) -> GpuVal:
     """Which lanes belong to a tile of this shape, judging by `axes` or else by all."""
     lanes, mask = padded(shape), code.constant(True, bool_)
     for axis in range(len(shape)) if axes is None else axes:
@@ -37,12 +37,12 @@ def inside(code: Code, shape: Shape, axes: Sequence[int] | None = None) -> Val:
     return mask
 
 
-def row_major(code: Code, shape: Shape) -> Val:
+def row_major(code: Code, shape: Shape) -> GpuVal:
     """The place of each lane, in a tensor of this shape."""
     return reshape(code.positions((math.prod(shape),), 0), shape)
 
 
-def reshape(x: Val, shape: Shape) -> Val:
+def reshape(x: GpuVal, shape: Shape) -> GpuVal:
     """Triton's reshape, which moves every lane."""
     if x.shape == shape or not x.shape:
         return x.broadcast(shape)
@@ -57,14 +57,14 @@ def reshape(x: Val, shape: Shape) -> Val:
     return x.code.value(f"tl.reshape({x}, {shape})", x.dtype, shape)
 
 
-def transpose(x: Val, axes: Sequence[int]) -> Val:
+def transpose(x: GpuVal, axes: Sequence[int]) -> GpuVal:
     if not x.shape or list(axes) == sorted(axes):
         return x
     x = x.with_rank(len(axes))
     return x.code.value(f"tl.permute({x}, {tuple(axes)})", x.dtype, tuple(x.shape[axis] for axis in axes))
 
 
-def gather(x: Val, indices: Val, axis: int) -> Val:
+def gather(x: GpuVal, indices: GpuVal, axis: int) -> GpuVal:
     """Indices outside the tensor wrap, since padding lanes may hold any."""
     if x.shape[axis] == 1:
         return x
@@ -78,7 +78,7 @@ def gather(x: Val, indices: Val, axis: int) -> Val:
     return x.code.value(f"tl.gather({x}, {indices}, {axis})", x.dtype, shape)
 
 
-def reshape_tile(x: Val, source: Shape, target: Shape) -> Val:
+def reshape_tile(x: GpuVal, source: Shape, target: Shape) -> GpuVal:
     """The elements of a tile of shape `source`, in a tile of shape `target`."""
     code, before, after = x.code, padded(source), padded(target)
     if not x.shape:
@@ -106,7 +106,7 @@ def _runs(shape: Shape) -> list[int]:
     return runs
 
 
-def slice_axis(x: Val, axis: int, start: int, step: int, extent: int) -> Val:
+def slice_axis(x: GpuVal, axis: int, start: int, step: int, extent: int) -> GpuVal:
     (lanes,), available = padded((extent,)), x.shape[axis]
     if available == 1 or (start, step, lanes) == (0, 1, available):
         return x
@@ -119,12 +119,12 @@ def slice_axis(x: Val, axis: int, start: int, step: int, extent: int) -> Val:
     return gather(x, x.code.positions(with_extent(x.shape, axis, lanes), axis) * step + start, axis)
 
 
-def _split(x: Val, axis: int, half: int) -> Val:
+def _split(x: GpuVal, axis: int, half: int) -> GpuVal:
     x = transpose(x, [*(other for other in range(len(x.shape)) if other != axis), axis])
     return x.code.value(f"tl.split({x})[{half}]", x.dtype, x.shape[:-1])
 
 
-def join(a: Val, b: Val, axis: int) -> Val:
+def join(a: GpuVal, b: GpuVal, axis: int) -> GpuVal:
     """Two tensors of one shape, end to end."""
     rank = len(a.shape)
     pairs = a.code.value(f"tl.join({a}, {b})", a.dtype, (*a.shape, 2))
@@ -132,7 +132,7 @@ def join(a: Val, b: Val, axis: int) -> Val:
     return reshape(stacked, with_extent(a.shape, axis, 2 * a.shape[axis]))
 
 
-def concat(tiles: Sequence[Val], extents: Sequence[int], axis: int) -> Val:
+def concat(tiles: Sequence[GpuVal], extents: Sequence[int], axis: int) -> GpuVal:
     if len(tiles) == 1:
         return tiles[0]
     half = len(tiles) // 2
@@ -152,7 +152,7 @@ def _combiner(code: Code, combine: str) -> str:
     return name
 
 
-def reduce(x: Val, combine: str, axis: int) -> Val:
+def reduce(x: GpuVal, combine: str, axis: int) -> GpuVal:
     """Combines every lane along an axis, which stays with extent 1."""
     if x.shape[axis] == 1:
         return x
@@ -163,17 +163,17 @@ def reduce(x: Val, combine: str, axis: int) -> Val:
     return x.code.value(text, x.dtype, with_extent(x.shape, axis)).expand([axis])
 
 
-def reduce_all(x: Val, combine: str) -> Val:
+def reduce_all(x: GpuVal, combine: str) -> GpuVal:
     while x.shape:
         text = f"tl.reduce({x}, {len(x.shape) - 1}, {_combiner(x.code, combine)})"
         x = x.code.value(text, x.dtype, x.shape[:-1])
     return x
 
 
-def any_lane(mask: Val) -> Val:
+def any_lane(mask: GpuVal) -> GpuVal:
     return reduce_all(mask.to(int32), "maximum").ne(0)
 
 
-def cumsum(x: Val, axis: int) -> Val:
+def cumsum(x: GpuVal, axis: int) -> GpuVal:
     text = f"tl.associative_scan({x}, {axis}, {_combiner(x.code, 'add')})"
     return x if x.shape[axis] == 1 else x.code.value(text, x.dtype, x.shape)

@@ -12,10 +12,10 @@ from tegula.pto.export.selection import select_instructions
 from tegula.pto.export.specialising import specialise
 from tegula.pto.levels.allocation import allocate
 from tegula.pto.levels.pruning import prune
-from tegula.pto.syntax import Function
+from tegula.pto.syntax import PtoFunction
 
 
-def export(kernel: nodes.Function, signature: Signature, shapes: Mapping[str, Shape]) -> Function:
+def export(kernel: nodes.Function, signature: Signature, shapes: Mapping[str, Shape]) -> PtoFunction:
     function = select_instructions(specialise(kernel, signature, shapes), shapes)
     # Selection leaves unused work behind, which would take up buffers.
     prune(function)

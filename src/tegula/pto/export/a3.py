@@ -9,7 +9,7 @@ from tegula.ir.ops import OPS
 from tegula.ir.types import DTYPES, DType
 from tegula.passes.buffer_plan import Lifetime, plan_buffers
 from tegula.pto.instructions import INSTRUCTIONS
-from tegula.pto.syntax import Function, Op, Place, span_of
+from tegula.pto.syntax import Place, PtoFunction, PtoOp, span_of
 from tegula.pto.types import Buffer
 
 ROW_BYTES = 32
@@ -49,7 +49,7 @@ def takes_scalar(step: str, dtype: DType) -> bool:
     return dtype.kind != "u" and (dtype.bits <= 16 or OPS[step].kinds not in ("iu", "biu"))
 
 
-def check_operations(function: Function) -> None:
+def check_operations(function: PtoFunction) -> None:
     for op in function.body.walk():
         if op.name not in INSTRUCTIONS:
             continue
@@ -67,7 +67,7 @@ def check_operations(function: Function) -> None:
             )
 
 
-def check_capacity(lifetimes: Mapping[Op, Lifetime]) -> None:
+def check_capacity(lifetimes: Mapping[PtoOp, Lifetime]) -> None:
     for loc, capacity in _CAPACITY_KIB.items():
         here = {alloc: lifetime for alloc, lifetime in lifetimes.items() if alloc.result.type.loc == loc}
         offsets, size = plan_buffers(here, ROW_BYTES)

@@ -10,7 +10,7 @@ from typing import Any
 from tegula.ir.index import Apply, Const, Expr, Sum, Var
 from tegula.ir.types import DTYPES, DType, int64
 from tegula.pto.arith import arith_name, predicate_name
-from tegula.pto.syntax import Block, Extent, Place, Value
+from tegula.pto.syntax import Extent, Place, PtoBlock, PtoValue
 from tegula.pto.types import I1, I64, INDEX, Type, scalar_of
 
 
@@ -18,28 +18,28 @@ class Scalars:
     """Appends to a block, and computes each scalar once in each scope."""
 
     def __init__(self) -> None:
-        self.block = self.prologue = Block()
+        self.block = self.prologue = PtoBlock()
         """What is the same throughout a launch of one block goes in the prologue."""
         self.place: Place = None
-        self.known: dict[Expr, Value] = {}
-        self.grid_parameters: list[Value] = []
-        self._invariants: dict[Expr, Value] = {}
+        self.known: dict[Expr, PtoValue] = {}
+        self.grid_parameters: list[PtoValue] = []
+        self._invariants: dict[Expr, PtoValue] = {}
 
     @contextmanager
-    def inside(self, block: Block) -> Iterator[Block]:
+    def inside(self, block: PtoBlock) -> Iterator[PtoBlock]:
         outer, size, self.block = self.block, len(self.known), block
         yield block
         self.block = outer
         while len(self.known) > size:
             self.known.popitem()
 
-    def add(self, name: str, operands: list[Value], type: Type, **fields: Any) -> Value:
+    def add(self, name: str, operands: list[PtoValue], type: Type, **fields: Any) -> PtoValue:
         return self.block.add(name, self.place, operands, type, **fields)
 
     def extent(self, expr: Expr) -> Extent:
         return self.value(expr) if expr.constant is None else int(expr.constant)
 
-    def value(self, expr: Expr) -> Value:
+    def value(self, expr: Expr) -> PtoValue:
         if found := self.known.get(expr) or self._invariants.get(expr):
             return found
         if isinstance(expr, Const | Var):
@@ -51,12 +51,12 @@ class Scalars:
         found = self.known[expr] = self._sum(expr) if isinstance(expr, Sum) else self._apply(expr)  # type: ignore[arg-type]
         return found
 
-    def _constant(self, expr: Const) -> Value:
+    def _constant(self, expr: Const) -> PtoValue:
         # MLIR's constants are signless.
         signless = Const(expr.constant, DTYPES[expr.dtype.name.removeprefix("u")])
         return self.block.constant(signless.constant, scalar_of(signless.dtype))
 
-    def _grid(self, name: str) -> Value:
+    def _grid(self, name: str) -> PtoValue:
         """PTO counts blocks along one axis, so the extents of a grid of more are passed as parameters."""
         query, axis = name[:-2], int(name[-1])
         if query == "block_num" and axis < len(self.grid_parameters):
@@ -69,11 +69,11 @@ class Scalars:
         number.name = name
         return number
 
-    def _step(self, step: str, *operands: Value) -> Value:
+    def _step(self, step: str, *operands: PtoValue) -> PtoValue:
         type = operands[0].type
         return self.add(arith_name(step, type.dtype.kind) or "", list(operands), type)
 
-    def _sum(self, expr: Sum) -> Value:
+    def _sum(self, expr: Sum) -> PtoValue:
         total = None
         for product, coefficient in sorted(expr.terms.items(), key=lambda term: term[1] < 0):
             subtracts = total is not None and coefficient < 0
@@ -84,7 +84,7 @@ class Scalars:
         assert total
         return total
 
-    def _apply(self, expr: Apply) -> Value:
+    def _apply(self, expr: Apply) -> PtoValue:
         name, first = expr.name, expr.args[0]
         values = [self.value(arg) for arg in expr.args]
         if name == "nonnegative":
@@ -110,7 +110,7 @@ class Scalars:
             return self.add("arith.cmpi", values, I1, literal=predicate)
         return self._step(name, *values)
 
-    def _convert(self, value: Value, dtype: DType) -> Value:
+    def _convert(self, value: PtoValue, dtype: DType) -> PtoValue:
         source, type = value.type.dtype, scalar_of(dtype)
         if source.is_bool:
             return self.add("arith.select", [value, *(self.value(Const(n, dtype)) for n in (1, 0))], type)

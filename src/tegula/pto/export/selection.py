@@ -24,10 +24,10 @@ from tegula.pto.export.analysis import (
     reduced_axes,
     whole,
 )
-from tegula.pto.export.tiles import Tiles
+from tegula.pto.export.tiles import TileExport
 from tegula.pto.instructions import ATOMIC, INSTRUCTIONS, ROUNDING, SATURATION
-from tegula.pto.syntax import Block, Function, Op, Value
-from tegula.pto.types import INDEX, Tile, View, from_ir
+from tegula.pto.syntax import PtoBlock, PtoFunction, PtoOp, PtoValue
+from tegula.pto.types import INDEX, PtoTile, PtoView, from_ir
 
 _REDUCTIONS = {
     (each.steps[0], each.output): name for name, each in INSTRUCTIONS.items() if each.form == "reduce"
@@ -36,36 +36,36 @@ _REDUCTIONS = {
 _MAX_DEPTH = 32
 
 
-def select_instructions(kernel: nodes.Function, shapes: Mapping[str, Shape]) -> Function:
+def select_instructions(kernel: nodes.Function, shapes: Mapping[str, Shape]) -> PtoFunction:
     return _Selection(kernel, shapes).run()
 
 
-class _Selection(Tiles):
+class _Selection(TileExport):
     """Each `on_*` method takes the operation of that name, and the corner of its result that is used."""
 
     def __init__(self, kernel: nodes.Function, shapes: Mapping[str, Shape]) -> None:
         super().__init__(Analysis(kernel))
         self._kernel = kernel
-        self._arrays: dict[nodes.Value, tuple[Value, Shape]] = {}
-        self._views: dict[tuple[Value, int], Value] = {}
+        self._arrays: dict[nodes.Value, tuple[PtoValue, Shape]] = {}
+        self._views: dict[tuple[PtoValue, int], PtoValue] = {}
         self._products: set[nodes.Value] = set()
         self._first_turns: dict[nodes.Value, Expr] = {}
         """For each accumulator that starts as zeros, the counter of its loop."""
         for name, parameter in zip(kernel.names, kernel.parameters):
-            self.prologue.arguments.append(value := Value(from_ir(parameter.type), name))
+            self.prologue.arguments.append(value := PtoValue(from_ir(parameter.type), name))
             if parameter.is_buffer:
                 self._arrays[parameter] = value, shapes[name]
             else:
                 self.known[self.analysis.formulas[parameter]] = value
         axes = (op.attributes["axis"] for op in kernel.body.walk() if op.name in ("block_idx", "block_num"))
-        self.grid_parameters = [Value(INDEX, f"grid_{axis}") for axis in "xy"[: max(axes, default=0)]]
+        self.grid_parameters = [PtoValue(INDEX, f"grid_{axis}") for axis in "xy"[: max(axes, default=0)]]
 
-    def run(self) -> Function:
-        with self.inside(Block()) as body:
+    def run(self) -> PtoFunction:
+        with self.inside(PtoBlock()) as body:
             self._region(self._kernel.body)
         attributes = {"grid_parameters": len(self.grid_parameters)} if self.grid_parameters else {}
-        block = Block(self.prologue.arguments + self.grid_parameters, self.prologue.ops + body.ops)
-        return Function(self._kernel.name, None, block, attributes)
+        block = PtoBlock(self.prologue.arguments + self.grid_parameters, self.prologue.ops + body.ops)
+        return PtoFunction(self._kernel.name, None, block, attributes)
 
     def _region(self, region: nodes.Region) -> None:
         analysis = self.analysis
@@ -86,7 +86,7 @@ class _Selection(Tiles):
                     raise self.refuse(f"it has no operation for {op.name}")
                 self.tiles[op.result] = rule(op, analysis.used[op.result])
 
-    def _type(self, op: nodes.Op) -> Tile:
+    def _type(self, op: nodes.Op) -> PtoTile:
         return self.type_of(op.result.dtype, op.result.shape)
 
     def _scalar(self, value: nodes.Value, what: str) -> Expr:
@@ -96,17 +96,17 @@ class _Selection(Tiles):
 
     # The vector unit
 
-    def _elementwise(self, op: nodes.Op, corner: Corner) -> Value:
+    def _elementwise(self, op: nodes.Op, corner: Corner) -> PtoValue:
         return self.elementwise(op.name, op.operands, self._type(op), op.result.shape, corner)
 
-    def on_where(self, op: nodes.Op, corner: Corner) -> Value:
+    def on_where(self, op: nodes.Op, corner: Corner) -> PtoValue:
         mask, a, b = op.operands
         return self.choose(mask, a, b, op.result.shape, corner)
 
-    def on_broadcast(self, op: nodes.Op, corner: Corner) -> Value:
+    def on_broadcast(self, op: nodes.Op, corner: Corner) -> PtoValue:
         return self.tile(op.operands[0], op.result.shape, corner)
 
-    def on_convert(self, op: nodes.Op, corner: Corner) -> Value:
+    def on_convert(self, op: nodes.Op, corner: Corner) -> PtoValue:
         source, dtype, shape = op.operands[0], op.result.dtype, op.result.shape
         if source.dtype.is_bool:
             return self.choose(source, Const(1, dtype), Const(0, dtype), shape, corner)
@@ -118,7 +118,7 @@ class _Selection(Tiles):
         attributes = ROUNDING.attribute(mode) | SATURATION.attribute(to_integer)
         return self.emit("pto.tcvt", [tile], self._type(op), corner, attributes=attributes)
 
-    def on_reshape(self, op: nodes.Op, corner: Corner) -> Value:
+    def on_reshape(self, op: nodes.Op, corner: Corner) -> PtoValue:
         source, type, turned = op.operands[0], self._type(op), is_turned(op)
         part = whole(source.shape) if turned is None else (corner[1], corner[0]) if turned else corner
         tile = self.tile(source, source.shape, part)
@@ -130,7 +130,7 @@ class _Selection(Tiles):
 
     on_transpose = on_reshape
 
-    def on_reduce(self, op: nodes.Op, corner: Corner) -> Value:
+    def on_reduce(self, op: nodes.Op, corner: Corner) -> PtoValue:
         (source, mask), combine = op.operands, op.attributes["combine"]
         part, shape = self.analysis.reduced_corner(op), matrix(source.shape)
         tile = self.choose(mask, source, Const(identity(combine, source.dtype), source.dtype), shape, part)
@@ -144,7 +144,7 @@ class _Selection(Tiles):
 
     # The matrix unit
 
-    def on_matmul(self, op: nodes.Op, corner: Corner) -> Value:
+    def on_matmul(self, op: nodes.Op, corner: Corner) -> PtoValue:
         a, b, acc, *bounds = op.operands
         limits = [self._scalar(bound, "the valid region of a product") for bound in bounds]
         if any(start.constant != 0 for start in limits[::2]):
@@ -160,15 +160,15 @@ class _Selection(Tiles):
         if (rows, columns) != corner:
             raise self.refuse("more of this product is used than its operands give; load them with pad_value")
 
-        def product(accumulating: bool) -> Value:
+        def product(accumulating: bool) -> PtoValue:
             start = [self.tile(acc, shape, corner)] if accumulating else []
             return self.emit("pto.tmatmul" + ".acc" * accumulating, [*start, *operands], type, domain)
 
         if acc not in self._first_turns:
             return product(acc.constant != 0)
         # Nothing can fill an accumulator with zeros, so the first turn starts afresh.
-        choice = Op(
-            "scf.if", self.place, [self.value(self._first_turns[acc] > 0)], regions=[Block(), Block()]
+        choice = PtoOp(
+            "scf.if", self.place, [self.value(self._first_turns[acc] > 0)], regions=[PtoBlock(), PtoBlock()]
         )
         for branch, accumulating in zip(choice.regions, (True, False)):
             with self.inside(branch):
@@ -186,7 +186,7 @@ class _Selection(Tiles):
             )
         return box
 
-    def _window(self, op: nodes.Op, corner: Corner) -> Value:
+    def _window(self, op: nodes.Op, corner: Corner) -> PtoValue:
         (pointer, extents), offsets = self._arrays[op.operands[0]], self.analysis.formulas.get(op.operands[1])
         rows, columns = matrix(access_shape(op))
         down, across = (offsets and slope(offsets, axis) for axis in (ROW, COLUMN))
@@ -198,19 +198,19 @@ class _Selection(Tiles):
             with self.inside(self.prologue):
                 entries = [self.value(Const(n)) for n in (math.prod(extents) // stride, stride, stride, 1)]
                 view = self.add(
-                    "pto.make_tensor_view", [pointer, *entries], View((None, None), element, False)
+                    "pto.make_tensor_view", [pointer, *entries], PtoView((None, None), element, False)
                 )
                 self._views[pointer, stride], view.name = view, f"{pointer.name}_view"
         base = substitute(offsets, {ROW: Const(0), COLUMN: Const(0)})
         row = from_terms((product, n // stride) for product, n in terms_of(base).items() if n % stride == 0)
         entries = [self.value(entry) for entry in (row, base - row * stride, *corner)]
-        type = View(tuple(size.constant for size in entries[2:]), element, True)
+        type = PtoView(tuple(size.constant for size in entries[2:]), element, True)
         return self.add("pto.partition_view", [self._views[pointer, stride], *entries], type)
 
-    def on_load(self, op: nodes.Op, corner: Corner) -> Value:
+    def on_load(self, op: nodes.Op, corner: Corner) -> PtoValue:
         type = self._type(op)
 
-        def read(part: Corner, old: Value | None) -> Value:
+        def read(part: Corner, old: PtoValue | None) -> PtoValue:
             return self.emit("pto.tload", [self._window(op, part)], type, part, into=old)
 
         return self.inlay(self._box(op), read, op.operands[3], op.result.shape, corner)
@@ -225,7 +225,7 @@ class _Selection(Tiles):
         operands = [self.tile(stored, access_shape(op), corner), self._window(op, corner)]
         attributes = ATOMIC.attribute(True) if op.name == "atomic" else {}
         self.block.ops.append(
-            Op("pto.tstore", self.place, operands, [], attributes, valid=(*map(self.extent, corner),))
+            PtoOp("pto.tstore", self.place, operands, [], attributes, valid=(*map(self.extent, corner),))
         )
 
     def on_atomic(self, op: nodes.Op) -> None:
@@ -235,7 +235,7 @@ class _Selection(Tiles):
 
     # Control flow
 
-    def _leave(self, values: Sequence[nodes.Value], ends: Sequence[nodes.Value]) -> list[Value]:
+    def _leave(self, values: Sequence[nodes.Value], ends: Sequence[nodes.Value]) -> list[PtoValue]:
         return [
             self.value(self._scalar(value, "an index that a loop or a branch gives"))
             if end in self.analysis.formulas
@@ -245,27 +245,27 @@ class _Selection(Tiles):
             for value, end in zip(values, ends)
         ]
 
-    def _arrive(self, values: Sequence[nodes.Value], maker: Op | None = None) -> list[Value]:
+    def _arrive(self, values: Sequence[nodes.Value], maker: PtoOp | None = None) -> list[PtoValue]:
         arrivals = []
         for value in values:
             if value.is_buffer:
                 raise self.refuse("a loop or a branch cannot choose between arrays")
             if formula := self.analysis.formulas.get(value):
-                arrival = self.known[formula] = Value(from_ir(value.type), op=maker)
+                arrival = self.known[formula] = PtoValue(from_ir(value.type), op=maker)
             else:
-                arrival = self.tiles[value] = Value(self.type_of(value.dtype, value.shape), op=maker)
+                arrival = self.tiles[value] = PtoValue(self.type_of(value.dtype, value.shape), op=maker)
             arrivals.append(arrival)
         return arrivals
 
-    def _nested(self, op: nodes.Op, region: nodes.Region, ends: Sequence[nodes.Value]) -> Block:
-        with self.inside(Block()) as block:
+    def _nested(self, op: nodes.Op, region: nodes.Region, ends: Sequence[nodes.Value]) -> PtoBlock:
+        with self.inside(PtoBlock()) as block:
             block.arguments = self._arrive(region.arguments)
             self._region(region)
             self.place = op.span
             block.yields = self._leave(region.yields[op.name == "loop" :], ends)
         return block
 
-    def _finish(self, op: nodes.Op, made: Op) -> None:
+    def _finish(self, op: nodes.Op, made: PtoOp) -> None:
         made.results = self._arrive(op.results, made)
         self._products.update(end for source, end in nodes.region_flows(op) if source in self._products)
         self.block.ops.append(made)
@@ -273,7 +273,7 @@ class _Selection(Tiles):
     def on_if(self, op: nodes.Op) -> None:
         condition = self.value(self._scalar(op.operands[0], "a condition"))
         branches = [self._nested(op, region, op.results) for region in op.regions]
-        self._finish(op, Op("scf.if", op.span, [condition], regions=branches))
+        self._finish(op, PtoOp("scf.if", op.span, [condition], regions=branches))
 
     def on_loop(self, op: nodes.Op) -> None:
         (count, proceed, *initial), body = op.operands, op.regions[0]
@@ -288,4 +288,4 @@ class _Selection(Tiles):
                 self._first_turns[argument] = self.analysis.formulas[counter]
         bounds = [self.value(bound) for bound in (Const(0), turns, Const(1))]
         operands = [*bounds, *self._leave(initial, carried)]
-        self._finish(op, Op("scf.for", op.span, operands, regions=[self._nested(op, body, carried)]))
+        self._finish(op, PtoOp("scf.for", op.span, operands, regions=[self._nested(op, body, carried)]))

@@ -15,38 +15,38 @@ from tegula.pto.export.a3 import NEEDS_SCRATCH, ROW_BYTES, refusal, takes_scalar
 from tegula.pto.export.analysis import Analysis, Box, Corner, matrix, whole
 from tegula.pto.export.scalars import Scalars
 from tegula.pto.instructions import COMPARISON, SPELLINGS
-from tegula.pto.syntax import Value
-from tegula.pto.types import ELEMENTS, Tile
+from tegula.pto.syntax import PtoValue
+from tegula.pto.types import ELEMENTS, PtoTile
 
-Source = nodes.Value | Expr | Value
+Source = nodes.Value | Expr | PtoValue
 """A value of the kernel, a scalar, or a tile that has been emitted."""
 
 
-class Tiles(Scalars):
+class TileExport(Scalars):
     def __init__(self, analysis: Analysis) -> None:
         super().__init__()
         self.analysis = analysis
-        self.tiles: dict[nodes.Value, Value] = {}
+        self.tiles: dict[nodes.Value, PtoValue] = {}
 
     def refuse(self, reason: str) -> CompileError:
         return refusal(self.place, reason)
 
-    def type_of(self, dtype: DType, shape: Shape) -> Tile:
+    def type_of(self, dtype: DType, shape: Shape) -> PtoTile:
         """Rows are padded to the length that the hardware needs."""
         if math.prod(shape[:-2]) > 1:
             raise self.refuse(f"its tiles have two axes, but this one has shape {list(shape)}")
         if dtype.is_bool:
             raise self.refuse("it has no tiles of bool, and a comparison can only feed `where` or `.to`")
         (rows, columns), unit = matrix(shape), ROW_BYTES // dtype.itemsize
-        return Tile((rows, -(-columns // unit) * unit), ELEMENTS[dtype])
+        return PtoTile((rows, -(-columns // unit) * unit), ELEMENTS[dtype])
 
     def emit(
-        self, name: str, operands: list[Value], type: Tile, domain: Sequence[Expr], **fields: Any
-    ) -> Value:
+        self, name: str, operands: list[PtoValue], type: PtoTile, domain: Sequence[Expr], **fields: Any
+    ) -> PtoValue:
         if name in NEEDS_SCRATCH:
             scratch = operands[0].type
             if name.startswith("pto.trem"):
-                scratch = Tile((2, 2 * scratch.shape[1] + ROW_BYTES), scratch.element)
+                scratch = PtoTile((2, 2 * scratch.shape[1] + ROW_BYTES), scratch.element)
             operands = [*operands, self.add("tegula.undefined", [], scratch)]
         return self.add(name, operands, type, valid=tuple(map(self.extent, domain)), **fields)
 
@@ -59,7 +59,7 @@ class Tiles(Scalars):
             else None
         )
 
-    def tile(self, source: Source, shape: Shape, corner: Corner, into: Value | None = None) -> Value:
+    def tile(self, source: Source, shape: Shape, corner: Corner, into: PtoValue | None = None) -> PtoValue:
         """The source, broadcast to `shape` within the corner."""
         if scalar := self.uniform(source):
             value, type = self.value(scalar), self.type_of(scalar.dtype, shape)
@@ -79,12 +79,12 @@ class Tiles(Scalars):
                     "pto.trowexpand", [tile], line, (corner[0] if height == rows else Const(1), corner[1])
                 )
             source = self.emit("pto.tcolexpand", [tile], type, corner) if height < rows else tile
-        assert isinstance(source, Value)
+        assert isinstance(source, PtoValue)
         return self.emit("pto.tmov", [source], source.type, corner, into=into) if into else source
 
     def elementwise(
-        self, name: str, sources: Sequence[Source], type: Tile, shape: Shape, corner: Corner
-    ) -> Value:
+        self, name: str, sources: Sequence[Source], type: PtoTile, shape: Shape, corner: Corner
+    ) -> PtoValue:
         scalars = [self.uniform(source) for source in sources]
         if scalars[0] and (OPS[name].commutative or name == "div") and not scalars[-1]:
             sources, scalars, order = sources[::-1], scalars[::-1], -1 if name == "div" else 1
@@ -103,7 +103,7 @@ class Tiles(Scalars):
             raise self.refuse(f"it has no operation for {name} on {type.element.dtype}")
         return self.emit(instruction.name, operands[::order], type, corner)
 
-    def choose(self, mask: nodes.Value, a: Source, b: Source, shape: Shape, corner: Corner) -> Value:
+    def choose(self, mask: nodes.Value, a: Source, b: Source, shape: Shape, corner: Corner) -> PtoValue:
         """`where`. No tile of bools is made: comparisons are done here, and logic becomes more choices."""
         if box := self.analysis.box(mask, shape):
             return self.inlay(box, lambda part, old: self.tile(a, shape, part, old), b, shape, corner)
@@ -134,11 +134,11 @@ class Tiles(Scalars):
     def inlay(
         self,
         box: Box,
-        write: Callable[[Corner, Value | None], Value],
+        write: Callable[[Corner, PtoValue | None], PtoValue],
         outside: Source,
         shape: Shape,
         corner: Corner,
-    ) -> Value:
+    ) -> PtoValue:
         """Within the corner: what `write` gives inside the box, and `outside` elsewhere."""
         if box.holds(corner):
             return write(corner, None)

@@ -12,8 +12,8 @@ from tegula.pto.instructions import AXES, DOMAIN, INSTRUCTIONS, extents_in
 from tegula.pto.levels.locations import assign_locations
 from tegula.pto.levels.sharing import Group, Sharing
 from tegula.pto.native import NATIVE
-from tegula.pto.syntax import Block, Extent, Function, Op, Place, Value, channels, error_at
-from tegula.pto.types import INDEX, Buffer, Tile, size_in_bytes
+from tegula.pto.syntax import Extent, Place, PtoBlock, PtoFunction, PtoOp, PtoValue, channels, error_at
+from tegula.pto.types import INDEX, Buffer, PtoTile, size_in_bytes
 
 _BOXED: dict[str, dict[str, Any]] = {
     "mat": {"blayout": "col_major", "slayout": "row_major"},
@@ -27,7 +27,7 @@ _WHOLE_COPIES = ("tegula.read", "tegula.write", "pto.treshape")
 class _Bytes(NamedTuple):
     """The number of bytes that hold so many bits."""
 
-    bits: Value
+    bits: PtoValue
 
 
 Valid = tuple[Extent | _Bytes, ...]
@@ -37,7 +37,7 @@ Valid = tuple[Extent | _Bytes, ...]
 class _Slot:
     """A buffer to be."""
 
-    anchor: Op
+    anchor: PtoOp
     """It is allocated just before this."""
     first: int
     last: int
@@ -47,7 +47,7 @@ class _Slot:
     """The valid shapes that it is used with."""
 
 
-def allocate(function: Function) -> dict[Op, Lifetime]:
+def allocate(function: PtoFunction) -> dict[PtoOp, Lifetime]:
     """Rewrites a level 1 function in place, and gives the lifetime of each buffer that it allocates."""
     for op in function.body.walk():
         if op.name in NATIVE and op.name not in (*_WHOLE_COPIES, "tegula.undefined"):
@@ -57,28 +57,28 @@ def allocate(function: Function) -> dict[Op, Lifetime]:
 
 
 class _Allocation:
-    def __init__(self, function: Function) -> None:
-        self.lifetimes: dict[Op, Lifetime] = {}
+    def __init__(self, function: PtoFunction) -> None:
+        self.lifetimes: dict[PtoOp, Lifetime] = {}
         self._locations = assign_locations(function)
         self._sharing = Sharing(function, self._locations)
         self._owners = {op: block for block in _blocks(function.body) for op in block.ops}
-        self._specified: dict[Value, Valid | None] = {}
+        self._specified: dict[PtoValue, Valid | None] = {}
         """The part of each tile that a copy must keep; None if there is none."""
         self._slots = self._plan(function)
-        self._waiting: dict[Op, list[_Slot]] = defaultdict(list)
+        self._waiting: dict[PtoOp, list[_Slot]] = defaultdict(list)
         for slot in dict.fromkeys(self._slots.values()):
             self._waiting[slot.anchor].append(slot)
-        self._buffers: dict[_Slot, Value] = {}
-        self._current: dict[Value, Valid] = {}
+        self._buffers: dict[_Slot, PtoValue] = {}
+        self._current: dict[PtoValue, Valid] = {}
         """The valid shape that a buffer is known to have."""
-        self._changing: set[Value] = set()
-        self._defined: set[Value] = set()
-        self._constants: dict[int, Value] = {}
-        self._block = self._prologue = Block()
+        self._changing: set[PtoValue] = set()
+        self._defined: set[PtoValue] = set()
+        self._constants: dict[int, PtoValue] = {}
+        self._block = self._prologue = PtoBlock()
         self._rewrite(function.body)
         function.body.ops[:0] = self._prologue.ops
 
-    def _plan(self, function: Function) -> dict[Group, _Slot]:
+    def _plan(self, function: PtoFunction) -> dict[Group, _Slot]:
         groups = self._sharing.groups
         slots = {group: self._new_slot(group) for group in dict.fromkeys(groups.values())}
         for op in function.body.walk():
@@ -112,15 +112,15 @@ class _Allocation:
         last = max(last for _, last in group.intervals)
         return _Slot(anchors[leader][2], group.intervals[0][0], last, leader.name or "t", type)
 
-    def _steps(self, op: Op) -> Iterator[tuple[Op, dict[Value, Valid]]]:
+    def _steps(self, op: PtoOp) -> Iterator[tuple[PtoOp, dict[PtoValue, Valid]]]:
         """The instructions that an operation becomes, still on tiles, with the valid shapes they need."""
         groups = self._sharing.groups
         if op.name == "tegula.undefined":
             self._specified[op.result] = None
-        elif op.name in _WHOLE_COPIES and isinstance((op.results or op.operands)[0].type, Tile):
+        elif op.name in _WHOLE_COPIES and isinstance((op.results or op.operands)[0].type, PtoTile):
             source, target = (*op.operands, *op.results)
             if op.name == "pto.treshape":
-                alias = Op(op.name, op.place, [source])
+                alias = PtoOp(op.name, op.place, [source])
                 yield alias, {source: source.type.shape}
                 source = alias.add_result(Buffer(target.type.shape, target.type.element, target.type.shape))
             yield _move(op.place, source, target, target.type.shape)
@@ -133,7 +133,7 @@ class _Allocation:
             if op.into and kept and groups[op.into] is not groups[op.result]:
                 yield _move(op.place, op.into, op.result, kept)
             instruction = INSTRUCTIONS[op.name]
-            needs: dict[Value, Valid] = {}
+            needs: dict[PtoValue, Valid] = {}
             roles = (*instruction.roles(op.operands), instruction.output)
             for role, value in zip(roles, op.operands[: len(instruction.inputs)] + op.results):
                 if role in AXES and role != "whole":
@@ -145,13 +145,13 @@ class _Allocation:
                 self._specified[op.result] = needs.get(op.result, op.result.type.shape)
             attributes = {} if instruction.form == "fill" else op.attributes
             yield (
-                Op(op.name, op.place, op.operands, [], attributes, target=next(iter(op.results), None)),
+                PtoOp(op.name, op.place, op.operands, [], attributes, target=next(iter(op.results), None)),
                 needs,
             )
         else:
             yield op, {}
 
-    def _rewrite(self, block: Block) -> None:
+    def _rewrite(self, block: PtoBlock) -> None:
         outer, self._block = self._block, block
         ops, block.ops = block.ops, []
         self._defined.update(block.arguments)
@@ -159,7 +159,7 @@ class _Allocation:
             for slot in self._waiting[op]:
                 self._allocate(slot, op.place)
             for channel in channels(op):
-                channel.keep([not isinstance(value.type, Tile) for value in channel.ends[0].values])
+                channel.keep([not isinstance(value.type, PtoTile) for value in channel.ends[0].values])
             for region in op.regions:
                 self._current.clear()
                 self._rewrite(region)
@@ -175,7 +175,7 @@ class _Allocation:
             self._defined.update(op.results)
         self._block = outer
 
-    def _buffer(self, value: Value) -> Value:
+    def _buffer(self, value: PtoValue) -> PtoValue:
         group = self._sharing.groups.get(value)
         return self._buffers[self._slots[group]] if group else value
 
@@ -195,31 +195,33 @@ class _Allocation:
         if not fixed:
             self._changing.add(buffer)
 
-    def _give_valid_shape(self, buffer: Value, valid: Valid, place: Place) -> None:
+    def _give_valid_shape(self, buffer: PtoValue, valid: Valid, place: Place) -> None:
         if buffer in self._changing and self._current.get(buffer) != valid:
             self._current[buffer] = valid
-            self._block.ops.append(Op("pto.set_validshape", place, [buffer, *map(self._value, valid)]))
+            self._block.ops.append(PtoOp("pto.set_validshape", place, [buffer, *map(self._value, valid)]))
 
-    def _value(self, extent: Extent | _Bytes) -> Value:
+    def _value(self, extent: Extent | _Bytes) -> PtoValue:
         if isinstance(extent, _Bytes):
             rounded = self._block.add("arith.addi", None, [extent.bits, self._value(7)], INDEX)
             return self._block.add("arith.divsi", None, [rounded, self._value(8)], INDEX)
-        if isinstance(extent, Value):
+        if isinstance(extent, PtoValue):
             return extent
         if extent not in self._constants:
             self._constants[extent] = self._prologue.constant(extent)
         return self._constants[extent]
 
 
-def _blocks(block: Block) -> list[Block]:
+def _blocks(block: PtoBlock) -> list[PtoBlock]:
     return [block, *(region for op in block.walk() for region in op.regions)]
 
 
-def _move(place: Place, source: Value, target: Value, valid: Valid) -> tuple[Op, dict[Value, Valid]]:
-    return Op("pto.tmov", place, [source], target=target), {source: valid, target: valid}
+def _move(
+    place: Place, source: PtoValue, target: PtoValue, valid: Valid
+) -> tuple[PtoOp, dict[PtoValue, Valid]]:
+    return PtoOp("pto.tmov", place, [source], target=target), {source: valid, target: valid}
 
 
-def _part(role: str, op: Op, value: Value) -> Valid:
+def _part(role: str, op: PtoOp, value: PtoValue) -> Valid:
     domain = dict(zip(DOMAIN, op.valid))
     rows, columns = extents_in(role, domain)
     if columns is None:

@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from tegula.pto.arith import SECTIONS, SYNCS
-from tegula.pto.syntax import Block, Function, Op, Value
+from tegula.pto.syntax import PtoBlock, PtoFunction, PtoOp, PtoValue
 
 
-def inline_calls(function: Function, functions: Mapping[str, Function]) -> Function:
-    copies: dict[Value, Value] = {}
+def inline_calls(function: PtoFunction, functions: Mapping[str, PtoFunction]) -> PtoFunction:
+    copies: dict[PtoValue, PtoValue] = {}
 
-    def inline(block: Block, arguments: list[Value], ops: list[Op]) -> list[Value]:
+    def inline(block: PtoBlock, arguments: list[PtoValue], ops: list[PtoOp]) -> list[PtoValue]:
         copies.update(zip(block.arguments, arguments))
         for op in block.ops:
             if op.name == "func.call":
@@ -27,8 +27,8 @@ def inline_calls(function: Function, functions: Mapping[str, Function]) -> Funct
                 ops.append(copy)
         return [copies[value] for value in block.yields]
 
-    def copied(block: Block) -> Block:
-        copy = Block([Value(argument.type, argument.name) for argument in block.arguments])
+    def copied(block: PtoBlock) -> PtoBlock:
+        copy = PtoBlock([PtoValue(argument.type, argument.name) for argument in block.arguments])
         copy.yields = inline(block, copy.arguments, copy.ops)
         return copy
 

@@ -6,18 +6,18 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from tegula.pto.instructions import INSTRUCTIONS
-from tegula.pto.syntax import Block, Function, Op, Value, lanes
-from tegula.pto.types import Tile
+from tegula.pto.syntax import PtoBlock, PtoFunction, PtoOp, PtoValue, lanes
+from tegula.pto.types import PtoTile
 
 _STAGED = {"left", "right", "bias"}
 """These roles are locations too, and are filled from `mat`."""
 
 
-def assign_locations(function: Function) -> dict[Value, str]:
+def assign_locations(function: PtoFunction) -> dict[PtoValue, str]:
     """Gives the location of each tile that is not in `vec`, and inserts the moves that this calls for."""
     ops = list(function.body.walk())
     locations = dict.fromkeys(_accumulators(ops), "acc")
-    wishes: dict[Value, set[str]] = defaultdict(set)
+    wishes: dict[PtoValue, set[str]] = defaultdict(set)
     for op in reversed(ops):
         wanted = wishes[op.result] if op.results else set()
         if wanted and not op.into and op.result not in locations:
@@ -35,13 +35,13 @@ def assign_locations(function: Function) -> dict[Value, str]:
     return locations
 
 
-def _accumulators(ops: list[Op]) -> set[Value]:
+def _accumulators(ops: list[PtoOp]) -> set[PtoValue]:
     """The results of products, and the tiles that regions pass to and from them."""
-    linked: dict[Value, list[Value]] = defaultdict(list)
+    linked: dict[PtoValue, list[PtoValue]] = defaultdict(list)
     for members in (sum(lane, ()) for op in ops for lane in lanes(op)):
         for member in members:
             linked[member] += members
-    found: set[Value] = set()
+    found: set[PtoValue] = set()
     pending = [op.result for op in ops if op.name.startswith("pto.tmatmul")]
     while pending:
         value = pending.pop()
@@ -53,10 +53,10 @@ def _accumulators(ops: list[Op]) -> set[Value]:
     return found
 
 
-def _wishes(op: Op, locations: dict[Value, str]) -> Iterator[tuple[int, str | None]]:
+def _wishes(op: PtoOp, locations: dict[PtoValue, str]) -> Iterator[tuple[int, str | None]]:
     """Where each tile operand of an instruction has to be; None if anywhere will do."""
     for place, role in enumerate(INSTRUCTIONS[op.name].roles(op.operands) if op.name in INSTRUCTIONS else ()):
-        if not isinstance(op.operands[place].type, Tile):
+        if not isinstance(op.operands[place].type, PtoTile):
             continue
         if op.name in ("pto.tmov", "pto.tstore"):
             yield place, "mat" if op.results and locations.get(op.result) in _STAGED else None
@@ -64,7 +64,7 @@ def _wishes(op: Op, locations: dict[Value, str]) -> Iterator[tuple[int, str | No
             yield place, role if role in _STAGED else "acc" if role == "accumulator" else "vec"
 
 
-def _insert_moves(block: Block, locations: dict[Value, str]) -> None:
+def _insert_moves(block: PtoBlock, locations: dict[PtoValue, str]) -> None:
     ops, block.ops = block.ops, []
     for op in ops:
         for region in op.regions:

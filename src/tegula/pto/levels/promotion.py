@@ -14,37 +14,37 @@ from tegula.pto.instruction_checks import cast_of, fit_problem
 from tegula.pto.instructions import AXES, DOMAIN, INSTRUCTIONS, Instruction, domain_of, extents_in
 from tegula.pto.levels.storage import Storage, address_of, find_storage
 from tegula.pto.syntax import (
-    Block,
     Channel,
     Extent,
-    Function,
-    Op,
     Place,
-    Value,
+    PtoBlock,
+    PtoFunction,
+    PtoOp,
+    PtoValue,
     as_extent,
     channels,
     error_at,
     lanes,
 )
-from tegula.pto.types import INDEX, Buffer, Tile
+from tegula.pto.types import INDEX, Buffer, PtoTile
 
 Valid = tuple[Extent, ...]
 Variable = Hashable
 """A `Storage` stands for its contents, and (buffer, axis) for a valid extent."""
 
 
-def promote(function: Function) -> Function:
+def promote(function: PtoFunction) -> PtoFunction:
     """Rewrites a function without calls, in place."""
     _Promotion(function).run()
     return function
 
 
 class _Promotion:
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: PtoFunction) -> None:
         self._body = self._block = function.body
         self._storage = find_storage(function)
         self._state: dict[Variable, Extent] = {}
-        self._valid: dict[Value, Valid | None] = {}
+        self._valid: dict[PtoValue, Valid | None] = {}
         """Of each level 1 tile that is not wholly valid. None if a reader of the text might see another."""
         self._place: Place = None
         ops = list(function.body.walk())
@@ -58,7 +58,7 @@ class _Promotion:
         }
 
     def run(self) -> None:
-        top, self._block = set(self._body.ops), Block()
+        top, self._block = set(self._body.ops), PtoBlock()
         for storage in dict.fromkeys(self._storage.values()):
             first = storage.buffers[0]
             if not storage.in_memory and first.op and address_of(first.op):
@@ -73,15 +73,15 @@ class _Promotion:
         for buffer in self._storage:
             buffer.type = buffer.type.whole
 
-    def _add(self, name: str, operands: Sequence[Value], type: Tile | None = None) -> Value:
+    def _add(self, name: str, operands: Sequence[PtoValue], type: PtoTile | None = None) -> PtoValue:
         return self._block.add(name, self._place, operands, type or INDEX)
 
-    def _undefined(self, buffer: Value) -> Value:
+    def _undefined(self, buffer: PtoValue) -> PtoValue:
         value = self._add("tegula.undefined", (), buffer.type.tile)
         value.name = buffer.name
         return value
 
-    def _region(self, block: Block) -> None:
+    def _region(self, block: PtoBlock) -> None:
         outer, self._block = self._block, block
         ops, block.ops = block.ops, []
         for op in ops:
@@ -104,7 +104,7 @@ class _Promotion:
 
     # Buffers
 
-    def _alloc(self, op: Op) -> None:
+    def _alloc(self, op: PtoOp) -> None:
         given, storage = dict(zip(op.literal, op.operands)), self._storage[op.result]
         extents = [as_extent(given[key]) if key in given else 0 for key in ("valid_row", "valid_col")]
         self._set_valid(op.result, extents)
@@ -114,8 +114,8 @@ class _Promotion:
         elif "addr" not in given:
             self._state[storage] = self._undefined(op.result)
 
-    def _set_valid(self, value: Value, extents: Sequence[Extent]) -> None:
-        if isinstance(value.type, Tile):
+    def _set_valid(self, value: PtoValue, extents: Sequence[Extent]) -> None:
+        if isinstance(value.type, PtoTile):
             self._valid[value] = tuple(extents)
             return
         for axis, (fixed, extent, limit) in enumerate(zip(value.type.valid, extents, value.type.shape)):
@@ -125,12 +125,12 @@ class _Promotion:
                 extent = max(extent, 0)
             self._state[value, axis] = extent if fixed is None else fixed
 
-    def _valid_of(self, value: Value) -> Valid:
+    def _valid_of(self, value: PtoValue) -> Valid:
         if isinstance(value.type, Buffer):
             return self._state[value, 0], self._state[value, 1]
         return self._valid.get(value) or getattr(value.type, "shape", ())
 
-    def _read(self, value: Value) -> Value:
+    def _read(self, value: PtoValue) -> PtoValue:
         if not isinstance(value.type, Buffer):
             return value
         if self._storage[value].in_memory:
@@ -139,7 +139,7 @@ class _Promotion:
 
     # Instructions
 
-    def _instruction(self, op: Op) -> None:
+    def _instruction(self, op: PtoOp) -> None:
         instruction, target = INSTRUCTIONS[op.name], op.target
         del op.operands[len(instruction.inputs) :]
         if not op.valid and (target or isinstance(op.operands[0].type, Buffer)):
@@ -172,20 +172,20 @@ class _Promotion:
                 )
         self._block.ops.append(op)
         if target and self._storage[target].in_memory:
-            self._block.ops.append(Op("tegula.write", op.place, [op.result, target]))
+            self._block.ops.append(PtoOp("tegula.write", op.place, [op.result, target]))
         elif target:
             self._state[self._storage[target]] = op.result
 
-    def _is_column(self, strip: Value) -> bool:
+    def _is_column(self, strip: PtoValue) -> bool:
         """Otherwise it holds 32 bytes for each row, to be repeated."""
         return self._valid_of(strip)[1] == 1 or getattr(strip.type, "blayout", None) == "col_major"
 
-    def _first_column(self, tile: Value) -> Value:
+    def _first_column(self, tile: PtoValue) -> PtoValue:
         column = self._add("pto.tmov", [tile], replace(tile.type, shape=(tile.type.shape[0], 1)))
         self._block.ops[-1].valid = column.type.shape
         return column
 
-    def _shows_through(self, instruction: Instruction, op: Op, target: Value, written: Valid) -> bool:
+    def _shows_through(self, instruction: Instruction, op: PtoOp, target: PtoValue, written: Valid) -> bool:
         """Whether a later operation can see an element of the target that this one leaves alone."""
         storage = self._storage[target]
         if instruction.form == "fill":
@@ -195,14 +195,14 @@ class _Promotion:
         lone_mask = instruction.output == "mask" and self._writers[storage] == 1
         return storage in self._exposed or (written != self._valid_of(target) and not lone_mask)
 
-    def _domain_of_buffers(self, instruction: Instruction, op: Op) -> Valid:
+    def _domain_of_buffers(self, instruction: Instruction, op: PtoOp) -> Valid:
         if op.target and instruction.follows_target:
             return self._valid_of(op.target)
         pairs = [pair for pair in zip(instruction.inputs, op.operands) if pair[0] != "accumulator"]
         domain = domain_of([role for role, _ in pairs], [self._valid_of(value) for _, value in pairs])
         return tuple(domain[axis] for axis in DOMAIN if axis in domain)
 
-    def _domain_of_tiles(self, instruction: Instruction, op: Op) -> Valid:
+    def _domain_of_tiles(self, instruction: Instruction, op: PtoOp) -> Valid:
         """Along each axis, the first operand that is not wholly valid decides."""
         partial: dict[str, Extent] = {}
         whole: dict[str, Extent] = {}
@@ -223,7 +223,7 @@ class _Promotion:
         domain = whole | partial
         return tuple(domain[axis] for axis in DOMAIN if axis in domain)
 
-    def _window(self, window: Value, tile: Tile) -> Valid:
+    def _window(self, window: PtoValue, tile: PtoTile) -> Valid:
         """The part of a tile that a window covers."""
         made, rank = window.op, len(window.type.shape)
         sizes: list[Extent] = []
@@ -248,7 +248,7 @@ class _Promotion:
 
     # Control flow
 
-    def _changed_in(self, op: Op) -> list[Variable]:
+    def _changed_in(self, op: PtoOp) -> list[Variable]:
         changed: dict[Variable, None] = {}
         for inner in (inner for region in op.regions for inner in region.walk()):
             if inner.target:
@@ -258,16 +258,18 @@ class _Promotion:
                 changed |= {(buffer, axis): None for axis in (0, 1) if buffer.type.valid[axis] is None}
         return [variable for variable in changed if variable in self._state]
 
-    def _control(self, op: Op) -> None:
+    def _control(self, op: PtoOp) -> None:
         changed = self._changed_in(op)
 
-        def leave(block: Block, items: list[Value]) -> None:
+        def leave(block: PtoBlock, items: list[PtoValue]) -> None:
             items += [block.value_of(self._state[variable]) for variable in changed]
 
-        def arrive(items: list[Value], maker: Op | None) -> None:
+        def arrive(items: list[PtoValue], maker: PtoOp | None) -> None:
             for variable in changed:
                 like = variable.buffers[0] if isinstance(variable, Storage) else None
-                value = Value(like.type.tile, like.name, maker) if like else Value(INDEX, "valid", maker)
+                value = (
+                    PtoValue(like.type.tile, like.name, maker) if like else PtoValue(INDEX, "valid", maker)
+                )
                 items.append(value)
                 self._state[variable], self._valid[value] = value, None
 
@@ -283,7 +285,7 @@ class _Promotion:
                 self._state |= ending
                 leave(branch, branch.yields)
         else:
-            carried = [lane for lane in first.lanes() if isinstance(lane[0][0].type, Tile | Buffer)]
+            carried = [lane for lane in first.lanes() if isinstance(lane[0][0].type, PtoTile | Buffer)]
             for (initial, _), ends in carried:
                 for end in ends:
                     self._set_valid(end, self._valid_of(initial))
@@ -302,10 +304,10 @@ class _Promotion:
         arrive(op.results, op)
         self._block.ops.append(op)
 
-    def _join_valid_shapes(self, op: Op, channel: Channel, blocks: Sequence[Block]) -> None:
+    def _join_valid_shapes(self, op: PtoOp, channel: Channel, blocks: Sequence[PtoBlock]) -> None:
         """The valid extents of a tile that leaves these blocks go with it, unless they are known outside."""
         for sources, ends in list(channel.lanes()):
-            if not isinstance(sources[0].type, Tile | Buffer):
+            if not isinstance(sources[0].type, PtoTile | Buffer):
                 continue
             shapes: list[list[Extent]] = [[] for _ in ends]
             for extents in zip(*map(self._valid_of, sources)):
@@ -314,7 +316,7 @@ class _Promotion:
                     block.yields.append(block.value_of(extent))
                 for shape, (items, _) in zip(shapes, channel.ends):
                     if not shared:
-                        items.append(Value(INDEX, "valid", op if items is op.results else None))
+                        items.append(PtoValue(INDEX, "valid", op if items is op.results else None))
                     shape.append(extents[0] if shared else items[-1])
             for end, shape in zip(ends, shapes):
                 self._set_valid(end, shape)

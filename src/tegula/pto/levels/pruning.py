@@ -7,7 +7,7 @@ from collections import defaultdict
 from tegula.ir.nodes import reached
 from tegula.ir.ops import OPS, Effect
 from tegula.pto.native import PREFIX
-from tegula.pto.syntax import Block, Function, Op, Value, channels
+from tegula.pto.syntax import PtoBlock, PtoFunction, PtoOp, PtoValue, channels
 
 # Making a view checks it, and a layout checks its argument.
 _EFFECTS = {"pto.tstore", "pto.make_tensor_view", "tegula.write", "tegula.layout"} | {
@@ -15,9 +15,9 @@ _EFFECTS = {"pto.tstore", "pto.make_tensor_view", "tegula.write", "tegula.layout
 }
 
 
-def prune(function: Function) -> None:
-    needs: dict[Op | Value, list[Op | Value]] = defaultdict(list)
-    effects: list[Op | Value] = list(function.body.yields)
+def prune(function: PtoFunction) -> None:
+    needs: dict[PtoOp | PtoValue, list[PtoOp | PtoValue]] = defaultdict(list)
+    effects: list[PtoOp | PtoValue] = list(function.body.yields)
     for op in function.body.walk():
         needs[op] += _own_inputs(op)
         for result in op.results:
@@ -32,7 +32,7 @@ def prune(function: Function) -> None:
     _sweep(function.body, reached(effects, needs))
 
 
-def _own_inputs(op: Op) -> list[Value]:
+def _own_inputs(op: PtoOp) -> list[PtoValue]:
     """For an operation with regions, only what steers it."""
     if not op.regions:
         return op.inputs()
@@ -41,7 +41,7 @@ def _own_inputs(op: Op) -> list[Value]:
     return [value for channel in channels(op) for items, start in channel.sources for value in items[:start]]
 
 
-def _sweep(block: Block, live: set[Op | Value]) -> None:
+def _sweep(block: PtoBlock, live: set[PtoOp | PtoValue]) -> None:
     block.ops = [op for op in block.ops if op in live]
     for op in block.ops:
         for channel in channels(op):

@@ -6,8 +6,8 @@ from bisect import bisect_left, insort
 from dataclasses import dataclass
 
 from tegula.pto.instructions import INSTRUCTIONS
-from tegula.pto.syntax import Block, Function, Op, Value, channels, lanes
-from tegula.pto.types import Tile
+from tegula.pto.syntax import PtoBlock, PtoFunction, PtoOp, PtoValue, channels, lanes
+from tegula.pto.types import PtoTile
 
 # Each operation takes three steps: it copies what it goes into, it reads, and it writes.
 _COPY, _READ, _WRITE, _STEPS = range(4)
@@ -17,7 +17,7 @@ _COPY, _READ, _WRITE, _STEPS = range(4)
 class Group:
     """Tiles that are never live together."""
 
-    members: list[Value]
+    members: list[PtoValue]
     intervals: list[tuple[int, int]]
     """In order, and inclusive."""
 
@@ -29,20 +29,20 @@ class Group:
 class Sharing:
     """Every tile that crosses the edge of a region is copied, and then most copies are undone."""
 
-    def __init__(self, function: Function, locations: dict[Value, str]) -> None:
+    def __init__(self, function: PtoFunction, locations: dict[PtoValue, str]) -> None:
         self._locations = locations
-        self._copies: list[Op] = []
+        self._copies: list[PtoOp] = []
         self._isolate(function.body)
-        self.starts: dict[Op, int] = {}
-        self.anchors: dict[Value, tuple[int, int, Op]] = {}
+        self.starts: dict[PtoOp, int] = {}
+        self.anchors: dict[PtoValue, tuple[int, int, PtoOp]] = {}
         """The depth and the first step of the operation that defines a tile, and that operation."""
-        self._lives: dict[Value, list[int]] = {}
-        self._loops: list[tuple[int, list[Value]]] = []
+        self._lives: dict[PtoValue, list[int]] = {}
+        self._loops: list[tuple[int, list[PtoValue]]] = []
         self._number(function.body, 0, 0)
         self.groups = {value: Group([value], [(first, last)]) for value, (first, last) in self._lives.items()}
         ops = list(function.body.walk())
         for members in (sum(lane, ()) for op in ops for lane in lanes(op)):
-            for member in members[1:] if isinstance(members[0].type, Tile) else ():
+            for member in members[1:] if isinstance(members[0].type, PtoTile) else ():
                 self._merge(members[0], member, forced=True)
         for op in ops:
             if op.into and not self._merge(op.into, op.result):
@@ -51,10 +51,10 @@ class Sharing:
         for op in (*self._copies, *(op for op in ops if op.name == "pto.tmatmul.acc")):
             self._merge(op.operands[0], op.result)
 
-    def is_needless(self, op: Op) -> bool:
+    def is_needless(self, op: PtoOp) -> bool:
         return op.literal == "crossing" and self.groups[op.operands[0]] is self.groups[op.result]
 
-    def _isolate(self, block: Block) -> None:
+    def _isolate(self, block: PtoBlock) -> None:
         ops, block.ops = block.ops, []
         for op in ops:
             for region in op.regions:
@@ -70,15 +70,15 @@ class Sharing:
                         ]
             block.ops.append(op)
 
-    def _copy(self, block: Block, op: Op, value: Value, end: Value) -> Value:
-        if not isinstance(value.type, Tile):
+    def _copy(self, block: PtoBlock, op: PtoOp, value: PtoValue, end: PtoValue) -> PtoValue:
+        if not isinstance(value.type, PtoTile):
             return value
         copy = block.add("pto.tmov", op.place, [value], value.type, literal="crossing")
         copy.name, self._locations[copy] = end.name, self._locations.get(end, "vec")
         self._copies.append(block.ops[-1])
         return copy
 
-    def _number(self, block: Block, step: int, depth: int) -> int:
+    def _number(self, block: PtoBlock, step: int, depth: int) -> int:
         for op in block.ops:
             start = self.starts[op] = step
             self._use(op.operands, step + _READ)
@@ -106,19 +106,19 @@ class Sharing:
             step += bool(op.regions)
         return step
 
-    def _define(self, values: list[Value], step: int, anchor: tuple[int, int, Op]) -> None:
+    def _define(self, values: list[PtoValue], step: int, anchor: tuple[int, int, PtoOp]) -> None:
         for value in values:
-            if isinstance(value.type, Tile):
+            if isinstance(value.type, PtoTile):
                 self._lives[value], self.anchors[value] = [step, step], anchor
 
-    def _use(self, values: list[Value], step: int) -> None:
+    def _use(self, values: list[PtoValue], step: int) -> None:
         for value in values:
             if life := self._lives.get(value):
                 life[1] = max(life[1], step)
                 if self._loops and life[0] < self._loops[-1][0]:
                     self._loops[-1][1].append(value)
 
-    def _merge(self, a: Value, b: Value, forced: bool = False) -> bool:
+    def _merge(self, a: PtoValue, b: PtoValue, forced: bool = False) -> bool:
         small, large = sorted((self.groups[a], self.groups[b]), key=lambda group: len(group.members))
         if small is large:
             return True

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from tegula.pto.limits import MAX_ADDRESS, MAX_COMPUTED_ADDRESS
-from tegula.pto.syntax import Function, Op, Value, error_at, lanes
+from tegula.pto.syntax import PtoFunction, PtoOp, PtoValue, error_at, lanes
 from tegula.pto.types import Buffer, size_in_bytes
 
 
@@ -13,23 +13,23 @@ from tegula.pto.types import Buffer, size_in_bytes
 class Storage:
     """Buffers that may share bytes with each other, and with no others."""
 
-    buffers: list[Value]
+    buffers: list[PtoValue]
     in_memory: bool = False
     """Otherwise all are one tile under several names, and its contents can be values."""
-    origins: dict[Value, int] = field(default_factory=dict)
+    origins: dict[PtoValue, int] = field(default_factory=dict)
     """For each allocation, where among these bytes its `addr` counts from."""
     size: int = 0
 
 
-def address_of(alloc: Op) -> Value | None:
+def address_of(alloc: PtoOp) -> PtoValue | None:
     return alloc.operands[0] if "addr" in alloc.literal else None
 
 
-def find_storage(function: Function) -> dict[Value, Storage]:
+def find_storage(function: PtoFunction) -> dict[PtoValue, Storage]:
     """The storage of each buffer of a function without calls."""
-    found: dict[Value, Storage] = {}
+    found: dict[PtoValue, Storage] = {}
 
-    def join(*buffers: Value, in_memory: bool = False) -> None:
+    def join(*buffers: PtoValue, in_memory: bool = False) -> None:
         storages = {found.setdefault(buffer, Storage([buffer])): None for buffer in buffers}
         largest = max(storages, key=lambda storage: len(storage.buffers))
         for storage in storages:
@@ -51,7 +51,7 @@ def find_storage(function: Function) -> dict[Value, Storage]:
                 join(*values, in_memory=True)
 
     places = {op.result: (op.result.type.loc, *_range(op)) for op in allocs if address_of(op)}
-    regions: list[tuple[list[Value], int, int]] = []
+    regions: list[tuple[list[PtoValue], int, int]] = []
     for buffer, (loc, start, stop) in sorted(places.items(), key=lambda item: item[1]):
         if regions and regions[-1][0][0].type.loc == loc and start < regions[-1][2]:
             members, first, last = regions.pop()
@@ -70,7 +70,7 @@ def find_storage(function: Function) -> dict[Value, Storage]:
     return found
 
 
-def _range(alloc: Op) -> tuple[int, int]:
+def _range(alloc: PtoOp) -> tuple[int, int]:
     """The bytes of its location that a tile may take up."""
     start, size = alloc.operands[0].constant, size_in_bytes(alloc.result.type)
     if start is None:

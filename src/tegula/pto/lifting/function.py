@@ -18,19 +18,19 @@ from tegula.pto.arith import ARITH, CASTS, PREDICATES, QUERIES
 from tegula.pto.instructions import INSTRUCTIONS
 from tegula.pto.levels.storage import Storage, address_of, find_storage
 from tegula.pto.lifting import memory
-from tegula.pto.lifting.memory import Array, Strided, between, total
+from tegula.pto.lifting.memory import Pointee, Strided, between, total
 from tegula.pto.lifting.parameters import bind_array, bind_scalar, launch_parameters
 from tegula.pto.lifting.tiles import lift_instruction
 from tegula.pto.limits import MAX_COMPUTED_ADDRESS, MAX_INLINED_OPERATIONS
 from tegula.pto.native import PREFIX
-from tegula.pto.syntax import Block, Function, Op, Value, error_at, span_of
-from tegula.pto.types import Buffer, Pointer, Scalar, Tile, View, size_in_bytes, to_ir
+from tegula.pto.syntax import PtoBlock, PtoFunction, PtoOp, PtoValue, error_at, span_of
+from tegula.pto.types import Buffer, Pointer, PtoTile, PtoView, Scalar, size_in_bytes, to_ir
 
 Parts = list[nodes.Value]
-"""One value for a scalar or a tile; an `Array` for a pointer; `Strided.parts`; a buffer's offset."""
+"""One value for a scalar or a tile; a `Pointee` for a pointer; `Strided.parts`; a buffer's offset."""
 
 
-def lift(function: Function, signature: Signature) -> nodes.Function:
+def lift(function: PtoFunction, signature: Signature) -> nodes.Function:
     """The tile IR of a function that `to_values` gave, for arguments of this signature."""
 
     def lifted(debugging: bool) -> nodes.Function:
@@ -43,9 +43,11 @@ def lift(function: Function, signature: Signature) -> nodes.Function:
     return plain
 
 
-def _part_count(value: Value) -> int:
+def _part_count(value: PtoValue) -> int:
     return (
-        3 + 2 * len(value.type.shape) if isinstance(value.type, View) else 1 + isinstance(value.type, Pointer)
+        3 + 2 * len(value.type.shape)
+        if isinstance(value.type, PtoView)
+        else 1 + isinstance(value.type, Pointer)
     )
 
 
@@ -56,14 +58,14 @@ def _unsigned(ir: Builder, value: nodes.Value) -> nodes.Value:
 class _Lifter:
     """A method named after an operation gives the parts of its results."""
 
-    def __init__(self, function: Function, debugging: bool) -> None:
+    def __init__(self, function: PtoFunction, debugging: bool) -> None:
         self._function = function
         self._debugging = debugging
         self._lifted = nodes.Function(function.name, nodes.Region(), ())
         self._ir = Builder(self._lifted.body, simplify=True)
-        self._parts: dict[Value, Parts] = {}
+        self._parts: dict[PtoValue, Parts] = {}
         self._array_names: dict[nodes.Value, str] = {}
-        self._layouts: dict[Value, Sequence[nodes.Value]] = {}
+        self._layouts: dict[PtoValue, Sequence[nodes.Value]] = {}
         self._storage = find_storage(function)
         self._local: dict[tuple[Storage, DType], nodes.Value] = {}
         self._bits: dict[nodes.Value, nodes.Value] = {}
@@ -102,15 +104,15 @@ class _Lifter:
             )
             self._local |= {(storage, dtype): view for dtype, view in zip(used, views.results)}
 
-    def _flat(self, values: Iterable[Value]) -> Parts:
+    def _flat(self, values: Iterable[PtoValue]) -> Parts:
         return [part for value in values for part in self._parts[value]]
 
-    def _bind(self, values: Sequence[Value], parts: Iterable[nodes.Value]) -> None:
+    def _bind(self, values: Sequence[PtoValue], parts: Iterable[nodes.Value]) -> None:
         remaining = iter(parts)
         for value in values:
             self._parts[value] = list(islice(remaining, _part_count(value)))
 
-    def _block(self, block: Block, arguments: Iterable[nodes.Value] | None = None) -> Parts:
+    def _block(self, block: PtoBlock, arguments: Iterable[nodes.Value] | None = None) -> Parts:
         if arguments is not None:
             self._bind(block.arguments, arguments)
         for op in block.ops:
@@ -133,15 +135,15 @@ class _Lifter:
 
     # Scalars
 
-    def arith_constant(self, op: Op) -> Parts:
+    def arith_constant(self, op: PtoOp) -> Parts:
         return [self._ir.constant(op.literal, op.result.type.dtype)]
 
-    def _arithmetic(self, op: Op, *operands: nodes.Value) -> Parts:
+    def _arithmetic(self, op: PtoOp, *operands: nodes.Value) -> Parts:
         ir, arith = self._ir, ARITH[op.name]
         result = ir.apply(arith.step, *(_unsigned(ir, each) if arith.unsigned else each for each in operands))
         return [ir.convert(result, op.result.type.dtype)]
 
-    def _cast(self, op: Op, value: nodes.Value) -> Parts:
+    def _cast(self, op: PtoOp, value: nodes.Value) -> Parts:
         ir, unsigned = self._ir, CASTS[op.name].unsigned
         if value.dtype.is_bool and not unsigned:
             value = ir.where(value, -1, 0)
@@ -149,18 +151,18 @@ class _Lifter:
             value = ir.apply("bitwise_and", value, 1)
         return [ir.convert(_unsigned(ir, value) if unsigned else value, op.result.type.dtype)]
 
-    def arith_cmpi(self, op: Op, *operands: nodes.Value) -> Parts:
+    def arith_cmpi(self, op: PtoOp, *operands: nodes.Value) -> Parts:
         step, swapped, unsigned = PREDICATES[op.literal]
         values = [_unsigned(self._ir, operand) if unsigned else operand for operand in operands]
         return [self._ir.apply(step, *values[:: -1 if swapped else 1])]
 
-    def arith_select(self, op: Op, *operands: nodes.Value) -> Parts:
+    def arith_select(self, op: PtoOp, *operands: nodes.Value) -> Parts:
         return [self._ir.where(*operands)]
 
     def _grid(self, name: str, axis: int) -> nodes.Value:
         return self._ir.pure(name, (), TileType(int64), axis=axis)
 
-    def _query(self, op: Op) -> Parts:
+    def _query(self, op: PtoOp) -> Parts:
         """PTO counts blocks along one axis, so a grid is flattened, with its first axis fastest."""
         ir, is_count = self._ir, op.name.endswith("num")
         if "subblock" in op.name:
@@ -177,23 +179,23 @@ class _Lifter:
         return self._array_names.get(buffer, "its array")
 
     def pto_make_tensor_view(
-        self, op: Op, buffer: nodes.Value, size: nodes.Value, *entries: nodes.Value
+        self, op: PtoOp, buffer: nodes.Value, size: nodes.Value, *entries: nodes.Value
     ) -> Parts:
         rank = len(entries) // 2
         return memory.make_view(
-            self._ir, Array(buffer, size), entries[:rank], entries[rank:], self._name_of(buffer)
+            self._ir, Pointee(buffer, size), entries[:rank], entries[rank:], self._name_of(buffer)
         ).parts
 
-    def pto_partition_view(self, op: Op, *parts: nodes.Value) -> Parts:
+    def pto_partition_view(self, op: PtoOp, *parts: nodes.Value) -> Parts:
         rank = len(op.result.type.shape)
         return memory.partition(
             self._ir, Strided.of(parts[: -2 * rank]), parts[-2 * rank : -rank], parts[-rank:]
         ).parts
 
-    def pto_get_tensor_view_dim(self, op: Op, *parts: nodes.Value) -> Parts:
+    def pto_get_tensor_view_dim(self, op: PtoOp, *parts: nodes.Value) -> Parts:
         return [Strided.of(parts[:-1]).shape[op.operands[1].constant]]
 
-    def _instruction(self, op: Op, *_: nodes.Value) -> Parts:
+    def _instruction(self, op: PtoOp, *_: nodes.Value) -> Parts:
         ir, lists = self._ir, [self._parts[operand] for operand in op.operands]
         operands = [parts[0] if len(parts) == 1 else Strided.of(parts) for parts in lists]
         extents = [ir.constant(n) if isinstance(n, int) else self._parts[n][0] for n in op.valid]
@@ -203,19 +205,19 @@ class _Lifter:
         result = lift_instruction(ir, op, operands, extents, old, self._bits, self._name_of(lists[-1][0]))
         return [result] if result else []
 
-    def tegula_undefined(self, op: Op) -> Parts:
+    def tegula_undefined(self, op: PtoOp) -> Parts:
         type = TileType(op.result.type.element.dtype, op.result.type.shape)
         if not self._debugging:
             return [self._ir.constant(0, type.dtype, type.shape)]
         what = f"%{op.result.name}" if op.result.name else "a tile"
         return self._ir.op("unwritten", (), [type], what=what).results
 
-    def pto_treshape(self, op: Op, source: nodes.Value) -> Parts:
-        if isinstance(type := op.result.type, Tile):
+    def pto_treshape(self, op: PtoOp, source: nodes.Value) -> Parts:
+        if isinstance(type := op.result.type, PtoTile):
             return [self._ir.convert(self._ir.reshape(source, type.shape), type.element.dtype)]
         return [source]
 
-    def pto_alloc_tile(self, op: Op, *operands: nodes.Value) -> Parts:
+    def pto_alloc_tile(self, op: PtoOp, *operands: nodes.Value) -> Parts:
         ir, origin = self._ir, self._storage[op.result].origins[op.result]
         address = ir.convert(operands[0], int64) if operands else ir.constant(0)
         if (given := address_of(op)) and given.constant is None:
@@ -223,7 +225,7 @@ class _Lifter:
             ir.check(between(ir, 0, address, last), "addr is ", address, f", but must be from 0 to {last}")
         return [ir.apply("add", address, origin)]
 
-    def _place_of(self, buffer: Value, start: nodes.Value) -> Parts:
+    def _place_of(self, buffer: PtoValue, start: nodes.Value) -> Parts:
         """The first three operands of a load or a store of all of a buffer."""
         ir, type = self._ir, buffer.type
         assert isinstance(type, Buffer)
@@ -239,25 +241,25 @@ class _Lifter:
             ir.constant(True, bool_),
         ]
 
-    def tegula_read(self, op: Op, start: nodes.Value) -> Parts:
+    def tegula_read(self, op: PtoOp, start: nodes.Value) -> Parts:
         type = to_ir(op.result.type)
         return self._ir.op(
             "load", [*self._place_of(op.operands[0], start), self._ir.constant(0, type.dtype)], [type]
         ).results
 
-    def tegula_write(self, op: Op, tile: nodes.Value, start: nodes.Value) -> Parts:
+    def tegula_write(self, op: PtoOp, tile: nodes.Value, start: nodes.Value) -> Parts:
         return self._ir.op("store", [*self._place_of(op.operands[1], start), tile], unique=True).results
 
     # The tile IR's own operations
 
-    def tegula_layout(self, op: Op, *_: nodes.Value) -> Sequence[nodes.Value]:
+    def tegula_layout(self, op: PtoOp, *_: nodes.Value) -> Sequence[nodes.Value]:
         if len(layout := self._layouts.get(op.operands[0], [None])) != len(op.results):
             raise error_at(
                 op.place, "tegula.layout takes a parameter of the function, and gives its whole layout"
             )
         return self._layouts[op.operands[0]] if layout else []
 
-    def _native(self, op: Op, *parts: nodes.Value) -> Parts:
+    def _native(self, op: PtoOp, *parts: nodes.Value) -> Parts:
         ir, name, types = (
             self._ir,
             op.name.removeprefix(PREFIX),
@@ -298,7 +300,7 @@ class _Lifter:
                 regions[1].yields.append(b)
                 yield op.add_result(a.type)
 
-    def scf_if(self, op: Op, condition: nodes.Value) -> Parts:
+    def scf_if(self, op: PtoOp, condition: nodes.Value) -> Parts:
         then, otherwise = op.regions
         return list(self._choose(condition, lambda: self._block(then), lambda: self._block(otherwise)))
 
@@ -317,12 +319,14 @@ class _Lifter:
             region.yields = turn(region.arguments)
         return self._ir.op("loop", [count, proceed, *initial], types, [region], unroll=unroll).results
 
-    def tegula_loop(self, op: Op, count: nodes.Value, proceed: nodes.Value, *initial: nodes.Value) -> Parts:
+    def tegula_loop(
+        self, op: PtoOp, count: nodes.Value, proceed: nodes.Value, *initial: nodes.Value
+    ) -> Parts:
         return self._loop(
             count, proceed, initial, lambda arguments: self._block(op.regions[0], arguments), **op.attributes
         )
 
-    def scf_for(self, op: Op, *operands: nodes.Value) -> Parts:
+    def scf_for(self, op: PtoOp, *operands: nodes.Value) -> Parts:
         ir, true = self._ir, self._ir.constant(True, bool_)
         start, stop, step = (ir.convert(bound, int64) for bound in operands[:3])
         ir.check(ir.apply("less", 0, step), "scf.for needs a positive step, but got ", step)
@@ -339,7 +343,7 @@ class _Lifter:
 
         return self._loop(count, true, operands[3:], turn, op.attributes.get("unroll", 1))
 
-    def scf_while(self, op: Op, *initial: nodes.Value) -> Parts:
+    def scf_while(self, op: PtoOp, *initial: nodes.Value) -> Parts:
         """The first test runs before the loop, and the others at the end of each turn."""
         before, after = op.regions
         proceed, *forwarded = self._block(before, initial)

@@ -13,7 +13,7 @@ from tegula.ir.types import BufferType, Shape, float64
 from tegula.pto.limits import MAX_STRIDE
 
 
-class Array(NamedTuple):
+class Pointee(NamedTuple):
     """What a pointer points at: a buffer of `size` steps."""
 
     buffer: Value
@@ -23,7 +23,7 @@ class Array(NamedTuple):
 class Strided(NamedTuple):
     """A view or a window."""
 
-    array: Array
+    array: Pointee
     base: Value
     shape: Sequence[Value]
     strides: Sequence[Value]
@@ -31,7 +31,7 @@ class Strided(NamedTuple):
     @classmethod
     def of(cls, parts: Sequence[Value]) -> Strided:
         rank = (len(parts) - 3) // 2
-        return cls(Array(*parts[:2]), parts[2], parts[3 : 3 + rank], parts[3 + rank :])
+        return cls(Pointee(*parts[:2]), parts[2], parts[3 : 3 + rank], parts[3 + rank :])
 
     @property
     def parts(self) -> list[Value]:
@@ -51,7 +51,7 @@ def _listed(values: Sequence[Value]) -> list[str | Value]:
 
 
 def _is_inside(
-    ir: Builder, array: Array, base: Value, shape: Sequence[Value], strides: Sequence[Value]
+    ir: Builder, array: Pointee, base: Value, shape: Sequence[Value], strides: Sequence[Value]
 ) -> Value:
     """Whether a box of elements, which is empty if an extent is, lies in the array."""
     reaches = [ir.apply("mul", ir.apply("sub", extent, 1), stride) for extent, stride in zip(shape, strides)]
@@ -67,7 +67,7 @@ def _is_inside(
 
 
 def make_view(
-    ir: Builder, array: Array, shape: Sequence[Value], strides: Sequence[Value], name: str
+    ir: Builder, array: Pointee, shape: Sequence[Value], strides: Sequence[Value], name: str
 ) -> Strided:
     sound = [between(ir, 0, extent, MAX_ARRAY_EXTENT) for extent in shape]
     sound += [between(ir, -MAX_STRIDE, stride, MAX_STRIDE) for stride in strides]

@@ -12,15 +12,15 @@ from tegula.ir import nodes
 from tegula.ir.builder import Builder
 from tegula.ir.signature import MAX_ARRAY_EXTENT, Argument, ArrayArgument, ScalarArgument
 from tegula.ir.types import TileType, int64
-from tegula.pto.lifting.memory import Array, between, total
-from tegula.pto.syntax import Function, Op, Value, error_at, span_of
+from tegula.pto.lifting.memory import Pointee, between, total
+from tegula.pto.syntax import PtoFunction, PtoOp, PtoValue, error_at, span_of
 from tegula.pto.types import Pointer, Scalar, to_ir
 
 
-def launch_parameters(function: Function) -> dict[str, Value]:
+def launch_parameters(function: PtoFunction) -> dict[str, PtoValue]:
     """The parameters that a launch passes, by the names that Python knows them under."""
     arguments = function.body.arguments
-    parameters: dict[str, Value] = {}
+    parameters: dict[str, PtoValue] = {}
     for value in arguments[: len(arguments) - function.attributes.get("grid_parameters", 0)]:
         if not isinstance(value.type, Scalar | Pointer):
             message = f"@{function.name} takes a {value.type}, but a launch passes only pointers and scalars"
@@ -34,7 +34,7 @@ def launch_parameters(function: Function) -> dict[str, Value]:
 
 
 class BoundArray(NamedTuple):
-    array: Array
+    array: Pointee
     layout: Sequence[nodes.Value]
     """The extents, and then the strides."""
 
@@ -68,7 +68,7 @@ def bind_scalar(
 
 
 def bind_array(
-    ir: Builder, function: nodes.Function, name: str, type: Pointer, argument: Argument, layout: Op | None
+    ir: Builder, function: nodes.Function, name: str, type: Pointer, argument: Argument, layout: PtoOp | None
 ) -> BoundArray:
     dtype = type.element.dtype
     if not isinstance(argument, ArrayArgument) or argument.dtype is not dtype:
@@ -95,10 +95,10 @@ def bind_array(
     ir.check(ir.any([ir.all(tests), ir.apply("equal", size, 0)]), advice)
     scale = ir.constant(dtype.itemsize if type.in_bytes else 1)
     steps = [total(ir, [packed[axis], scale], "mul") for axis in range(argument.rank)]
-    return BoundArray(Array(buffer, ir.apply("mul", size, scale)), [*shape, *steps])
+    return BoundArray(Pointee(buffer, ir.apply("mul", size, scale)), [*shape, *steps])
 
 
-def _check_layout(name: str, argument: ArrayArgument, layout: Op) -> None:
+def _check_layout(name: str, argument: ArrayArgument, layout: PtoOp) -> None:
     rank, twin = len(layout.results) // 2, layout.attributes.get("same_as")
     if argument.rank != rank:
         message = f"argument {name!r} has {argument.rank} axes, but the kernel was compiled for {rank}"

@@ -22,7 +22,7 @@ from tegula.pto.instructions import (
 )
 from tegula.pto.lifting.conversion import convert
 from tegula.pto.lifting.memory import Strided, between, box, window_access
-from tegula.pto.syntax import Op
+from tegula.pto.syntax import PtoOp
 
 _STRIP_BYTES = 32
 
@@ -58,7 +58,7 @@ class _Work:
     """One instruction. A rule for it gives the elements that it computes, in any shape that holds them."""
 
     ir: Builder
-    op: Op
+    op: PtoOp
     domain: dict[str, Value]
     bounds: dict[str, int]
     """The greatest extent that each axis of the domain can have."""
@@ -243,7 +243,7 @@ class _Work:
 
 def lift_instruction(
     ir: Builder,
-    op: Op,
+    op: PtoOp,
     operands: Sequence[Any],
     extents: Sequence[Value],
     old: Value | None,

@@ -9,11 +9,11 @@ from tegula.pto.arith import ARITH, CASTS, PREDICATES, QUERIES, SECTIONS, SYNCS
 from tegula.pto.instructions import INSTRUCTIONS
 from tegula.pto.limits import MAX_NESTING
 from tegula.pto.native import NATIVE
-from tegula.pto.syntax import Block, Extent, Function, Op, Value, as_extent
+from tegula.pto.syntax import Extent, PtoBlock, PtoFunction, PtoOp, PtoValue, as_extent
 from tegula.pto.text.literals import as_number, read_attributes, read_constant, read_string
 from tegula.pto.text.reader import Reader
 from tegula.pto.text.tokens import END, brief
-from tegula.pto.types import I1, I64, INDEX, Scalar, Tile, Type, View
+from tegula.pto.types import I1, I64, INDEX, PtoTile, PtoView, Scalar, Type
 
 Argument = tuple[int, Type]
 """The position of its name, and its type."""
@@ -25,7 +25,7 @@ _TERMINATORS = frozenset({*_RETURNS, "scf.yield", "scf.condition", "}"})
 class Parser(Reader):
     _depth = 0
 
-    def module(self) -> tuple[dict[str, Function], dict[str, Any]]:
+    def module(self) -> tuple[dict[str, PtoFunction], dict[str, Any]]:
         while self.next.startswith("!"):
             if self.next in self.types or "<" in self.next:
                 raise self.error(f"`{brief(self.next)}` is already a type, so it cannot name another")
@@ -33,7 +33,7 @@ class Parser(Reader):
             self.expect("=")
             self.types[alias] = self.type()
         attributes: dict[str, Any] = {}
-        functions: dict[str, Function] = {}
+        functions: dict[str, PtoFunction] = {}
         if wrapped := self.accept("module"):
             if self.next.startswith("@"):
                 self._symbol()
@@ -59,7 +59,7 @@ class Parser(Reader):
             raise self.unexpected("a name such as `@kernel`")
         return self.take()[1:]
 
-    def _function(self) -> Function:
+    def _function(self) -> PtoFunction:
         self.expect("func.func")
         private = self.accept("private")
         at = self.at
@@ -72,7 +72,7 @@ class Parser(Reader):
         if [value.type for value in body.yields] != results:
             wanted = ", ".join(map(str, results)) or "nothing"
             raise self.error(f"@{brief(name)} must return {wanted}", self.at - 1)
-        return Function(name, place, body, attributes, private)
+        return PtoFunction(name, place, body, attributes, private)
 
     def _argument(self) -> Argument:
         at = self.new_name()
@@ -81,7 +81,9 @@ class Parser(Reader):
         read_attributes(self)
         return at, type
 
-    def _block(self, arguments: Sequence[Argument] | None, endings: Sequence[str] = ("scf.yield",)) -> Block:
+    def _block(
+        self, arguments: Sequence[Argument] | None, endings: Sequence[str] = ("scf.yield",)
+    ) -> PtoBlock:
         """Given no arguments, it takes them from a label."""
         if self._depth > MAX_NESTING:
             raise self.error(f"regions are nested more than {MAX_NESTING} deep")
@@ -91,9 +93,9 @@ class Parser(Reader):
             self.take()
             arguments = self.enclosed("(", self._argument, ")") if self.next == "(" else []
             self.expect(":")
-        outer, block = len(self.scope), Block()
+        outer, block = len(self.scope), PtoBlock()
         for at, type in arguments or ():
-            block.arguments.append(Value(type))
+            block.arguments.append(PtoValue(type))
             self.define(at, block.arguments[-1:])
         while self.items[self.at] not in _TERMINATORS:
             block.ops.append(self._op())
@@ -118,7 +120,7 @@ class Parser(Reader):
         self.take()
         return at, count
 
-    def _op(self) -> Op:
+    def _op(self) -> PtoOp:
         names = []
         if self.next.startswith("%"):
             names = self.listed(self._result_name)
@@ -131,7 +133,7 @@ class Parser(Reader):
                 if named
                 else self.unexpected("an operation")
             )
-        op = Op(_SYNONYMS.get(name, name), self.place())
+        op = PtoOp(_SYNONYMS.get(name, name), self.place())
         self.at += 1
         for type in _RULES[name](self, op):
             op.add_result(type)
@@ -145,7 +147,7 @@ class Parser(Reader):
 
     # Each rule reads what follows the name of an operation, and gives the types of the results.
 
-    def instruction(self, op: Op) -> Sequence[Type]:
+    def instruction(self, op: PtoOp) -> Sequence[Type]:
         if self.accept("ins"):
             self._destination_passing(op)
             return ()
@@ -157,11 +159,11 @@ class Parser(Reader):
             op.into = self.value()
         op.attributes = read_attributes(self)
         types = self.signature(op.operands)
-        if op.name == "pto.tfillpad" and types and isinstance(types[0], Tile) and types[0].pad:
+        if op.name == "pto.tfillpad" and types and isinstance(types[0], PtoTile) and types[0].pad:
             op.attributes.setdefault("pad", types[0].pad)
         return () if op.name == "pto.tstore" else types
 
-    def _destination_passing(self, op: Op) -> None:
+    def _destination_passing(self, op: PtoOp) -> None:
         self.expect("(")
         op.operands = self.listed(self.value)
         op.attributes = read_attributes(self)
@@ -185,7 +187,7 @@ class Parser(Reader):
             raise self.error(f"a valid extent is an index, but this is {value.type}", self.at - 1)
         return as_extent(value)
 
-    def generic(self, op: Op) -> Sequence[Type]:
+    def generic(self, op: PtoOp) -> Sequence[Type]:
         op.operands = self.values()
         op.attributes = read_attributes(self)
         types = self.signature(op.operands)
@@ -193,7 +195,7 @@ class Parser(Reader):
             op.regions = [self._block(None)]
         return types
 
-    def constant(self, op: Op) -> Sequence[Type]:
+    def constant(self, op: PtoOp) -> Sequence[Type]:
         at, token = self.at, self.take()
         type: Type = I1
         if token not in ("true", "false") or self.next == ":":
@@ -204,7 +206,7 @@ class Parser(Reader):
             raise self.error(f"`{brief(token)}` is not a constant of type {type}", at)
         return [type]
 
-    def arithmetic(self, op: Op) -> Sequence[Type]:
+    def arithmetic(self, op: PtoOp) -> Sequence[Type]:
         if op.name == "arith.cmpi":
             if self.next not in PREDICATES:
                 raise self.unexpected(f"one of {', '.join(PREDICATES)}")
@@ -218,10 +220,10 @@ class Parser(Reader):
             return [self.type()]
         return [I1 if op.name == "arith.cmpi" else type]
 
-    def query(self, op: Op) -> Sequence[Type]:
+    def query(self, op: PtoOp) -> Sequence[Type]:
         return [I64]
 
-    def sync(self, op: Op) -> Sequence[Type]:
+    def sync(self, op: PtoOp) -> Sequence[Type]:
         def item() -> str:
             if not self.next.endswith(">") or self.next[0] not in "#<":
                 raise self.unexpected("an item such as `<PIPE_ALL>`")
@@ -230,7 +232,7 @@ class Parser(Reader):
         op.literal = f"[{', '.join(self.enclosed('[', item, ']'))}]" if self.next == "[" else f" {item()}"
         return ()
 
-    def view(self, op: Op) -> Sequence[Type]:
+    def view(self, op: PtoOp) -> Sequence[Type]:
         is_window = op.name == "pto.partition_view"
         op.operands = [self.value()]
         lists = []
@@ -252,9 +254,9 @@ class Parser(Reader):
             return [self.type("!pto.partition_tensor_view")]
         sizes = (size.constant if size.type is INDEX else None for size in lists[1])
         shape = tuple(size if size is None else max(size, 0) for size in sizes)
-        return [View(shape, whole.element, True) if isinstance(whole, View) else whole]
+        return [PtoView(shape, whole.element, True) if isinstance(whole, PtoView) else whole]
 
-    def alloc(self, op: Op) -> Sequence[Type]:
+    def alloc(self, op: PtoOp) -> Sequence[Type]:
         op.literal = ()
         for keyword in ("addr", "valid_row", "valid_col"):
             if self.accept(keyword):
@@ -265,21 +267,21 @@ class Parser(Reader):
         self.expect(":")
         return [self.type()]
 
-    def typed_by_first(self, op: Op) -> Sequence[Type]:
+    def typed_by_first(self, op: PtoOp) -> Sequence[Type]:
         op.operands = self.listed(self.value)
         types = self.signature(op.operands[:1])
         return () if op.name == "pto.set_validshape" else types
 
-    def call(self, op: Op) -> Sequence[Type]:
+    def call(self, op: PtoOp) -> Sequence[Type]:
         op.literal = self._symbol()
         op.operands = self.enclosed("(", self.value, ")")
         return self.signature(op.operands)
 
-    def section(self, op: Op) -> Sequence[Type]:
+    def section(self, op: PtoOp) -> Sequence[Type]:
         op.regions = [self._block((), ("}",))]
         return ()
 
-    def _carried(self, op: Op) -> list[Argument]:
+    def _carried(self, op: PtoOp) -> list[Argument]:
         def binding() -> Argument:
             at = self.new_name()
             self.expect("=")
@@ -288,7 +290,7 @@ class Parser(Reader):
 
         return self.enclosed("(", binding, ")")
 
-    def for_(self, op: Op) -> Sequence[Type]:
+    def for_(self, op: PtoOp) -> Sequence[Type]:
         counter = self.new_name()
         for keyword in ("=", "to", "step"):
             self.expect(keyword)
@@ -301,13 +303,13 @@ class Parser(Reader):
         op.attributes = read_attributes(self)
         return types
 
-    def if_(self, op: Op) -> Sequence[Type]:
+    def if_(self, op: PtoOp) -> Sequence[Type]:
         op.operands = [self.value()]
         types = self.result_types() if self.accept("->") else []
-        op.regions = [self._block(()), self._block(()) if self.accept("else") else Block()]
+        op.regions = [self._block(()), self._block(()) if self.accept("else") else PtoBlock()]
         return types
 
-    def while_(self, op: Op) -> Sequence[Type]:
+    def while_(self, op: PtoOp) -> Sequence[Type]:
         carried = self._carried(op) if self.next == "(" else []
         types = self.signature(op.operands)
         before = self._block(carried, ("scf.condition",))
@@ -317,7 +319,7 @@ class Parser(Reader):
 
 
 _SYNONYMS = {"call": "func.call"}
-_RULES: dict[str, Callable[[Parser, Op], Sequence[Type]]] = {
+_RULES: dict[str, Callable[[Parser, PtoOp], Sequence[Type]]] = {
     **dict.fromkeys(INSTRUCTIONS, Parser.instruction),
     **dict.fromkeys(NATIVE, Parser.generic),
     **dict.fromkeys((*ARITH, *CASTS, "arith.cmpi", "arith.select"), Parser.arithmetic),

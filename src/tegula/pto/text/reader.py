@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from tegula.pto.syntax import Value
+from tegula.pto.syntax import PtoValue
 from tegula.pto.text.tokens import Tokens, brief
 from tegula.pto.text.type_parser import BadTypeError, parse_type
 from tegula.pto.types import Type, agree
@@ -19,7 +19,7 @@ class Reader(Tokens):
         super().__init__(text, file)
         self.types: dict[str, Type] = {}
         """Aliases, and each spelling that has been seen."""
-        self.scope: dict[str, Value] = {}
+        self.scope: dict[str, PtoValue] = {}
 
     def listed(self, read: Callable[[], T]) -> list[T]:
         items = [read()]
@@ -40,7 +40,7 @@ class Reader(Tokens):
         self.at += 1
         return self.at - 1
 
-    def define(self, at: int, values: Sequence[Value]) -> None:
+    def define(self, at: int, values: Sequence[PtoValue]) -> None:
         name = self.items[at]
         if name in self.scope:
             raise self.error(f"{brief(name)} is already defined", at)
@@ -49,7 +49,7 @@ class Reader(Tokens):
             for number, value in enumerate(values):
                 self.scope[f"{name}#{number}"], value.name = value, f"{name[1:]}_{number}"
 
-    def value(self) -> Value:
+    def value(self) -> PtoValue:
         token = self.items[self.at]
         value = self.scope.get(token) or self.scope.get(token.removesuffix("#0"))
         if not value:
@@ -58,7 +58,7 @@ class Reader(Tokens):
         self.at += 1
         return value
 
-    def values(self) -> list[Value]:
+    def values(self) -> list[PtoValue]:
         """Any number of values. A name that the next operation defines is not one of them."""
         if not self.next.startswith("%") or self.items[self.at + 1] == "=":
             return []
@@ -82,7 +82,7 @@ class Reader(Tokens):
     def result_types(self) -> list[Type]:
         return self.enclosed("(", self.type, ")") if self.next == "(" else [self.type()]
 
-    def type_of(self, *values: Value) -> Type:
+    def type_of(self, *values: PtoValue) -> Type:
         """Reads one type, which all the values must have."""
         type = self.type(str(values[0].type).partition("<")[0] if self.next[:1] == "<" else None)
         for value in values:
@@ -91,7 +91,7 @@ class Reader(Tokens):
                 raise self.error(message, self.at - 1)
         return type
 
-    def types_of(self, values: Sequence[Value]) -> None:
+    def types_of(self, values: Sequence[PtoValue]) -> None:
         """Reads the type of each value, or one type for them all."""
         if values and self.items[min(self.at + 1, len(self.items) - 1)] != ",":
             self.type_of(*values)
@@ -101,13 +101,13 @@ class Reader(Tokens):
                 self.expect(",")
             self.type_of(value)
 
-    def typed_values(self) -> list[Value]:
+    def typed_values(self) -> list[PtoValue]:
         if values := self.values():
             self.expect(":")
             self.types_of(values)
         return values
 
-    def signature(self, operands: Sequence[Value]) -> list[Type]:
+    def signature(self, operands: Sequence[PtoValue]) -> list[Type]:
         """Reads `: operand types -> result types`. With no arrow, the result has the first operand's type."""
         self.expect(":")
         enclosed = self.accept("(")

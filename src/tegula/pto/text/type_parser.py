@@ -16,10 +16,10 @@ from tegula.pto.types import (
     Buffer,
     Extents,
     Pointer,
+    PtoTile,
+    PtoView,
     Scalar,
-    Tile,
     Type,
-    View,
     show_extents,
 )
 
@@ -85,19 +85,19 @@ def _pointer(items: list[str]) -> Pointer:
     return Pointer(element, space == "bytes" and element.dtype.itemsize > 1)
 
 
-def _view(items: list[str], is_window: bool) -> View:
+def _view(items: list[str], is_window: bool) -> PtoView:
     *words, element = ",".join(items).split("x")
     if not 1 <= len(words) <= MAX_VIEW_RANK:
         raise BadTypeError(f"a view has 1 to {MAX_VIEW_RANK} axes, but this has {len(words)}")
-    return View(_extents(words), _element(element), is_window)
+    return PtoView(_extents(words), _element(element), is_window)
 
 
-def _tile(items: list[str]) -> Tile:
+def _tile(items: list[str]) -> PtoTile:
     if len(items) == 1:
         *words, element = items[0].split("x")
-        return Tile(_shape(words, range(1, MAX_TILE_RANK + 1)), _element(element))
+        return PtoTile(_shape(words, range(1, MAX_TILE_RANK + 1)), _element(element))
     element, *rest = items[items[0].startswith("loc=") :]
-    return Tile(_shape(rest[:2], range(2, 3)), _element(element), _PAD_WORDS.get(items[-1], 0))
+    return PtoTile(_shape(rest[:2], range(2, 3)), _element(element), _PAD_WORDS.get(items[-1], 0))
 
 
 def _buffer(items: list[str]) -> Buffer:

@@ -10,7 +10,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from tegula.backends.triton import compiler
-from tegula.backends.triton.abi import Facts, Target, pieces
+from tegula.backends.triton.abi import Facts, GpuTarget, pieces
 from tegula.backends.triton.checks import LaunchChecks
 from tegula.backends.triton.launching import LoadedKernel
 from tegula.host.arrays import Array, DeviceArray
@@ -30,8 +30,8 @@ def gpu_for(arrays: Mapping[str, Array]) -> Gpu:
     return gpu_of(name, array.index)
 
 
-def target_of(gpu: Gpu) -> Target:
-    return Target(gpu.platform, gpu.architecture, gpu.warp_size, gpu.shared_bytes)
+def target_of(gpu: Gpu) -> GpuTarget:
+    return GpuTarget(gpu.platform, gpu.architecture, gpu.warp_size, gpu.shared_bytes)
 
 
 def working_on(arrays: Mapping[str, Array]) -> AbstractContextManager[int]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from tegula.backends.cpu.llvm.builder import BOOL, F64, I64, PTR, U8, VOID, Module, Type, Val
+from tegula.backends.cpu.llvm.builder import BOOL, F64, I64, PTR, U8, VOID, LlvmModule, Type, Val
 
 
 def per_register(function: Callable[..., Val], *operands: Val) -> Val:
@@ -53,7 +53,7 @@ def with_libm_fallback(result: Val, is_hard: Callable[[], Val], name: str, *oper
     return final.get()
 
 
-def _libm_loop(module: Module, name: str, element: Type, arity: int) -> str:
+def _libm_loop(module: LlvmModule, name: str, element: Type, arity: int) -> str:
     symbol = f"{name}_of_lanes_{element.suffix}"
     if symbol in module.functions:
         return symbol

@@ -6,7 +6,18 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from tegula.backends.cpu.elementwise.lanes import any_lane
-from tegula.backends.cpu.llvm.builder import BOOL, F32, I32, PTR, U8, VOID, Builder, Type, Val, register_type
+from tegula.backends.cpu.llvm.builder import (
+    BOOL,
+    F32,
+    I32,
+    PTR,
+    U8,
+    VOID,
+    LlvmBuilder,
+    Type,
+    Val,
+    register_type,
+)
 from tegula.ir.types import DType, uint8
 
 _STREAMED = "!1"
@@ -134,7 +145,7 @@ def stream(value: Val, address: Val, piece_bytes: int) -> None:
     builder.do(f"store {value}, {address}, align {piece_bytes}, !nontemporal {_STREAMED}")
 
 
-def finish_streaming(builder: Builder) -> None:
+def finish_streaming(builder: LlvmBuilder) -> None:
     """Other threads see streamed stores in order only after a fence."""
     if _STREAMED in builder.module.declarations and builder.target.is_x86:
         builder.call("llvm.x86.sse.sfence", VOID)

@@ -7,13 +7,13 @@ from contextlib import nullcontext
 from tegula.backends.cpu.elementwise import emit_elementwise
 from tegula.backends.cpu.emit.expressions import Emitter
 from tegula.backends.cpu.llvm.builder import I32, I64, PTR, Type, Val
-from tegula.backends.cpu.loops import Effect
+from tegula.backends.cpu.loops import Update
 
 _NATIVE = {"add": "add", "maximum": "max", "minimum": "min"}
 _ORDERS = {"relaxed": "monotonic", "release": "release", "acq_rel": "acq_rel"}
 
 
-def emit_atomic(emit: Emitter, effect: Effect, value: Val, mask: Val | None) -> None:
+def emit_atomic(emit: Emitter, effect: Update, value: Val, mask: Val | None) -> None:
     builder, dtype = emit.builder, effect.memory.dtype
     with nullcontext() if mask is None else builder.if_(mask), emit.scope():
         address = emit.place(effect.memory, effect.offset, 1).address
@@ -28,7 +28,7 @@ def emit_atomic(emit: Emitter, effect: Effect, value: Val, mask: Val | None) -> 
             builder.store(old, emit.place(effect.result.memory, effect.result.offset, 1).address)
 
 
-def _update(effect: Effect, address: Val, value: Val) -> Val:
+def _update(effect: Update, address: Val, value: Val) -> Val:
     dtype = effect.memory.dtype
     if dtype.is_float:
         return _compare_and_swap(effect, address, value)
@@ -36,7 +36,7 @@ def _update(effect: Effect, address: Val, value: Val) -> Val:
     return value.builder.emit(value.type, f"atomicrmw {name} {address}, {value} {_ORDERS[effect.order]}")
 
 
-def _update_under_lock(effect: Effect, address: Val, value: Val) -> Val:
+def _update_under_lock(effect: Update, address: Val, value: Val) -> Val:
     """Arm's atomic instructions fault on an unaligned element, so the kernel's blocks take turns at those."""
     builder, dtype = value.builder, effect.memory.dtype
     builder.module.declarations["unaligned_lock"] = "@unaligned_lock = internal global i32 0"
@@ -49,7 +49,7 @@ def _update_under_lock(effect: Effect, address: Val, value: Val) -> Val:
     return old
 
 
-def _compare_and_swap(effect: Effect, address: Val, value: Val) -> Val:
+def _compare_and_swap(effect: Update, address: Val, value: Val) -> Val:
     builder, dtype = value.builder, effect.memory.dtype
     bits = Type("u", dtype.bits)
     expected = builder.variable(

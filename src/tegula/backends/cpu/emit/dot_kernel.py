@@ -5,11 +5,11 @@ from __future__ import annotations
 from tegula.backends.cpu.emit import access
 from tegula.backends.cpu.emit.micro_kernel import multiply_words
 from tegula.backends.cpu.emit.reductions import first_lanes, lane_totals
-from tegula.backends.cpu.llvm.builder import PTR, Builder, Val, register_type
+from tegula.backends.cpu.llvm.builder import PTR, LlvmBuilder, Val, register_type
 from tegula.backends.cpu.routines import DotKernel
 
 
-def emit_dot_kernel(builder: Builder, kernel: DotKernel) -> None:
+def emit_dot_kernel(builder: LlvmBuilder, kernel: DotKernel) -> None:
     a, a_stride, b, b_stride, c, rows, depth, columns, fresh = builder.parameters
     order = 1 if kernel.streams_a else -1
     outer, inner = [(rows, kernel.rows), (columns, kernel.width)][::order]

@@ -11,7 +11,7 @@ from tegula.backends.cpu.emit.atomics import emit_atomic
 from tegula.backends.cpu.emit.expressions import Emitter
 from tegula.backends.cpu.emit.reductions import Carrier, Partials, RunningSum, combined
 from tegula.backends.cpu.llvm.builder import Val
-from tegula.backends.cpu.loops import Effect, Nest
+from tegula.backends.cpu.loops import Nest, Update
 from tegula.backends.cpu.target import LINE_BYTES
 from tegula.ir.index import Apply, Const, Expr
 
@@ -63,7 +63,7 @@ class Effects:
             else:
                 access.store(value, where, None)
 
-    def _value(self, place: int, effect: Effect, lanes: int, mask: Val | None) -> Val:
+    def _value(self, place: int, effect: Update, lanes: int, mask: Val | None) -> Val:
         emit = self.emit
         if effect.kind == "scan":
             assert self.running

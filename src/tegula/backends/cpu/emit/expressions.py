@@ -10,7 +10,7 @@ from tegula.backends.cpu.costs import short_stride
 from tegula.backends.cpu.elementwise import emit_elementwise
 from tegula.backends.cpu.emit import access
 from tegula.backends.cpu.emit.access import Place, stored_type
-from tegula.backends.cpu.emit.scratch import Scratch
+from tegula.backends.cpu.emit.scratch import ScratchLayout
 from tegula.backends.cpu.llvm.builder import I32, I64, PTR, U16, U32, U64, Val, register_type
 from tegula.backends.cpu.loops import Address, Memory, Read
 from tegula.ir import semantics
@@ -23,7 +23,7 @@ _RECURSION_DEPTH = 64
 
 
 class Emitter:
-    def __init__(self, scratch: Scratch, start: Val) -> None:
+    def __init__(self, scratch: ScratchLayout, start: Val) -> None:
         self.builder = start.builder
         self.active: Val | None = None
         """The lanes that vector accesses may touch, if not all."""

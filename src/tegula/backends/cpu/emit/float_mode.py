@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from tegula.backends.cpu.llvm.builder import I32, I64, VOID, Builder, Val
+from tegula.backends.cpu.llvm.builder import I32, I64, VOID, LlvmBuilder, Val
 
 _DEFAULT_MXCSR = 0x1F80
 _MXCSR_WITHOUT_FLAGS = 0xFFC0
 
 
 @contextmanager
-def default_float_mode(builder: Builder) -> Iterator[None]:
+def default_float_mode(builder: LlvmBuilder) -> Iterator[None]:
     """LLVM moves arithmetic across a change of mode, so only a call that is not inlined is safe inside."""
     own = _mode(builder)
     is_x86 = builder.target.is_x86
@@ -26,7 +26,7 @@ def default_float_mode(builder: Builder) -> Iterator[None]:
         _set_mode(own)
 
 
-def _mode(builder: Builder) -> Val:
+def _mode(builder: LlvmBuilder) -> Val:
     if not builder.target.is_x86:
         return builder.call("llvm.aarch64.get.fpcr", I64)
     place = builder.allocate(I32)

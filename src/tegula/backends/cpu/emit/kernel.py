@@ -8,9 +8,9 @@ from tegula.backends.cpu import abi
 from tegula.backends.cpu.emit import access
 from tegula.backends.cpu.emit.expressions import Emitter
 from tegula.backends.cpu.emit.float_mode import default_float_mode
-from tegula.backends.cpu.emit.scratch import Scratch
+from tegula.backends.cpu.emit.scratch import ScratchLayout
 from tegula.backends.cpu.emit.statements import Statements, is_long, slot_at
-from tegula.backends.cpu.llvm.builder import I32, I64, PTR, U64, Builder, Module, register_type
+from tegula.backends.cpu.llvm.builder import I32, I64, PTR, U64, LlvmBuilder, LlvmModule, register_type
 from tegula.backends.cpu.loops import Program
 from tegula.backends.cpu.target import Target
 
@@ -19,7 +19,7 @@ _PARAMETERS = PTR, I64, I64, PTR, PTR
 
 def emit_kernel(program: Program, target: Target) -> tuple[str, int]:
     """The LLVM IR of a program, and the bytes of scratch that it needs."""
-    module = Module(target)
+    module = LlvmModule(target)
     scratch_bytes = _emit_blocks(module.function("blocks", I32, _PARAMETERS, attributes="noinline"), program)
     entry = module.function(abi.ENTRY, I32, _PARAMETERS, exported=True)
     with default_float_mode(entry):
@@ -29,9 +29,9 @@ def emit_kernel(program: Program, target: Target) -> tuple[str, int]:
     return str(module), scratch_bytes
 
 
-def _emit_blocks(builder: Builder, program: Program) -> int:
+def _emit_blocks(builder: LlvmBuilder, program: Program) -> int:
     slots, first_block, last_block, scratch, report = builder.parameters
-    emit = Emitter(Scratch(program.body, is_long(program.setup + program.body)), scratch)
+    emit = Emitter(ScratchLayout(program.body, is_long(program.setup + program.body)), scratch)
     for slot, variable in (
         *enumerate(program.grid, abi.GRID_SLOT),
         *enumerate(program.parameters, abi.HEADER_SLOTS),

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from tegula.backends.cpu.emit import access
 from tegula.backends.cpu.emit.reductions import first_lanes
-from tegula.backends.cpu.llvm.builder import I8, PTR, U64, Builder, Type, Val, Variable, register_type
+from tegula.backends.cpu.llvm.builder import I8, PTR, U64, LlvmBuilder, Type, Val, Variable, register_type
 from tegula.backends.cpu.routines import MicroKernel, Multiplier
 from tegula.backends.cpu.target import LINE_BYTES
 
@@ -15,7 +15,7 @@ _TOP_BITS = 0x80808080
 _AHEAD_BYTES = 512
 
 
-def emit_micro_kernel(builder: Builder, kernel: MicroKernel) -> None:
+def emit_micro_kernel(builder: LlvmBuilder, kernel: MicroKernel) -> None:
     a, a_stride, b, b_stride, c, rows, depth, columns, fresh, *fetches = builder.parameters
     a, b, c = (address.cast(PTR) for address in (a, b, c))
     item, vector = kernel.dtype.itemsize, register_type(kernel.dtype, kernel.lanes)

@@ -12,13 +12,13 @@ from tegula.backends.cpu.emit.effects import is_product
 from tegula.backends.cpu.emit.expressions import Emitter
 from tegula.backends.cpu.emit.hoisting import hoisted
 from tegula.backends.cpu.emit.reductions import Carrier, Partials, RowGroup, RunningSum
-from tegula.backends.cpu.emit.rows import Rows
+from tegula.backends.cpu.emit.rows import RowEmitter
 from tegula.backends.cpu.emit.runs import in_boxes
 from tegula.backends.cpu.emit.transposes import emit_transposing
 from tegula.backends.cpu.llvm.builder import Val
-from tegula.backends.cpu.loops import Effect, Nest, extent
+from tegula.backends.cpu.loops import Nest, Update, extent
 from tegula.backends.cpu.ranges import (
-    Range,
+    ValueRange,
     all_along,
     assuming,
     likely_conditions,
@@ -38,7 +38,7 @@ class _Loops:
     def __init__(self, emit: Emitter, nest: Nest) -> None:
         self.emit = emit
         self.builder = emit.builder
-        self.rows = Rows(emit, nest)
+        self.rows = RowEmitter(emit, nest)
         self._groups: dict[int, tuple[RowGroup, Val]] = {}
 
     def level(self, nest: Nest, axes: Sequence[Var]) -> None:
@@ -73,7 +73,7 @@ class _Loops:
                 else:
                     partials.finish()
 
-    def _loop(self, nest: Nest, axes: Sequence[Var], span: Range) -> None:
+    def _loop(self, nest: Nest, axes: Sequence[Var], span: ValueRange) -> None:
         emit, (axis, *inner) = self.emit, axes
         if not inner and self.rows.widths != [1]:
             self.rows.cover(nest, span)
@@ -99,7 +99,9 @@ class _Loops:
         with self.builder.range(start, stop, step) as position, self.emit.scope({axes[0]: position}):
             self.level(nest, axes[1:])
 
-    def _mostly_whole(self, nest: Nest, axes: Sequence[Var], span: Range, tests: dict[Expr, Expr]) -> None:
+    def _mostly_whole(
+        self, nest: Nest, axes: Sequence[Var], span: ValueRange, tests: dict[Expr, Expr]
+    ) -> None:
         """Rows that pass the tests get a tight loop of their own."""
         emit, builder = self.emit, self.builder
         cursor, stop = builder.variable(emit(span.start)), emit(span.stop)
@@ -131,7 +133,7 @@ class _Loops:
             and not effect.memory.dtype.is_bool
         ]
 
-    def _in_groups(self, nest: Nest, axes: Sequence[Var], span: Range, places: list[int]) -> None:
+    def _in_groups(self, nest: Nest, axes: Sequence[Var], span: ValueRange, places: list[int]) -> None:
         emit, builder, size = self.emit, self.builder, self.rows.widths[0]
         stop = emit(span.stop)
         with builder.range(emit(span.start), stop, size) as first:
@@ -145,7 +147,7 @@ class _Loops:
                     group.finish(nest.effects[place].offset, last - first)
 
 
-def _sums_over(effect: Effect, axes: Sequence[Var]) -> bool:
+def _sums_over(effect: Update, axes: Sequence[Var]) -> bool:
     return effect.kind == "accumulate" and effect.offset.variables.isdisjoint(axes)
 
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 
-from tegula.backends.cpu.loops import Call, For, Nest, Statement, bodies_of, extent
+from tegula.backends.cpu.loops import For, Nest, RoutineCall, Statement, bodies_of, extent
 
 _SHORT_LOOP_WORK = 2**16
 _CALL_WORK = 256
@@ -38,4 +38,4 @@ def _most_work(statement: Statement) -> int:
 def _own_work(statement: Statement) -> int:
     if isinstance(statement, Nest):
         return 1 + math.prod(map(extent, statement.axes)) // _ELEMENTS_PER_UNIT
-    return _CALL_WORK if isinstance(statement, Call) else 1
+    return _CALL_WORK if isinstance(statement, RoutineCall) else 1

@@ -11,23 +11,23 @@ from tegula.backends.cpu.elementwise import emit_elementwise
 from tegula.backends.cpu.emit import access
 from tegula.backends.cpu.emit.expressions import Emitter
 from tegula.backends.cpu.llvm.builder import I32, Val, Variable
-from tegula.backends.cpu.loops import Effect
+from tegula.backends.cpu.loops import Update
 from tegula.ir.folding import identity
 from tegula.ir.index import Const, Expr
 from tegula.ir.types import DType, float32, float64
 
 
-def combined(effect: Effect, new: Val, old: Val) -> Val:
+def combined(effect: Update, new: Val, old: Val) -> Val:
     """A maximum tests its first operand for NaN, so that test stays off the chain through `old`."""
     return emit_elementwise(effect.combine, [new, old], effect.memory.dtype, effect.memory.dtype)
 
 
-def _nothing(emit: Emitter, effect: Effect, lanes: int) -> Val:
+def _nothing(emit: Emitter, effect: Update, lanes: int) -> Val:
     dtype = effect.memory.dtype
     return emit.spread(Const(identity(effect.combine, dtype), dtype), lanes)
 
 
-def _add_to_memory(emit: Emitter, effect: Effect, offset: Expr, total: Val, mask: Val | None) -> None:
+def _add_to_memory(emit: Emitter, effect: Update, offset: Expr, total: Val, mask: Val | None) -> None:
     lanes = total.type.lanes
     with emit.scope():
         place = emit.place(effect.memory, offset, 1)._replace(stride=1, lanes=lanes)
@@ -38,7 +38,7 @@ def _add_to_memory(emit: Emitter, effect: Effect, offset: Expr, total: Val, mask
 class Partials:
     """The partial results of a reduction along the vector axis: one vector for each width in use."""
 
-    def __init__(self, emit: Emitter, effect: Effect, widths: Sequence[int]) -> None:
+    def __init__(self, emit: Emitter, effect: Update, widths: Sequence[int]) -> None:
         self.emit = emit
         self.effect = effect
         self.vectors = {lanes: emit.builder.variable(_nothing(emit, effect, lanes)) for lanes in widths}
@@ -96,7 +96,7 @@ class Carrier:
 class RowGroup:
     """The partial results of as many rows as a vector has lanes, folded together into one vector."""
 
-    def __init__(self, emit: Emitter, effect: Effect, lanes: int) -> None:
+    def __init__(self, emit: Emitter, effect: Update, lanes: int) -> None:
         self.emit = emit
         self.effect = effect
         self._nothing = _nothing(emit, effect, lanes)

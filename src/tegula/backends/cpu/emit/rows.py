@@ -11,8 +11,8 @@ from tegula.backends.cpu.emit.hoisting import hoisted
 from tegula.backends.cpu.emit.reductions import first_lanes
 from tegula.backends.cpu.emit.runs import each_run
 from tegula.backends.cpu.llvm.builder import I64, Val, Variable
-from tegula.backends.cpu.loops import Effect, Nest, extent
-from tegula.backends.cpu.ranges import Range, assuming, likely_conditions, narrowed, rewritten
+from tegula.backends.cpu.loops import Nest, Update, extent
+from tegula.backends.cpu.ranges import ValueRange, assuming, likely_conditions, narrowed, rewritten
 from tegula.backends.cpu.target import LINE_BYTES
 from tegula.ir.index import TRUE, Const, Ramp, Var, every, substitute, where
 from tegula.ir.index.runs import run_quotients
@@ -24,18 +24,18 @@ _VERY_LONG_ROW_BYTES = 4 * LONG_ROW_BYTES
 _ARRAY_ALIGNMENT = 16
 
 
-class Rows:
+class RowEmitter:
     def __init__(self, emit: Emitter, nest: Nest) -> None:
         self.emit = emit
         self.builder = emit.builder
         self.effects = Effects(emit)
         self.widths = vector_widths(nest, emit.builder.target)
 
-    def cover(self, nest: Nest, span: Range) -> None:
+    def cover(self, nest: Nest, span: ValueRange) -> None:
         with self.emit.when(span.start < span.stop):
             self._runs(nest, nest.axes[-1], span)
 
-    def _runs(self, nest: Nest, axis: Var, span: Range) -> None:
+    def _runs(self, nest: Nest, axis: Var, span: ValueRange) -> None:
         quotients = [] if nest.effects[0].kind == "scan" else run_quotients(nest.inputs, axis)
         if not quotients:
             self._vectors(hoisted(self.emit, nest, [axis]), axis, span)
@@ -43,7 +43,7 @@ class Rows:
         with each_run(self.emit, nest, axis, quotients, span) as (steady, run):
             self._runs(steady, axis, run)
 
-    def _vectors(self, nest: Nest, axis: Var, span: Range) -> None:
+    def _vectors(self, nest: Nest, axis: Var, span: ValueRange) -> None:
         emit, builder = self.emit, self.builder
         narrow, wide = self.widths[0], self.widths[-1]
         likely = likely_conditions(nest)
@@ -85,13 +85,13 @@ class Rows:
             found = self.emit.place(effect.memory, offset, 2)
             return found.address.cast(I64) if found.stride == 1 else None
 
-    def _piece_bytes(self, nest: Nest, effect: Effect) -> int:
+    def _piece_bytes(self, nest: Nest, effect: Update) -> int:
         """Whole registers stream in the fewest instructions, but a row must first be stepped into line."""
         very_long = extent(nest.axes[-1]) * effect.memory.dtype.itemsize >= _VERY_LONG_ROW_BYTES
         can_align = len(nest.effects) == 1 and effect.memory.dtype.itemsize >= 4
         return self.builder.target.vector_bytes if very_long and can_align else _ARRAY_ALIGNMENT
 
-    def _aligned_start(self, nest: Nest, interior: Range) -> Val:
+    def _aligned_start(self, nest: Nest, interior: ValueRange) -> Val:
         """Where the interior starts. A sum must not be cut by where its arrays happen to lie."""
         emit, effect = self.emit, nest.effects[0]
         start, size = emit(interior.start), effect.memory.dtype.itemsize

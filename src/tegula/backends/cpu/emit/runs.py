@@ -9,15 +9,15 @@ from dataclasses import replace
 from tegula.backends.cpu.emit.expressions import Emitter
 from tegula.backends.cpu.loops import Nest, extent
 from tegula.backends.cpu.lowering.indices import inside
-from tegula.backends.cpu.ranges import Range, own_range, rewritten
+from tegula.backends.cpu.ranges import ValueRange, own_range, rewritten
 from tegula.ir.index import Apply, Const, Var, where
 from tegula.ir.index.runs import carries_matter, run_from, run_quotients
 
 
 @contextmanager
 def each_run(
-    emit: Emitter, nest: Nest, axis: Var, quotients: Sequence[Apply], span: Range
-) -> Iterator[tuple[Nest, Range]]:
+    emit: Emitter, nest: Nest, axis: Var, quotients: Sequence[Apply], span: ValueRange
+) -> Iterator[tuple[Nest, ValueRange]]:
     """A loop over the runs of a range that is not empty. It gives the nest without the quotients."""
     builder = emit.builder
     cursor = builder.variable(emit(span.start))
@@ -26,7 +26,7 @@ def each_run(
     with builder.loop() as done, emit.scope({start: cursor.get()}):
         steady, stop = run_from(quotients, axis, start, span.stop)
         emit.bind(end, emit(where(carries_matter(nest.inputs, axis), stop, span.stop)))
-        yield rewritten(nest, steady), Range(start, end)
+        yield rewritten(nest, steady), ValueRange(start, end)
         cursor.set(emit(end))
         builder.leave_unless(emit(end < span.stop), done)
 

@@ -15,7 +15,7 @@ from tegula.passes.buffer_plan import Lifetime, plan_buffers
 _OVERRUN_BYTES = 512
 
 
-class Scratch:
+class ScratchLayout:
     """The offset of each tile; and of each scalar, if a program's functions must share them."""
 
     def __init__(self, body: Sequence[Statement], holds_scalars: bool) -> None:

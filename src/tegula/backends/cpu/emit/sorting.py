@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tegula.backends.cpu.elementwise.lanes import any_lane
-from tegula.backends.cpu.llvm.builder import BOOL, I64, PTR, U8, Builder, Val
+from tegula.backends.cpu.llvm.builder import BOOL, I64, PTR, U8, LlvmBuilder, Val
 from tegula.backends.cpu.routines import Argsort
 
 _PAIR, _PAIR_BYTES = I64.times(2), 16
@@ -12,7 +12,7 @@ _FEW = 64
 _STRETCH = 16
 
 
-def emit_argsort(builder: Builder, sort: Argsort) -> None:
+def emit_argsort(builder: LlvmBuilder, sort: Argsort) -> None:
     keys, present, order, work = (address.cast(PTR) for address in builder.parameters)
     selecting = sort.count <= _FEW and sort.count * 4 <= sort.length
     count = builder.variable(builder.const(I64, 0))
@@ -59,7 +59,7 @@ def _put(address: Val, key: Val, position: Val) -> None:
     address.builder.store(position, address.builder.offset(address, 8))
 
 
-def _insert(builder: Builder, pairs: Val, size: Val, room: int, key: Val, position: Val) -> None:
+def _insert(builder: LlvmBuilder, pairs: Val, size: Val, room: int, key: Val, position: Val) -> None:
     """A pair that is pushed past `room` lands in a spare place."""
     hole = builder.variable(size)
     with builder.loop() as done:
@@ -72,7 +72,7 @@ def _insert(builder: Builder, pairs: Val, size: Val, room: int, key: Val, positi
         _put(builder.offset(pairs, hole.get(), _PAIR_BYTES), key, position)
 
 
-def _merge_sort(builder: Builder, pairs: Val, spare: Val, count: Val) -> Val:
+def _merge_sort(builder: LlvmBuilder, pairs: Val, spare: Val, count: Val) -> Val:
     """Gives whichever of the two arrays ends up sorted. The merge does not branch on the keys."""
     source, target, width = (builder.variable(value) for value in (pairs, spare, builder.const(I64, 1)))
     with builder.loop() as done:

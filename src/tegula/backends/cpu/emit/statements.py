@@ -13,13 +13,13 @@ from tegula.backends.cpu.emit.micro_kernel import emit_micro_kernel
 from tegula.backends.cpu.emit.nests import emit_nest
 from tegula.backends.cpu.emit.polling import is_polled, work_of_turn
 from tegula.backends.cpu.emit.sorting import emit_argsort
-from tegula.backends.cpu.llvm.builder import I32, I64, PTR, VOID, Builder, Val, Variable
-from tegula.backends.cpu.loops import Call, For, If, Let, Nest, Report, Statement, bodies_of, is_check
+from tegula.backends.cpu.llvm.builder import I32, I64, PTR, VOID, LlvmBuilder, Val, Variable
+from tegula.backends.cpu.loops import For, If, Let, Nest, Report, RoutineCall, Statement, bodies_of, is_check
 from tegula.backends.cpu.routines import Argsort, DotKernel, MicroKernel, Prefetch
 from tegula.ir.index import Expr
 from tegula.ir.types import DType, int64
 
-_ROUTINES: dict[type, Callable[[Builder, Any], None]] = {
+_ROUTINES: dict[type, Callable[[LlvmBuilder, Any], None]] = {
     MicroKernel: emit_micro_kernel,
     DotKernel: emit_dot_kernel,
     Argsort: emit_argsort,
@@ -109,7 +109,7 @@ class Statements:
                     self.block(then if taken else otherwise)
             case For():
                 self._loop(statement)
-            case Call(routine, arguments):
+            case RoutineCall(routine, arguments):
                 builder.call(self._routine(routine, len(arguments)), VOID, *map(self._now, arguments))
             case Report():
                 self._emit_report(statement)

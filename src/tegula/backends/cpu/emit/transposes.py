@@ -10,14 +10,14 @@ from tegula.backends.cpu.emit.expressions import Emitter
 from tegula.backends.cpu.emit.reductions import first_lanes
 from tegula.backends.cpu.llvm.builder import Val
 from tegula.backends.cpu.loops import Nest, extent
-from tegula.backends.cpu.ranges import Range, assuming, likely_conditions
+from tegula.backends.cpu.ranges import ValueRange, assuming, likely_conditions
 from tegula.ir.index import Ramp, Var, every, substitute, throughout
 
 _LARGEST_BLOCK = 16
 
 
 def emit_transposing(
-    emit: Emitter, nest: Nest, rows: Range, columns: Range, edge: Callable[[Val, Val], None]
+    emit: Emitter, nest: Nest, rows: ValueRange, columns: ValueRange, edge: Callable[[Val, Val], None]
 ) -> None:
     """`edge` emits one masked vector of a row, for blocks that are not wholly inside."""
     builder, (row, column) = emit.builder, nest.axes[-2:]
@@ -67,7 +67,7 @@ def emit_transposing(
                     access.store(vector, place, emit.mask(substitute(mask, {row: top + i}), size))
 
 
-def _emit_thin(emit: Emitter, nest: Nest, rows: Range, columns: Range, size: int) -> None:
+def _emit_thin(emit: Emitter, nest: Nest, rows: ValueRange, columns: ValueRange, size: int) -> None:
     """Few rows seldom fill a block, so every block is masked."""
     builder, effect, (row, column) = emit.builder, nest.effects[0], nest.axes[-2:]
     top, left = Var("top", bounds=row.bounds), Var("left", bounds=column.bounds)

@@ -7,7 +7,16 @@ from collections.abc import Iterator, Sequence
 from tegula.backends.cpu.costs import Pattern, pattern
 from tegula.backends.cpu.emit.kernel import emit_kernel
 from tegula.backends.cpu.explanation.report import Explanation, Line
-from tegula.backends.cpu.loops import Call, Memory, Nest, Source, Statement, bodies_of, extent, reads
+from tegula.backends.cpu.loops import (
+    Memory,
+    Nest,
+    RoutineCall,
+    SourceWork,
+    Statement,
+    bodies_of,
+    extent,
+    reads,
+)
 from tegula.backends.cpu.lowering import finish
 from tegula.backends.cpu.lowering.control import Lowering
 from tegula.backends.cpu.lowering.usage import LAZY
@@ -73,12 +82,12 @@ class _Findings:
         for statement in statements:
             if isinstance(statement, Nest) and statement.axes:
                 self._nest(statement)
-            elif isinstance(statement, Call) and statement.source:
+            elif isinstance(statement, RoutineCall) and statement.source:
                 self._call(statement, statement.source)
             for body in bodies_of(statement):
                 self.visit(body)
 
-    def _work(self, source: Source) -> Iterator[Op]:
+    def _work(self, source: SourceWork) -> Iterator[Op]:
         """The operations whose elements are computed where the source's are."""
         stored, pending, seen = self._lowering.stored, list(source.values), set()
         yield source.op
@@ -142,7 +151,7 @@ class _Findings:
         ]
         self._pass(", ".join(notes), ops)
 
-    def _call(self, call: Call, source: Source) -> None:
+    def _call(self, call: RoutineCall, source: SourceWork) -> None:
         routine = call.routine
         if isinstance(routine, Argsort):
             self._pass(f"sorts rows of {routine.length}", [source.op])

@@ -6,22 +6,22 @@ import ctypes
 
 from tegula.backends.cpu import abi
 from tegula.backends.cpu.export.faults import fail_if, literal
-from tegula.backends.cpu.export.interface import Interface, Member, Status
+from tegula.backends.cpu.export.interface import CStatus, Interface, Member
 from tegula.backends.cpu.export.processor import requirement
-from tegula.backends.cpu.llvm.builder import BOOL, I32, I64, PTR, U64, Builder, Module, Type, Val
+from tegula.backends.cpu.llvm.builder import BOOL, I32, I64, PTR, U64, LlvmBuilder, LlvmModule, Type, Val
 from tegula.backends.cpu.native.codegen.arguments import Passed, define_is_same_array
 from tegula.backends.cpu.native.codegen.overlap import define_overlap_proofs
 from tegula.backends.cpu.native.codegen.support import WORD, Record, define, set_word, word
 from tegula.ir.signature import MAX_ARRAY_EXTENT, MAX_BLOCKS, MAX_GRID_EXTENT, ArrayArgument
 
-_BAD = Status.ERROR_ARGUMENT
+_BAD = CStatus.ERROR_ARGUMENT
 
 
 def slot_count(interface: Interface) -> int:
     return abi.HEADER_SLOTS + sum(member.slot_count for member in interface.members.values())
 
 
-def define_prepare(module: Module, interface: Interface) -> None:
+def define_prepare(module: LlvmModule, interface: Interface) -> None:
     """prepare(args, grid0, grid1, grid2, fault, slots) fills the slots, and gives a status."""
     define_is_same_array(module)
     define_overlap_proofs(module)
@@ -29,7 +29,7 @@ def define_prepare(module: Module, interface: Interface) -> None:
         args, *grid, fault, slots = b.parameters
         is_supported = b.call(f"{interface.prefix}_cpu_supported", I32).ne(0)
         needs = f"{interface.function.name} was compiled for {requirement(interface.target)}"
-        fail_if(~is_supported, fault, Status.ERROR_CPU, literal(needs))
+        fail_if(~is_supported, fault, CStatus.ERROR_CPU, literal(needs))
         _read_grid(grid, slots, fault)
         if interface.members:
             fail_if(args.eq(0), fault, _BAD, "args is NULL")
@@ -83,7 +83,7 @@ def strides_name(argument: ArrayArgument) -> str:
     return "byte_strides" if argument.byte_strides else "strides"
 
 
-def _blank_array(b: Builder) -> Record:
+def _blank_array(b: LlvmBuilder) -> Record:
     array = Record.on_stack(b, Passed)
     for index in range(ctypes.sizeof(Passed) // WORD):
         set_word(array.address, index, 0)
@@ -108,11 +108,11 @@ def _check_aliases(members: dict[str, Member], arrays: dict[str, Record], fault:
         with b.if_(array["is_empty"].eq(0)):
             complaint = f"the kernel writes {member.name}, "
             is_nested = b.call("is_nested", BOOL, array.address)
-            fail_if(~is_nested, fault, Status.ERROR_OVERLAP, f"{complaint}whose elements may share memory")
+            fail_if(~is_nested, fault, CStatus.ERROR_OVERLAP, f"{complaint}whose elements may share memory")
             for other_member, other in distinct:
                 if other is not array:
                     with b.if_(other["is_empty"].eq(0)):
                         pair = array.address, other.address
                         are_apart = b.call("are_apart", BOOL, *pair) | b.call("are_apart", BOOL, *pair[::-1])
                         shares = f"{complaint}which may share memory with {other_member.name}"
-                        fail_if(~are_apart, fault, Status.ERROR_OVERLAP, shares)
+                        fail_if(~are_apart, fault, CStatus.ERROR_OVERLAP, shares)

@@ -8,9 +8,9 @@ from ctypes import Structure, c_int64, c_void_p
 from tegula.backends.cpu import abi
 from tegula.backends.cpu.export.checks import define_prepare, slot_count
 from tegula.backends.cpu.export.faults import define_describe_failure, fail_if
-from tegula.backends.cpu.export.interface import Fault, Interface, Status
+from tegula.backends.cpu.export.interface import CStatus, Fault, Interface
 from tegula.backends.cpu.export.processor import define_cpu_check
-from tegula.backends.cpu.llvm.builder import I32, I64, PTR, U8, VOID, Builder, Module, Val
+from tegula.backends.cpu.llvm.builder import I32, I64, PTR, U8, VOID, LlvmBuilder, LlvmModule, Val
 from tegula.backends.cpu.native.codegen.support import Record, address_of, define, give_up_if, word
 from tegula.backends.cpu.native.layout import fields
 from tegula.host.system import MAX_THREADS
@@ -19,7 +19,7 @@ _CHUNKS_PER_THREAD = 4
 """A chunk is this fraction of a thread's part of what remains, so chunks shrink towards the end."""
 
 
-class _Job(Structure):
+class _DriverJob(Structure):
     """Blocks are handed out in order, so when one fails, all before it have been taken."""
 
     _fields_ = (("slots", c_void_p), *fields(c_int64, "next blocks threads has_failed"))
@@ -37,7 +37,9 @@ def emit_driver(interface: Interface) -> str:
     """LLVM IR that calls the kernel's entry."""
     target = interface.target
     baseline = target._replace(features=target.features & {"sse2", "neon"})
-    module = Module(baseline, f'"target-cpu"="{baseline.cpu}" "target-features"="{baseline.feature_string}"')
+    module = LlvmModule(
+        baseline, f'"target-cpu"="{baseline.cpu}" "target-features"="{baseline.feature_string}"'
+    )
     define_cpu_check(module, f"{interface.prefix}_cpu_supported", target)
     define_describe_failure(module, interface.function)
     define_prepare(module, interface)
@@ -47,7 +49,7 @@ def emit_driver(interface: Interface) -> str:
     return str(module)
 
 
-def _prepared(b: Builder, interface: Interface) -> tuple[Val, Val]:
+def _prepared(b: LlvmBuilder, interface: Interface) -> tuple[Val, Val]:
     """The slots and the number of blocks, in a function of (args, grid0, grid1, grid2, ..., fault)."""
     args, *grid = b.parameters[:4]
     fault, slots = b.parameters[-1], b.allocate(I64, slot_count(interface))
@@ -55,33 +57,33 @@ def _prepared(b: Builder, interface: Interface) -> tuple[Val, Val]:
         Record(Fault, fault)["block"] = -1
         b.store(b.const(U8, 0), Record(Fault, fault).at("message"))
     status = b.call("prepare", I32, args, *grid, fault, slots)
-    with b.if_(status.ne(Status.OK)):
+    with b.if_(status.ne(CStatus.OK)):
         b.return_(status)
     return slots, grid[0] * grid[1] * grid[2]
 
 
-def _run_blocks(module: Module, interface: Interface) -> None:
+def _run_blocks(module: LlvmModule, interface: Interface) -> None:
     name = f"{interface.prefix}_run_blocks"
     with define(module, name, I32, PTR, I64, I64, I64, I64, I64, PTR, PTR, exported=True) as b:
         first, last, scratch, fault = b.parameters[4:]
         slots, blocks = _prepared(b, interface)
         is_outside = (first < 0) | (first > last) | (last > blocks)
         complaint = "blocks [%lld, %lld) are not among the %lld"
-        fail_if(is_outside, fault, Status.ERROR_ARGUMENT, complaint, first, last, blocks)
+        fail_if(is_outside, fault, CStatus.ERROR_ARGUMENT, complaint, first, last, blocks)
         if interface.scratch_bytes:
             is_unfit = scratch.eq(0) | (scratch.cast(I64) & abi.SCRATCH_ALIGNMENT - 1).ne(0)
             complaint = f"scratch must be {interface.scratch_bytes} bytes, aligned to {abi.SCRATCH_ALIGNMENT}"
-            fail_if(is_unfit, fault, Status.ERROR_ARGUMENT, complaint)
+            fail_if(is_unfit, fault, CStatus.ERROR_ARGUMENT, complaint)
         report = b.allocate(I64, abi.REPORT_SLOTS)
         with b.if_(first < last), b.if_(b.call(abi.ENTRY, I32, slots, first, last, scratch, report).ne(0)):
             b.return_(b.call("describe_failure", I32, report, fault))
 
 
-def _work(module: Module) -> None:
+def _work(module: LlvmModule) -> None:
     """work(worker) is the life of one thread."""
     with define(module, "work", PTR, PTR) as b:
         worker = Record(_Worker, b.parameters[0])
-        job = Record(_Job, worker["job"])
+        job = Record(_DriverJob, worker["job"])
         blocks, threads = job["blocks"], job["threads"]
         parts = b.select(threads.eq(1), 1, threads * _CHUNKS_PER_THREAD)
         with b.loop() as done:
@@ -95,11 +97,11 @@ def _work(module: Module) -> None:
                 job.store_atomic("has_failed", 1)
 
 
-def _run(module: Module, interface: Interface) -> None:
+def _run(module: LlvmModule, interface: Interface) -> None:
     with define(module, f"{interface.prefix}_run", I32, PTR, I64, I64, I64, I32, PTR, exported=True) as b:
         wanted, fault = b.parameters[4].cast(I64), b.parameters[5]
         slots, blocks = _prepared(b, interface)
-        fail_if(wanted < 1, fault, Status.ERROR_ARGUMENT, "threads must be at least 1, not %lld", wanted)
+        fail_if(wanted < 1, fault, CStatus.ERROR_ARGUMENT, "threads must be at least 1, not %lld", wanted)
         give_up_if(blocks.eq(0), I32)
         has_threads = not interface.target.is_windows
         threads = b.minimum(b.minimum(wanted, blocks), MAX_THREADS if has_threads else 1)
@@ -109,13 +111,13 @@ def _run(module: Module, interface: Interface) -> None:
         each = min(head + _aligned(interface.scratch_bytes), 2**62 // MAX_THREADS)
         allocation = b.call("malloc", PTR, threads * each + abi.SCRATCH_ALIGNMENT)
         complaint = f"could not allocate {each} bytes for each of %lld threads"
-        fail_if(allocation.eq(0), fault, Status.ERROR_MEMORY, complaint, threads)
+        fail_if(allocation.eq(0), fault, CStatus.ERROR_MEMORY, complaint, threads)
         memory = b.offset(allocation, -allocation.cast(I64) & abi.SCRATCH_ALIGNMENT - 1)
 
         def worker_at(index: Val | int) -> Record:
             return Record(_Worker, b.offset(memory, index, each))
 
-        job = Record.on_stack(b, _Job)
+        job = Record.on_stack(b, _DriverJob)
         job.update(slots=slots, next=0, blocks=blocks, threads=threads, has_failed=0)
         with b.range(0, threads) as index:
             worker = worker_at(index)
@@ -134,7 +136,7 @@ def _run(module: Module, interface: Interface) -> None:
             with b.range(1, started.get()) as index:
                 b.call("pthread_join", I32, worker_at(index)["thread"], b.const(PTR, 0))
 
-        status, lowest = b.variable(b.const(I32, Status.OK)), b.variable(blocks)
+        status, lowest = b.variable(b.const(I32, CStatus.OK)), b.variable(blocks)
         with b.range(0, threads) as index, b.if_(worker_at(index)["has_failed"].ne(0)):
             report = worker_at(index).at("report")
             with b.if_(word(I64, report, 1) < lowest.get()):

@@ -7,8 +7,19 @@ from collections.abc import Sequence
 
 from tegula.backends.cpu import abi
 from tegula.backends.cpu.elementwise.conversion import convert
-from tegula.backends.cpu.export.interface import MESSAGE_BYTES, Fault, Status
-from tegula.backends.cpu.llvm.builder import F64, I32, I64, PTR, U8, U64, Builder, Module, Val, register_type
+from tegula.backends.cpu.export.interface import MESSAGE_BYTES, CStatus, Fault
+from tegula.backends.cpu.llvm.builder import (
+    F64,
+    I32,
+    I64,
+    PTR,
+    U8,
+    U64,
+    LlvmBuilder,
+    LlvmModule,
+    Val,
+    register_type,
+)
 from tegula.backends.cpu.native.codegen.support import Record, define, word
 from tegula.ir.nodes import Function, Op
 from tegula.ir.types import DType, float64
@@ -21,7 +32,7 @@ def literal(text: str) -> str:
     return text.replace("%", "%%").replace("\0", "\\0")
 
 
-def fail(fault: Val, status: Status, format: str, *values: Val, block: Val | int = -1) -> None:
+def fail(fault: Val, status: CStatus, format: str, *values: Val, block: Val | int = -1) -> None:
     """Returns `status`, having described the failure if the caller gave a place for that."""
     b = fault.builder
     with b.if_(fault.ne(0)):
@@ -33,12 +44,12 @@ def fail(fault: Val, status: Status, format: str, *values: Val, block: Val | int
     b.return_(b.const(I32, status))
 
 
-def fail_if(condition: Val, fault: Val, status: Status, format: str, *values: Val) -> None:
+def fail_if(condition: Val, fault: Val, status: CStatus, format: str, *values: Val) -> None:
     with condition.builder.if_(condition, rare=True):
         fail(fault, status, format, *values)
 
 
-def define_describe_failure(module: Module, function: Function) -> None:
+def define_describe_failure(module: LlvmModule, function: Function) -> None:
     """describe_failure(report, fault) gives the status for a kernel's report."""
     with define(module, "describe_failure", I32, PTR, PTR) as b:
         report, fault = b.parameters
@@ -48,7 +59,7 @@ def define_describe_failure(module: Module, function: Function) -> None:
                 slots = enumerate(op.operands[1:], abi.REPORT_HEADER_SLOTS)
                 shown = [_printable(report, slot, value.dtype) for slot, value in slots]
                 format = _format(op, [conversion for conversion, _ in shown])
-                fail(fault, Status.ERROR_KERNEL, format, block, *(value for _, value in shown), block=block)
+                fail(fault, CStatus.ERROR_KERNEL, format, block, *(value for _, value in shown), block=block)
 
 
 def _format(op: Op, conversions: Sequence[str]) -> str:
@@ -68,6 +79,6 @@ def _printable(report: Val, slot: int, dtype: DType) -> tuple[str, Val]:
     return ("%lld", value.cast(I64)) if dtype.kind == "i" else ("%llu", value.cast(U64))
 
 
-def _string(b: Builder, text: str) -> Val:
+def _string(b: LlvmBuilder, text: str) -> Val:
     content = text.encode(errors="backslashreplace") + b"\0"
     return b.table(f"text{len(b.module.declarations)}", U8, content)

@@ -11,7 +11,7 @@ import numpy as np
 
 from tegula.backends.cpu import abi
 from tegula.backends.cpu.export.checks import strides_name
-from tegula.backends.cpu.export.interface import MESSAGE_BYTES, Interface, Member, Status, header_scope
+from tegula.backends.cpu.export.interface import MESSAGE_BYTES, CStatus, Interface, Member, header_scope
 from tegula.backends.cpu.export.names import comment_text, identifier
 from tegula.backends.cpu.export.processor import requirement
 from tegula.ir.signature import ArrayArgument
@@ -25,12 +25,12 @@ _C_TYPES = {
     "float64": "double",
 }
 _MEANINGS = {
-    Status.OK: "Every block ran.",
-    Status.ERROR_KERNEL: "An assert or a bounds check failed. Outputs may be partly written.",
-    Status.ERROR_ARGUMENT: "An argument is not what the kernel was compiled for. Nothing ran.",
-    Status.ERROR_OVERLAP: "A written array may share memory with itself or another. Nothing ran.",
-    Status.ERROR_MEMORY: "Scratch memory could not be allocated. Nothing ran.",
-    Status.ERROR_CPU: "This processor lacks instructions that the kernel uses. Nothing ran.",
+    CStatus.OK: "Every block ran.",
+    CStatus.ERROR_KERNEL: "An assert or a bounds check failed. Outputs may be partly written.",
+    CStatus.ERROR_ARGUMENT: "An argument is not what the kernel was compiled for. Nothing ran.",
+    CStatus.ERROR_OVERLAP: "A written array may share memory with itself or another. Nothing ran.",
+    CStatus.ERROR_MEMORY: "Scratch memory could not be allocated. Nothing ran.",
+    CStatus.ERROR_CPU: "This processor lacks instructions that the kernel uses. Nothing ran.",
 }
 
 _TEMPLATE = """\
@@ -100,7 +100,7 @@ def write_header(interface: Interface) -> str:
         f"It needs {requirement(target)}. Link the object file that came with this header, and -pthread -lm."
     )
     statuses = (
-        f"    TEGULA_{status.name} = {status.value}{',' * (status < max(Status))} /* {meaning} */"
+        f"    TEGULA_{status.name} = {status.value}{',' * (status < max(CStatus))} /* {meaning} */"
         for status, meaning in _MEANINGS.items()
     )
     members = [line for member in interface.members.values() for line in _member(member, interface)]

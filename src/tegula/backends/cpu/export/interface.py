@@ -14,7 +14,7 @@ from tegula.ir.signature import ArrayArgument, ConstantArgument, ScalarArgument,
 MESSAGE_BYTES = 504
 
 
-class Status(IntEnum):
+class CStatus(IntEnum):
     """`tegula_status`. Headers of several releases may meet in one program, so this never changes."""
 
     OK = 0

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from tegula.backends.cpu.llvm.builder import BOOL, I32, PTR, VOID, Builder, Module, Val
+from tegula.backends.cpu.llvm.builder import BOOL, I32, PTR, VOID, LlvmBuilder, LlvmModule, Val
 from tegula.backends.cpu.native.codegen.support import define, give_up_if
 from tegula.backends.cpu.target import Target
 
@@ -58,7 +58,7 @@ def requirement(target: Target) -> str:
     return f"an x86-64 processor with {extras}" if extras else "any x86-64 processor"
 
 
-def define_cpu_check(module: Module, name: str, target: Target) -> None:
+def define_cpu_check(module: LlvmModule, name: str, target: Target) -> None:
     """int name(void). It remembers its answer, since `cpuid` is slow in a virtual machine."""
     _probe(module, target)
     module.declarations["verdict"] = "@verdict = internal global i32 -1"
@@ -72,7 +72,7 @@ def define_cpu_check(module: Module, name: str, target: Target) -> None:
         b.return_(found)
 
 
-def _probe(module: Module, target: Target) -> None:
+def _probe(module: LlvmModule, target: Target) -> None:
     needs: dict[tuple[int, int, int], int] = defaultdict(int)
     for place, bits in _CPUID_BITS.items():
         for feature in target.features & set(bits):
@@ -90,7 +90,7 @@ def _probe(module: Module, target: Target) -> None:
         b.return_(b.const(BOOL, 1))
 
 
-def _cpuid(b: Builder, leaf: int, subleaf: int, register: int) -> Val:
+def _cpuid(b: LlvmBuilder, leaf: int, subleaf: int, register: int) -> Val:
     four, inputs = "{i32, i32, i32, i32}", f"{b.const(I32, leaf)}, i32 {subleaf}"
     constraints = "={ax},={bx},={cx},={dx},{ax},{cx}"
     answers = b.emit(VOID, f'call {four} asm sideeffect "cpuid", "{constraints}"({inputs})')

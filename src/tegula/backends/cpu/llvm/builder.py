@@ -62,7 +62,7 @@ class Val:
 
     __slots__ = ("builder", "text", "type")
 
-    def __init__(self, builder: Builder, type: Type, text: str) -> None:
+    def __init__(self, builder: LlvmBuilder, type: Type, text: str) -> None:
         self.builder = builder
         self.type = type
         self.text = text
@@ -187,7 +187,7 @@ Operand = Val | int | float
 class Variable:
     """A mutable local, which LLVM keeps in a register."""
 
-    def __init__(self, builder: Builder, type: Type) -> None:
+    def __init__(self, builder: LlvmBuilder, type: Type) -> None:
         self.builder = builder
         self.type = type
         self.address = builder.allocate(type)
@@ -200,13 +200,13 @@ class Variable:
         self.builder.do(f"store {value}, {self.address}")
 
 
-class Module:
+class LlvmModule:
     """A set of functions and globals for one target. Every function has the given `attributes`."""
 
     def __init__(self, target: Target, attributes: str = "") -> None:
         self.target = target
         self.attributes = attributes + (f' "tune-cpu"="{target.tuned_for}"' if target.tuned_for else "")
-        self.functions: dict[str, Builder] = {}
+        self.functions: dict[str, LlvmBuilder] = {}
         self.declarations: dict[str, str] = {}
 
     def function(
@@ -217,8 +217,8 @@ class Module:
         *,
         exported: bool = False,
         attributes: str = "",
-    ) -> Builder:
-        builder = self.functions[name] = Builder(self, name, result, parameters, exported, attributes)
+    ) -> LlvmBuilder:
+        builder = self.functions[name] = LlvmBuilder(self, name, result, parameters, exported, attributes)
         return builder
 
     def __str__(self) -> str:
@@ -228,12 +228,12 @@ class Module:
         )
 
 
-class Builder:
+class LlvmBuilder:
     """Appends instructions to one function."""
 
     def __init__(
         self,
-        module: Module,
+        module: LlvmModule,
         name: str,
         result: Type,
         parameters: Sequence[Type],

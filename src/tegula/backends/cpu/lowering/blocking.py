@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from tegula.backends.cpu.costs import LONG_CHAIN
 from tegula.backends.cpu.loops import Read
-from tegula.backends.cpu.lowering.packing import Block, Fetch, Rows
+from tegula.backends.cpu.lowering.packing import BlockMemory, ByteRows, MatrixBlock
 from tegula.backends.cpu.lowering.product import FEW_ROWS, Product, ceildiv, operands
 from tegula.backends.cpu.lowering.writer import Writer
 from tegula.backends.cpu.routines import MicroKernel
@@ -62,25 +62,25 @@ class _Blocking:
 
     def _step(self) -> Expr:
         """Rows that lie whole pages apart share one set of the first-level cache, so fewer stream at once."""
-        source = Block(self.b, (Const(0), Const(0)), (self.chunk, self.kernel.width)).source()
+        source = MatrixBlock(self.b, (Const(0), Const(0)), (self.chunk, self.kernel.width)).source()
         if not (self.streams and source and self.chunk > _CACHE_WAYS):
             return Const(self.chunk)
         return self.writer.let(where(source.rows.stride % _PAGE_BYTES <= 0, _CACHE_WAYS, self.chunk))
 
-    def _left(self, k: Expr, depth: Expr) -> Rows:
+    def _left(self, k: Expr, depth: Expr) -> ByteRows:
         m0, writer = self.product.ranges[0][0], self.writer
         if self.kernel.a_by_columns:
-            block = Block(self.a.transposed(), (k, m0), (self.chunk, self.height), not self.streams)
+            block = MatrixBlock(self.a.transposed(), (k, m0), (self.chunk, self.height), not self.streams)
             return block.rows(
                 writer, (depth, self.rows), lambda s: apply("abs", s) <= _NEAR_COLUMN_BYTES, FALSE
             )
         whole_words = depth % self.kernel.group <= 0
-        block = Block(self.a, (m0, k), (self.height, self.chunk), not self.streams)
+        block = MatrixBlock(self.a, (m0, k), (self.height, self.chunk), not self.streams)
         return block.rows(
             writer, (self.rows, depth), lambda _: whole_words, apply("bitwise_not", whole_words)
         )
 
-    def _panel(self, k: Expr, n: Expr, depth: Expr, columns: Expr) -> Rows:
+    def _panel(self, k: Expr, n: Expr, depth: Expr, columns: Expr) -> ByteRows:
         width, group = self.kernel.width, self.kernel.group
 
         def suits(stride: Expr) -> Expr:
@@ -88,22 +88,24 @@ class _Blocking:
             close = apply("abs", stride) <= _PANEL_BYTES // self.chunk
             return (columns >= width) & (close | (self.rows <= FEW_ROWS))
 
-        panel, size = Block(self.b, (k, n), (self.chunk, width), not self.streams), (depth, columns)
+        panel, size = MatrixBlock(self.b, (k, n), (self.chunk, width), not self.streams), (depth, columns)
         if group > 1:
             return panel.words(self.writer, size, group)
         return panel.rows(self.writer, size, suits, columns < width)
 
-    def _upcoming(self, k: Expr, n: Expr) -> list[Fetch]:
+    def _upcoming(self, k: Expr, n: Expr) -> list[BlockMemory]:
         """While a panel is multiplied, the next is fetched, and so is a share of A's next chunk."""
         ((m0, _), _, (n0, n1)), width, chunk = self.product.ranges, self.kernel.width, self.chunk
         more, share = n + width < n1, ceildiv(self.height, self.panels)
         blocks = [
-            Block(self.b, (where(more, k, k + chunk), where(more, n + width, n0)), (chunk, width)),
-            Block(self.a, (m0 + (n - n0) // width * share, k + chunk), (share, chunk)),
+            MatrixBlock(self.b, (where(more, k, k + chunk), where(more, n + width, n0)), (chunk, width)),
+            MatrixBlock(self.a, (m0 + (n - n0) // width * share, k + chunk), (share, chunk)),
         ]
         return [fetch for block in blocks if not self.streams and (fetch := block.source())]
 
-    def _multiply(self, left: Rows, right: Rows, k: Expr, n: Expr, depth: Expr, columns: Expr) -> None:
+    def _multiply(
+        self, left: ByteRows, right: ByteRows, k: Expr, n: Expr, depth: Expr, columns: Expr
+    ) -> None:
         writer, kernel, (_, _, c, dtype, ((m0, _), (k0, _), _), fresh, _) = (
             self.writer,
             self.kernel,

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from tegula.backends.cpu.loops import Address, Effect, For, If, Let, Memory, Program, Read, Report
+from tegula.backends.cpu.loops import Address, For, If, Let, Memory, Program, Read, Report, Update
 from tegula.backends.cpu.lowering.indices import element, index_of, row_major, unravel
 from tegula.backends.cpu.lowering.rules import RULES
 from tegula.backends.cpu.lowering.tiles import OVERWRITTEN, Tiles, reads_only_at, touches
@@ -112,7 +112,7 @@ class Lowering(Tiles):
             first = self.write(memory, (), Const(size, int32))
             holds, mask = _implication(holds)
             position = where(holds, size, apply("convert", row_major(index, shape), dtype=int32))
-            self.nest(index, Effect("accumulate", memory, Const(0), position, mask, "minimum"))
+            self.nest(index, Update("accumulate", memory, Const(0), position, mask, "minimum"))
             found = self.let(apply("convert", first, dtype=int64))
             failed, shown = found < size, [element(value, shape, unravel(found, shape)) for value in shown]
         with self.when(failed):

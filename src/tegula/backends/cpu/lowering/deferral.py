@@ -14,13 +14,13 @@ from operator import attrgetter
 from tegula.backends.cpu.costs import LONG_ROW_BYTES, SMALL_TILE, Pattern, arithmetic, pattern, vector_widths
 from tegula.backends.cpu.loops import (
     Address,
-    Effect,
     Let,
     Memory,
     Nest,
     Program,
     Read,
     Statement,
+    Update,
     all_bodies,
     extent,
     read_by,
@@ -140,7 +140,7 @@ class _Deferral:
         for end in 0, len(body) + len(kept):
             body[end:end] = [Let(writer.variable("kept"), Address(memory)) for memory in kept]
 
-    def _leave(self, spoilt: Sequence[Memory]) -> tuple[Effect, list[Expr]]:
+    def _leave(self, spoilt: Sequence[Memory]) -> tuple[Update, list[Expr]]:
         """Gives the undone part and its extents, as the next block sees them."""
         shift, stops = self._split()
         nest = assuming(self.last, likely_conditions(self.last))
@@ -150,10 +150,10 @@ class _Deferral:
         undone = undone.mapped(saved)._replace(streaming=saved(undone.streaming), source=None)
         return undone, list(map(saved, stops))
 
-    def _take_up(self, undone: Effect, stops: Sequence[Expr]) -> None:
+    def _take_up(self, undone: Update, stops: Sequence[Expr]) -> None:
         writer, axes = self.writer, self.last.axes
 
-        def within(count: Expr) -> Effect:
+        def within(count: Expr) -> Update:
             box = zip(axes, [*stops[:-1], count])
             return undone._replace(mask=every(inside(axis, Const(0), stop) for axis, stop in box))
 

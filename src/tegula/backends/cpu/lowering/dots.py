@@ -5,7 +5,7 @@ That fills the lanes when there are few columns, and needs no transposes when B'
 
 from __future__ import annotations
 
-from tegula.backends.cpu.lowering.packing import Block, Matrix, Range, Rows
+from tegula.backends.cpu.lowering.packing import ByteRows, Matrix, MatrixBlock, Range
 from tegula.backends.cpu.lowering.product import FEW_ROWS, Product, ceildiv, operands
 from tegula.backends.cpu.lowering.writer import Writer
 from tegula.backends.cpu.routines import DotKernel
@@ -40,10 +40,10 @@ def dot_products(writer: Writer, product: Product) -> None:
     )
     chunk = ceildiv(length, ceildiv(length * min(height, breadth) * a.tile.dtype.itemsize, _CHUNK_BYTES))
 
-    def strip(matrix: Matrix, start: Expr, span: Range) -> tuple[Rows, Expr]:
+    def strip(matrix: Matrix, start: Expr, span: Range) -> tuple[ByteRows, Expr]:
         extent = min(matrix.shape[-2], _STRIP)
         count = writer.let(apply("minimum", span[1] - start, extent))
-        return Block(matrix, (start, k), (extent, chunk)).rows(
+        return MatrixBlock(matrix, (start, k), (extent, chunk)).rows(
             writer, (count, depth), lambda _: TRUE, FALSE
         ), count
 

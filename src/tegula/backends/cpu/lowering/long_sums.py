@@ -13,7 +13,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tegula.backends.cpu.costs import JAMMED_ROWS, LONG_CHAIN, can_jam
-from tegula.backends.cpu.loops import Effect, Memory, Nest, Program, Read, all_bodies, extent
+from tegula.backends.cpu.loops import Memory, Nest, Program, Read, Update, all_bodies, extent
 from tegula.backends.cpu.lowering.indices import index_of, inside, variables
 from tegula.backends.cpu.lowering.packing import Range
 from tegula.backends.cpu.lowering.writer import Writer
@@ -35,7 +35,7 @@ class Sums(NamedTuple):
         return cls(memory, variables(index), index[0])
 
     def write(self, writer: Writer, values: dict[Memory, Expr]) -> None:
-        effects = [Effect("write", memory, self.offset, value, self.mask) for memory, value in values.items()]
+        effects = [Update("write", memory, self.offset, value, self.mask) for memory, value in values.items()]
         writer.body.append(Nest(self.axes, effects))
 
 
@@ -115,7 +115,7 @@ def _cut(nest: Nest, sizes: dict[Var, int], writer: Writer) -> None:
         writer.body.append(replace(nest, effects=[e._replace(mask=e.mask & mask) for e in nest.effects]))
 
 
-def _sums_of(effect: Effect, nest: Nest) -> Sums:
+def _sums_of(effect: Update, nest: Nest) -> Sums:
     summed = set(nest.axes) - effect.offset.variables
     mask = every(c for c in conjuncts(effect.mask) if summed.isdisjoint(c.variables) and not c.memories)
     return Sums(effect.memory, tuple(axis for axis in nest.axes if axis not in summed), effect.offset, mask)

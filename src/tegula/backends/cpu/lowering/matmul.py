@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from tegula.backends.cpu.costs import LONG_CHAIN
-from tegula.backends.cpu.loops import Address, Effect, Memory, Read
+from tegula.backends.cpu.loops import Address, Memory, Read, Update
 from tegula.backends.cpu.lowering.blocking import blocked_product
 from tegula.backends.cpu.lowering.dots import dot_products, suits_dots
 from tegula.backends.cpu.lowering.indices import column_major, index_of, inside, row_major, unravel
@@ -93,7 +93,7 @@ def _as_transpose(writer: Writer, product: Product, destination: Memory, first: 
     offset = first + row_major(index, product.shape)
     part, old = Read(memory, row_major([n, m], shape)), Read(destination, offset)
     mask = inside(m, *rows) & inside(n, *columns)
-    writer.nest(index, Effect("write", destination, offset, where(fresh, part, old + part), mask))
+    writer.nest(index, Update("write", destination, offset, where(fresh, part, old + part), mask))
 
 
 def _spare_memory(tiles: Tiles, op: Op, a: Expr, b: Expr, acc: Expr) -> Memory | None:
@@ -117,4 +117,4 @@ def _as_reduction(
     a, b = (Matrix(tile, size, batch).converted(memory.dtype) for tile, size in zip(operands, shapes))
     product = a.at(m, k) * b.at(k, n)
     mask = every(inside(position, *bounds) for position, bounds in zip((m, k, n), ranges))
-    writer.nest(index, Effect("accumulate", memory, row_major([*batch, m, n], shape), product, mask, "add"))
+    writer.nest(index, Update("accumulate", memory, row_major([*batch, m, n], shape), product, mask, "add"))

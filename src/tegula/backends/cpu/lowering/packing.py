@@ -41,22 +41,22 @@ class Matrix(NamedTuple):
         return bool(spanning) and all(_rows_of(read, shape, 0) for read in spanning)
 
 
-class Rows(NamedTuple):
+class ByteRows(NamedTuple):
     """Rows of adjacent elements, in bytes."""
 
     address: Expr
     stride: Expr
 
 
-class Fetch(NamedTuple):
+class BlockMemory(NamedTuple):
     """The memory that a block will be made from."""
 
-    rows: Rows
+    rows: ByteRows
     height: int
     row_bytes: int
 
 
-def _rows_of(read: Read, shape: Shape, along: int) -> Rows | None:
+def _rows_of(read: Read, shape: Shape, along: int) -> ByteRows | None:
     """Where a block's elements are, if they are adjacent along an axis and evenly spaced across it."""
     index, memory = index_of(shape), read.memory
     steps = [slope(read.offset, axis) if isinstance(axis, Var) else Const(0) for axis in index]
@@ -71,10 +71,10 @@ def _rows_of(read: Read, shape: Shape, along: int) -> Rows | None:
         return None
     if step * memory.step is not Const(memory.dtype.itemsize) and shape[along] > 1:
         return None
-    return Rows(Address(memory) + element(read.offset, shape, [0, 0]) * memory.step, across * memory.step)
+    return ByteRows(Address(memory) + element(read.offset, shape, [0, 0]) * memory.step, across * memory.step)
 
 
-class Block:
+class MatrixBlock:
     """`size` elements of a matrix from `corner` on, which are at most `shape`."""
 
     def __init__(self, matrix: Matrix, corner: Range, shape: Shape, is_prefetched: bool = False) -> None:
@@ -83,7 +83,7 @@ class Block:
         self.shape = shape
         self.tile = matrix.at(corner[0] + self.index[0], corner[1] + self.index[1])
 
-    def source(self) -> Fetch | None:
+    def source(self) -> BlockMemory | None:
         for read in reads([self.tile]):
             for along in (1, 0):
                 if (
@@ -91,10 +91,10 @@ class Block:
                     and (rows := _rows_of(read, self.shape, along))
                     and rows.stride.constant != 0
                 ):
-                    return Fetch(rows, self.shape[1 - along], self.shape[along] * read.dtype.itemsize)
+                    return BlockMemory(rows, self.shape[1 - along], self.shape[along] * read.dtype.itemsize)
         return None
 
-    def rows(self, writer: Writer, size: Range, suits: Callable[[Expr], Expr], has_gaps: Expr) -> Rows:
+    def rows(self, writer: Writer, size: Range, suits: Callable[[Expr], Expr], has_gaps: Expr) -> ByteRows:
         """The block as rows in memory. `suits` says whether to read it in place, given its stride there."""
         own = _rows_of(self.tile, self.shape, 1) if isinstance(self.tile, Read) else None
         in_place: Expr = FALSE
@@ -106,8 +106,8 @@ class Block:
                 return own
         with writer.when(apply("bitwise_not", in_place)):
             packed = self._packed(writer, size, has_gaps)
-        copy = Rows(Address(packed), Const(self.shape[1] * packed.step))
-        return Rows(*(where(in_place, *choices) for choices in zip(own, copy))) if own else copy
+        copy = ByteRows(Address(packed), Const(self.shape[1] * packed.step))
+        return ByteRows(*(where(in_place, *choices) for choices in zip(own, copy))) if own else copy
 
     def _packed(self, writer: Writer, size: Range, has_gaps: Expr) -> Memory:
         packed = writer.addressable(self.tile.dtype, math.prod(self.shape), _PACKED)
@@ -123,7 +123,7 @@ class Block:
     def _within(index: Sequence[Expr], size: Range) -> Expr:
         return every(inside(position, Const(0), extent) for position, extent in zip(index, size))
 
-    def words(self, writer: Writer, size: Range, group: int) -> Rows:
+    def words(self, writer: Writer, size: Range, group: int) -> ByteRows:
         """The block with each `group` rows interleaved into one row of 32-bit words."""
         plain = self._packed(writer, size, (size[1] < self.shape[1]) | (size[0] % group > 0))
         shape, bits = (self.shape[0] // group, self.shape[1]), DTYPES[f"uint{32 // group}"]
@@ -138,4 +138,4 @@ class Block:
         writer.write(
             words, shape, word, self._within(index, ((size[0] + group - 1) // group, Const(shape[1])))
         )
-        return Rows(Address(words), Const(shape[1] * words.step))
+        return ByteRows(Address(words), Const(shape[1] * words.step))

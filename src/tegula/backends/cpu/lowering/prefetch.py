@@ -11,7 +11,6 @@ from collections.abc import Sequence
 
 from tegula.backends.cpu.costs import LONG_ROW_BYTES, Pattern, arithmetic, pattern
 from tegula.backends.cpu.loops import (
-    Effect,
     For,
     Hint,
     Let,
@@ -20,6 +19,7 @@ from tegula.backends.cpu.loops import (
     Program,
     Read,
     Statement,
+    Update,
     bodies_of,
     extent,
     reads,
@@ -107,7 +107,7 @@ def _own_hint(read: Read, nest: Nest) -> Hint | None:
     return None
 
 
-def prefetch_output(effect: Effect, host: Nest, program: Program, writer: Writer) -> None:
+def prefetch_output(effect: Update, host: Nest, program: Program, writer: Writer) -> None:
     """Has a nest fetch the lines that a later store needs, unless that store bypasses the caches."""
     hop = _hop(effect.offset, host, program, writer) if _is_brief(effect.memory, host) else 0
     hint = Hint(effect.memory, effect.offset + hop, apply("bitwise_not", effect.streaming))
@@ -132,7 +132,7 @@ def _is_brief(memory: Memory, nest: Nest) -> bool:
 def _hop(offset: Expr, nest: Nest, program: Program, writer: Writer) -> Expr:
     """How far the tile has moved since the last time."""
     last = writer.register(int64)
-    program.setup.append(Nest((), [Effect("write", last, Const(0), Const(0))]))
+    program.setup.append(Nest((), [Update("write", last, Const(0), Const(0))]))
     corner = substitute(offset, dict.fromkeys(nest.axes, Const(0)))
     hop = writer.let(corner - Read(last, Const(0)))
     writer.write(last, (), corner)

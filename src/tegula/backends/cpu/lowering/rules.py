@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 
 from tegula.backends.cpu.costs import LONG_CHAIN
-from tegula.backends.cpu.loops import Address, Effect, Read
+from tegula.backends.cpu.loops import Address, Read, Update
 from tegula.backends.cpu.lowering.indices import element, index_of, inside, row_major, unravel, variables
 from tegula.backends.cpu.lowering.matmul import lower_matmul
 from tegula.backends.cpu.lowering.tiles import OVERWRITTEN, Tiles, reads_only_at
@@ -53,7 +53,7 @@ def _concat(tiles: Tiles, op: Op, *parts: Expr) -> Expr:
     for operand, part in zip(op.operands, parts):
         index = index_of(operand.shape)
         placed = [*index[:axis], index[axis] + start, *index[axis + 1 :]]
-        tiles.nest(index, Effect("write", memory, tiles.layout(placed, shape), part))
+        tiles.nest(index, Update("write", memory, tiles.layout(placed, shape), part))
         start += operand.shape[axis]
     return stored_tile(memory, shape, tiles.layout)
 
@@ -63,7 +63,7 @@ def _reduce(tiles: Tiles, op: Op, tile: Expr, mask: Expr) -> Expr:
     memory = tiles.scratch(dtype, shape, "the result of a reduction")
     result = tiles.write(memory, shape, Const(identity(combine, dtype), dtype), layout=tiles.layout)
     offset = tiles.layout(index_of(shape), shape)
-    tiles.nest(index_of(op.operands[0].shape), Effect("accumulate", memory, offset, tile, mask, combine))
+    tiles.nest(index_of(op.operands[0].shape), Update("accumulate", memory, offset, tile, mask, combine))
     return result
 
 
@@ -74,16 +74,16 @@ def _cumsum(tiles: Tiles, op: Op, tile: Expr) -> Expr:
         return tile
     offset = row_major(index, shape)
     if index[axis] is variables(index)[-1]:
-        effects = [Effect("scan", memory, offset, tile)]
+        effects = [Update("scan", memory, offset, tile)]
     elif tile.dtype is float32 and shape[axis] > LONG_CHAIN:
         row = shape[axis + 1 :]
         sums, place = tiles.scratch(float64, row, "long sums"), row_major(index[axis + 1 :], row)
         total = Read(sums, place, nonnegative(index[axis] - 1)) + apply("convert", tile, dtype=float64)
         rounded = apply("convert", total, dtype=float32)
-        effects = [Effect("write", sums, place, total), Effect("write", memory, offset, rounded)]
+        effects = [Update("write", sums, place, total), Update("write", memory, offset, rounded)]
     else:
         before = Read(memory, offset - math.prod(shape[axis + 1 :]), nonnegative(index[axis] - 1))
-        effects = [Effect("write", memory, offset, before + tile)]
+        effects = [Update("write", memory, offset, before + tile)]
     tiles.nest(index, *effects, ordered=True)
     return stored_tile(memory, shape)
 
@@ -150,7 +150,7 @@ def _before_writing(tiles: Tiles, op: Op, in_place: bool) -> tuple[Shape, list[E
 def _store(tiles: Tiles, op: Op, *_: Expr) -> None:
     unique = op.attributes["unique"]
     shape, (offsets, mask, value) = _before_writing(tiles, op, unique)
-    effect = Effect("write", tiles.buffers[op.operands[0]], offsets, value, mask)
+    effect = Update("write", tiles.buffers[op.operands[0]], offsets, value, mask)
     tiles.nest(index_of(shape), effect, ordered=not unique)
 
 
@@ -161,7 +161,7 @@ def _atomic(tiles: Tiles, op: Op, *_: Expr) -> Expr:
         old = tiles.write(tiles.scratch(value.dtype, shape, "the old values"), shape, old)
     result = old if isinstance(old, Read) else None
     memory, combine = tiles.buffers[op.operands[0]], op.attributes["combine"]
-    effect = Effect("atomic", memory, offsets, value, mask, combine, result, tiles.ordering.of(op))
+    effect = Update("atomic", memory, offsets, value, mask, combine, result, tiles.ordering.of(op))
     tiles.nest(index_of(shape), effect, ordered=True)
     return old
 

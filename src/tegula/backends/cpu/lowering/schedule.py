@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from tegula.backends.cpu.costs import Pattern, arithmetic, pattern, transposed_from, vector_axis
-from tegula.backends.cpu.loops import Effect, Nest, Program, Read, Statement, all_bodies, extent, reads
+from tegula.backends.cpu.loops import Nest, Program, Read, Statement, Update, all_bodies, extent, reads
 from tegula.backends.cpu.lowering.indices import row_major
 from tegula.backends.cpu.lowering.streaming import can_stream
 from tegula.backends.cpu.lowering.writer import Writer
@@ -53,7 +53,7 @@ def _schedule(nest: Nest, writer: Writer) -> list[Nest]:
         shape = *map(extent, axes[:-1]), extent(axis) + LINE_BYTES // read.dtype.itemsize
         memory, offset = writer.scratch(read.dtype, shape, "a transposed operand"), row_major(axes, shape)
         mask = every(c for c in domain if c.variables.isdisjoint(set(nest.axes) - set(axes)))
-        staging = Effect("write", memory, offset, read, mask, source=writer.source)
+        staging = Update("write", memory, offset, read, mask, source=writer.source)
         nests.append(Nest(axes, [staging], transposing=True))
         staged[read] = Read(memory, offset)
     nest = nest.mapped(lambda expr: substitute(expr, staged))

@@ -9,12 +9,12 @@ import math
 
 from tegula.backends.cpu.costs import LONG_ROW_BYTES, Pattern, pattern
 from tegula.backends.cpu.loops import (
-    Effect,
     For,
     Memory,
     Nest,
     Program,
     Statement,
+    Update,
     all_bodies,
     bodies_of,
     extent,
@@ -49,7 +49,7 @@ def stream_large_outputs(program: Program, writer: Writer) -> None:
     visit(program.body, math.prod(program.grid, start=as_expr(1)))
 
 
-def can_stream(effect: Effect, axis: Var) -> bool:
+def can_stream(effect: Update, axis: Var) -> bool:
     return (
         effect.kind == "write"
         and bool(effect.memory.origins)

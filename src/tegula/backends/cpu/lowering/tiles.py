@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import partial, reduce
 
 from tegula.backends.cpu.costs import SMALL_TILE, evaluation_cost
-from tegula.backends.cpu.loops import Memory, Read, Source, reads
+from tegula.backends.cpu.loops import Memory, Read, SourceWork, reads
 from tegula.backends.cpu.lowering.indices import column_major, index_of, inside, variables
 from tegula.backends.cpu.lowering.layout import choose_layout
-from tegula.backends.cpu.lowering.usage import EVERYWHERE, Usage, Within
+from tegula.backends.cpu.lowering.usage import EVERYWHERE, TileUsage, Within
 from tegula.backends.cpu.lowering.writer import Writer
 from tegula.backends.cpu.target import Target
 from tegula.backends.ordering import Ordering
@@ -34,7 +34,7 @@ OVERWRITTEN = "a tile whose source is overwritten while it is needed"
 class Tiles(Writer):
     def __init__(self, function: Function, target: Target) -> None:
         super().__init__(target)
-        self.usage = Usage(function)
+        self.usage = TileUsage(function)
         self.ordering = Ordering(function)
         self.layout = choose_layout(function)
         self.tiles: dict[Value, Expr] = {}
@@ -67,7 +67,7 @@ class Tiles(Writer):
         self.store(value, reason, next(self.spare_memories(value, tile, self.step), None))
 
     def work_on(self, op: Op, *values: Value) -> None:
-        self.source = Source(op, values, len(self.stored))
+        self.source = SourceWork(op, values, len(self.stored))
 
     def _worth_storing(self, value: Value, tile: Expr) -> bool:
         repeated = value in self.usage.repeated

@@ -30,7 +30,7 @@ Demand = frozenset[Within | Value]
 EVERYWHERE: Demand = frozenset()
 
 
-class Usage:
+class TileUsage:
     def __init__(self, function: Function) -> None:
         self.spans: dict[Op | Region, range] = {}
         """The steps that each operation and region takes up. A region yields in its last step."""

@@ -8,7 +8,18 @@ from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from tegula.backends.cpu.loops import Call, Effect, For, If, Let, Memory, Nest, Read, Source, Statement
+from tegula.backends.cpu.loops import (
+    For,
+    If,
+    Let,
+    Memory,
+    Nest,
+    Read,
+    RoutineCall,
+    SourceWork,
+    Statement,
+    Update,
+)
 from tegula.backends.cpu.lowering.indices import Layout, index_of, row_major, variables
 from tegula.backends.cpu.target import Target
 from tegula.ir.bounds import Bounds
@@ -19,7 +30,7 @@ from tegula.ir.types import DType, Shape, int64
 class Kept(NamedTuple):
     """A tile in scratch."""
 
-    source: Source | None
+    source: SourceWork | None
     memory: Memory
     reason: str
 
@@ -28,7 +39,7 @@ class Writer:
     def __init__(self, target: Target) -> None:
         self.target = target
         self.body: list[Statement] = []
-        self.source: Source | None = None
+        self.source: SourceWork | None = None
         self.kept: list[Kept] = []
         self._numbers = itertools.count()
 
@@ -70,15 +81,15 @@ class Writer:
         index = index_of(shape)
         stored = stored_tile(memory, shape, layout)
         if tile is not stored:
-            self.nest(index, Effect("write", memory, layout(index, shape), tile, mask))
+            self.nest(index, Update("write", memory, layout(index, shape), tile, mask))
         return stored
 
-    def nest(self, index: Sequence[Expr], *effects: Effect, ordered: bool = False) -> None:
+    def nest(self, index: Sequence[Expr], *effects: Update, ordered: bool = False) -> None:
         if live := [each._replace(source=self.source) for each in effects if each.mask.constant is not False]:
             self.body.append(Nest(variables(index), live, ordered))
 
     def call(self, routine: Hashable, arguments: list[Expr]) -> None:
-        self.body.append(Call(routine, arguments, self.source))
+        self.body.append(RoutineCall(routine, arguments, self.source))
 
     @contextmanager
     def when(self, condition: Expr) -> Iterator[None]:

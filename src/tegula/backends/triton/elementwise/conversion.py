@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from tegula.backends.triton.elementwise.floats import bits_of, exact_sum, magnitude, round_to_whole
-from tegula.backends.triton.source import Val, where
+from tegula.backends.triton.source import GpuVal, where
 from tegula.ir.types import DType, float32, float64
 
 
-def widened(x: Val) -> Val:
+def widened(x: GpuVal) -> GpuVal:
     """16-bit floats are only moved and multiplied as matrices. All else is computed in float32."""
     return x.to(float32) if x.dtype.is_float and x.dtype.bits == 16 else x
 
 
-def convert(x: Val, dtype: DType, round_mode: str | None = None) -> Val:
+def convert(x: GpuVal, dtype: DType, round_mode: str | None = None) -> GpuVal:
     source, x = x.dtype, widened(x)
     if dtype.is_bool:
         return x.ne(0)
@@ -24,13 +24,13 @@ def convert(x: Val, dtype: DType, round_mode: str | None = None) -> Val:
     return _narrow(x if source.is_float else _from_integer(x, dtype, mode), dtype, mode)
 
 
-def _saturate(x: Val, dtype: DType, mode: str) -> Val:
+def _saturate(x: GpuVal, dtype: DType, mode: str) -> GpuVal:
     (low, high), whole = dtype.limits, x if mode == "trunc" else round_to_whole(x, mode)
     fitting = where(whole < float(high + 1), whole.call("maximum", float(low)), 0)
     return where(whole >= float(high + 1), high, fitting.to(dtype))
 
 
-def _from_integer(x: Val, dtype: DType, mode: str) -> Val:
+def _from_integer(x: GpuVal, dtype: DType, mode: str) -> GpuVal:
     """A float from which rounding to `dtype` gives what rounding the integer would."""
     if mode == "rint" and dtype.bits >= 32:
         return x.to(dtype)
@@ -40,7 +40,7 @@ def _from_integer(x: Val, dtype: DType, mode: str) -> Val:
     return _step(nearest, error, mode if dtype is float64 else "odd")
 
 
-def _narrow(x: Val, dtype: DType, mode: str) -> Val:
+def _narrow(x: GpuVal, dtype: DType, mode: str) -> GpuVal:
     if dtype.bits >= x.dtype.bits:
         return x.to(dtype)
     if x.dtype is float64 and dtype.bits == 16:
@@ -50,7 +50,7 @@ def _narrow(x: Val, dtype: DType, mode: str) -> Val:
     return nearest if mode == "rint" else _step(nearest, x - nearest.to(x.dtype), mode)
 
 
-def _step(nearest: Val, error: Val, mode: str) -> Val:
+def _step(nearest: GpuVal, error: GpuVal, mode: str) -> GpuVal:
     """Rounds `nearest + error` by another mode. The error is NaN where the number is not finite."""
     bits = bits_of(nearest)
     negative = bits < 0

@@ -18,7 +18,7 @@ from tegula.backends.triton.elementwise.floats import (
     power_of_two,
     scale,
 )
-from tegula.backends.triton.source import Val, where
+from tegula.backends.triton.source import GpuVal, where
 from tegula.ir.folding import exact_number
 from tegula.ir.types import float32
 
@@ -29,12 +29,12 @@ OUT_OF_RANGE = 1100
 _TO_EXPONENT = 1.5 * 2**23 + 127
 
 
-def _normal_exp2(x: Val) -> Val:
+def _normal_exp2(x: GpuVal) -> GpuVal:
     """The GPU's instruction, which is good to 2 ulp but flushes subnormals."""
     return x.assembly("ex2.approx.ftz.f32 $0, $1;", "f") if x.code.platform == "cuda" else x.call("exp2")
 
 
-def _float32_exp(x: Val) -> Val:
+def _float32_exp(x: GpuVal) -> GpuVal:
     """Rounding x log2(e) would cost many ulp, so a normal power of two is taken out within a multiply-add."""
     upper = exact_number(LOG2_E, float32)
     biased = multiply_add(x, upper, _TO_EXPONENT)
@@ -43,7 +43,7 @@ def _float32_exp(x: Val) -> Val:
     return _normal_exp2(rest) * from_bits(bits_of(biased) << 23)
 
 
-def _split(x: Val, correction: Val | None = None) -> tuple[Val, Val]:
+def _split(x: GpuVal, correction: GpuVal | None = None) -> tuple[GpuVal, GpuVal]:
     """A whole n and a small t, such that exp(x + correction) = 2^n (1 + t)."""
     n, (upper, lower) = nearest_small(x * LOG2_E), coefficients.LN2[x.dtype.bits]
     r = multiply_add(n, -lower, multiply_add(n, -upper, x))
@@ -51,7 +51,7 @@ def _split(x: Val, correction: Val | None = None) -> tuple[Val, Val]:
     return n, multiply_add(r * r, polynomial(r, coefficients.EXPM1[x.dtype.bits][2:]), r)
 
 
-def exp(x: Val, correction: Val | None = None) -> Val:
+def exp(x: GpuVal, correction: GpuVal | None = None) -> GpuVal:
     """A float64 may come with a correction around its last place."""
     if x.dtype is float32:
         return _float32_exp(x)
@@ -59,7 +59,7 @@ def exp(x: Val, correction: Val | None = None) -> Val:
     return scale(t + 1, n)
 
 
-def exp2(x: Val) -> Val:
+def exp2(x: GpuVal) -> GpuVal:
     if x.dtype is float32:
         tiny = x < -126
         power = _normal_exp2(where(tiny, x + 32, x))
@@ -69,39 +69,39 @@ def exp2(x: Val) -> Val:
     return scale(polynomial(x - n, coefficients.EXP2[64]), n)
 
 
-def expm1(x: Val) -> Val:
+def expm1(x: GpuVal) -> GpuVal:
     n, t = _split(clamp(x, -50, 100 if x.dtype is float32 else 800))
     # 2^n (t + 1 - 2^-n): the part in brackets cannot overflow.
     return copy_sign(scale(t + (1 - power_of_two(-n.call("minimum", 100))), n), x)
 
 
-def tanh(x: Val) -> Val:
+def tanh(x: GpuVal) -> GpuVal:
     n, t = _split(clamp(magnitude(x) * 2, 0, 40))
     inverse = power_of_two(-n)
     return copy_sign(divide_moderate(t + (1 - inverse), t + (1 + inverse)), x)
 
 
-def sigmoid(x: Val) -> Val:
+def sigmoid(x: GpuVal) -> GpuVal:
     decayed = exp(-magnitude(x))
     return divide_moderate(where(x < 0, decayed, 1), 1 + decayed)
 
 
-def _half_exponentials(x: Val, sign: int) -> Val:
+def _half_exponentials(x: GpuVal, sign: int) -> GpuVal:
     """(exp(|x|) + sign * exp(-|x|)) / 2, by 1 / (1 + t) = 1 - t / (1 + t)."""
     n, t = _split(clamp(magnitude(x), 0, 100 if x.dtype is float32 else 800))
     weight = power_of_two(n.call("minimum", 40) * -2) * sign
     return scale((1 + weight) + multiply_add(divide_moderate(t, t + 1), -weight, t), n - 1)
 
 
-def sinh(x: Val) -> Val:
+def sinh(x: GpuVal) -> GpuVal:
     return copy_sign(_half_exponentials(x, -1), x)
 
 
-def cosh(x: Val) -> Val:
+def cosh(x: GpuVal) -> GpuVal:
     return _half_exponentials(x, 1)
 
 
-def erf(x: Val) -> Val:
+def erf(x: GpuVal) -> GpuVal:
     width = x.dtype.bits
     # The second polynomial ends where the result rounds to 1.
     size = clamp(magnitude(x), 0, 3.93 if width == 32 else 5.93)

@@ -5,49 +5,49 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from tegula.backends.triton.source import Val, common_shape, signed, unsigned, where
+from tegula.backends.triton.source import GpuVal, common_shape, signed, unsigned, where
 from tegula.backends.triton.tiles import reduce_all
 from tegula.ir.semantics import FLOAT_FORMATS
 from tegula.ir.types import DTYPES, Number, float32, float64, int32, uint64
 
 
-def fraction_bits(x: Val) -> int:
+def fraction_bits(x: GpuVal) -> int:
     return FLOAT_FORMATS[x.dtype.name][0] - 1
 
 
-def exponent_bias(x: Val) -> int:
+def exponent_bias(x: GpuVal) -> int:
     return FLOAT_FORMATS[x.dtype.name][1]
 
 
-def bits_of(x: Val) -> Val:
+def bits_of(x: GpuVal) -> GpuVal:
     return x.bitcast(signed(x.dtype))
 
 
-def from_bits(bits: Val) -> Val:
+def from_bits(bits: GpuVal) -> GpuVal:
     return bits.bitcast(DTYPES[f"float{bits.dtype.bits}"])
 
 
-def magnitude(x: Val) -> Val:
+def magnitude(x: GpuVal) -> GpuVal:
     return x.call("abs")
 
 
-def copy_sign(x: Val, sign: Val) -> Val:
+def copy_sign(x: GpuVal, sign: GpuVal) -> GpuVal:
     return from_bits(bits_of(magnitude(x)) | bits_of(sign) & 1 << x.dtype.bits - 1)
 
 
-def clamp(x: Val, low: float, high: float) -> Val:
+def clamp(x: GpuVal, low: float, high: float) -> GpuVal:
     """NaN stays."""
     return where(x < low, low, where(x > high, high, x))
 
 
-def multiply_add(a: Val, b: Val | Number, c: Val | Number) -> Val:
+def multiply_add(a: GpuVal, b: GpuVal | Number, c: GpuVal | Number) -> GpuVal:
     """Triton 3.6 interprets this with two roundings on float64, so nothing relies on its having one there."""
     operands = [a, a.like(b), a.like(c)]
     first, *rest = (operand.broadcast(common_shape(*operands)) for operand in operands)
     return first.call("fma", *rest)
 
 
-def divide_moderate(a: Val, b: Val) -> Val:
+def divide_moderate(a: GpuVal, b: GpuVal) -> GpuVal:
     """For finite numbers whose quotient and 1 / b cannot overflow. Unlike exact division it has no branch."""
     if a.dtype is float64:
         return a / b
@@ -56,7 +56,7 @@ def divide_moderate(a: Val, b: Val) -> Val:
     return multiply_add(multiply_add(-estimate, b, a), inverse, estimate)
 
 
-def polynomial(x: Val, coefficients: Sequence[float]) -> Val:
+def polynomial(x: GpuVal, coefficients: Sequence[float]) -> GpuVal:
     """The coefficients start at the constant term."""
     total = x.like(coefficients[-1])
     for coefficient in coefficients[-2::-1]:
@@ -64,24 +64,24 @@ def polynomial(x: Val, coefficients: Sequence[float]) -> Val:
     return total
 
 
-def power_of_two(n: Val) -> Val:
+def power_of_two(n: GpuVal) -> GpuVal:
     """For a whole float in the range of normal exponents."""
     return from_bits(bits_of(n + (2.0 ** fraction_bits(n) + exponent_bias(n))) << fraction_bits(n))
 
 
-def scale(x: Val, n: Val) -> Val:
+def scale(x: GpuVal, n: GpuVal) -> GpuVal:
     """x times 2^n, for a whole n of up to twice the normal range."""
     half = (n * 0.5).call("floor")
     return x * power_of_two(half) * power_of_two(n - half)
 
 
-def nearest_small(x: Val) -> Val:
+def nearest_small(x: GpuVal) -> GpuVal:
     """The nearest whole number, if that is far below 2 to the number of fraction bits."""
     shift = 1.5 * 2.0 ** fraction_bits(x)
     return (x + shift) - shift
 
 
-def round_to_whole(x: Val, mode: str) -> Val:
+def round_to_whole(x: GpuVal, mode: str) -> GpuVal:
     if mode in ("floor", "ceil"):
         return x.call(mode)
     size = magnitude(x)
@@ -95,11 +95,11 @@ def round_to_whole(x: Val, mode: str) -> Val:
     return copy_sign(whole, x)
 
 
-def is_whole(x: Val) -> Val:
+def is_whole(x: GpuVal) -> GpuVal:
     return x.call("floor").eq(x)
 
 
-def sqrt(x: Val) -> Val:
+def sqrt(x: GpuVal) -> GpuVal:
     if x.dtype is float64:
         return x.call("sqrt")
     # AMD's square root takes subnormals for 0.
@@ -107,33 +107,33 @@ def sqrt(x: Val) -> Val:
     return (x * where(tiny, x.like(2.0**64), 1)).call("sqrt_rn") * where(tiny, x.like(2.0**-32), 1)
 
 
-def exact_sum(a: Val, b: Val) -> tuple[Val, Val]:
+def exact_sum(a: GpuVal, b: GpuVal) -> tuple[GpuVal, GpuVal]:
     """The rounded sum, and its error."""
     total = a + b
     from_b = total - a
     return total, (a - (total - from_b)) + (b - from_b)
 
 
-def halves(x: Val) -> tuple[Val, Val]:
+def halves(x: GpuVal) -> tuple[GpuVal, GpuVal]:
     """A float64 as a sum of its first 26 bits and the other 27."""
     upper = from_bits(bits_of(x) & -(1 << 27))
     return upper, x - upper
 
 
-def wide_product(a: Val, b: Val) -> tuple[Val, Val]:
+def wide_product(a: GpuVal, b: GpuVal) -> tuple[GpuVal, GpuVal]:
     """The rounded product of float64s, and nearly all of its error."""
     (a_upper, a_lower), (b_upper, b_lower), product = halves(a), halves(b), a * b
     return product, a_upper * b_upper - product + a_upper * b_lower + a_lower * b_upper + a_lower * b_lower
 
 
-def _as_whole_times_power(size: Val) -> tuple[Val, Val]:
+def _as_whole_times_power(size: GpuVal) -> tuple[GpuVal, GpuVal]:
     """The significand of a float64, and the biased exponent that goes with it."""
     bits = size.bitcast(unsigned(size.dtype))
     exponent = (bits >> 52).call("maximum", 1)
     return bits - (exponent - 1 << 52), exponent.to(int32)
 
 
-def fmod(a: Val, b: Val) -> Val:
+def fmod(a: GpuVal, b: GpuVal) -> GpuVal:
     """Long division of the significands. A GPU's own remainder rounds the quotient, so it is not exact."""
     if a.dtype is float32:
         return fmod(a.to(float64), b.to(float64)).to(float32)
@@ -150,18 +150,18 @@ def fmod(a: Val, b: Val) -> Val:
     return where(divides, copy_sign(remainder, a), where(defined, a, math.nan))
 
 
-def _truncated_remainder(a: Val, b: Val) -> tuple[Val, Val]:
+def _truncated_remainder(a: GpuVal, b: GpuVal) -> tuple[GpuVal, GpuVal]:
     """C's remainder, and whether Python's is one divisor further."""
     rest = fmod(a, b)
     return rest, rest.ne(0) & ((b < 0) ^ (rest < 0))
 
 
-def remainder(a: Val, b: Val) -> Val:
+def remainder(a: GpuVal, b: GpuVal) -> GpuVal:
     rest, wraps = _truncated_remainder(a, b)
     return where(wraps, rest + b, where(rest.eq(0), copy_sign(rest, b), rest))
 
 
-def floor_divide(a: Val, b: Val) -> Val:
+def floor_divide(a: GpuVal, b: GpuVal) -> GpuVal:
     rest, wraps = _truncated_remainder(a, b)
     nearly_whole = (a - rest) / b - wraps.to(a.dtype)
     whole = nearly_whole.call("floor")

@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-from tegula.backends.triton.source import Val, common_shape, unsigned, where
+from tegula.backends.triton.source import GpuVal, common_shape, unsigned, where
 
 
-def magnitude(x: Val) -> Val:
+def magnitude(x: GpuVal) -> GpuVal:
     return where(x < 0, -x, x) if x.dtype.kind == "i" else x
 
 
-def divide_naturals(a: Val, b: Val) -> tuple[Val, Val]:
+def divide_naturals(a: GpuVal, b: GpuVal) -> tuple[GpuVal, GpuVal]:
     """The quotient and remainder, for a dividend of at least 0 and a divisor of at least 1."""
     # Padding lanes may still hold 0.
     divisor = b if b.constant else b.call("maximum", 1)
     return a // divisor, a % divisor
 
 
-def divide_truncating(a: Val, b: Val) -> tuple[Val, Val]:
+def divide_truncating(a: GpuVal, b: GpuVal) -> tuple[GpuVal, GpuVal]:
     """Divides magnitudes: Triton's analysis of contiguity takes every dividend to be at least 0."""
     sizes = (magnitude(each).bitcast(unsigned(a.dtype)) for each in (a, b))
     quotient, rest = (where(b.eq(0), 0, each.bitcast(a.dtype)) for each in divide_naturals(*sizes))
@@ -25,7 +25,7 @@ def divide_truncating(a: Val, b: Val) -> tuple[Val, Val]:
     return where((a < 0) ^ (b < 0), -quotient, quotient), where(a < 0, -rest, rest)
 
 
-def divide_flooring(a: Val, b: Val) -> tuple[Val, Val]:
+def divide_flooring(a: GpuVal, b: GpuVal) -> tuple[GpuVal, GpuVal]:
     if a.dtype.kind == "u":
         return divide_truncating(a, b)
     if b.constant is not None and b.constant > 0:
@@ -38,7 +38,7 @@ def divide_flooring(a: Val, b: Val) -> tuple[Val, Val]:
     return where(wraps, quotient - 1, quotient), where(wraps, rest + b, rest)
 
 
-def shift(a: Val, count: Val, *, left: bool) -> Val:
+def shift(a: GpuVal, count: GpuVal, *, left: bool) -> GpuVal:
     width = a.dtype.bits
     if count.constant is not None and 0 <= count.constant < width:
         return a << count if left else a >> count
@@ -48,7 +48,7 @@ def shift(a: Val, count: Val, *, left: bool) -> Val:
     return shifted if a.dtype.kind == "i" and not left else where(within, shifted, 0)
 
 
-def power(base: Val, exponent: Val) -> Val:
+def power(base: GpuVal, exponent: GpuVal) -> GpuVal:
     code = base.code
     result, square = code.variable(base.like(1), common_shape(base, exponent)), code.variable(base)
     known = exponent.constant is not None and exponent.constant >= 0

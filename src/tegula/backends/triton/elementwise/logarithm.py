@@ -22,11 +22,11 @@ from tegula.backends.triton.elementwise.floats import (
     polynomial,
     wide_product,
 )
-from tegula.backends.triton.source import Val, where
+from tegula.backends.triton.source import GpuVal, where
 from tegula.ir.types import float32, float64, int32
 
 
-def _split(x: Val) -> tuple[Val, Val]:
+def _split(x: GpuVal) -> tuple[GpuVal, GpuVal]:
     """e, and m - 1 for an m between sqrt(1/2) and sqrt(2). They mean nothing unless 0 < x < infinity."""
     places = fraction_bits(x)
     subnormal = x < 2.0 ** (1 - exponent_bias(x))
@@ -35,35 +35,35 @@ def _split(x: Val) -> tuple[Val, Val]:
     return (e.to(int32) - subnormal.to(int32) * places).to(x.dtype), from_bits(bits - (e << places)) - 1
 
 
-def _with_edges(x: Val, logarithm: Val) -> Val:
+def _with_edges(x: GpuVal, logarithm: GpuVal) -> GpuVal:
     edge = where(x.eq(0), -math.inf, where(x < 0, math.nan, x))
     return where((x > 0) & (x < math.inf), logarithm, edge)
 
 
-def _beyond_linear(f: Val) -> Val:
+def _beyond_linear(f: GpuVal) -> GpuVal:
     """log(1 + f) - f, which uses 2 s = f - f s."""
     s = divide_moderate(f, 2 + f)
     return s * multiply_add(s * s, polynomial(s * s, coefficients.ATANH[f.dtype.bits][1:]), -f)
 
 
-def log(x: Val) -> Val:
+def log(x: GpuVal) -> GpuVal:
     (e, f), (upper, lower) = _split(x), coefficients.LN2[x.dtype.bits]
     return _with_edges(x, multiply_add(e, upper, multiply_add(e, lower, _beyond_linear(f)) + f))
 
 
-def log2(x: Val) -> Val:
+def log2(x: GpuVal) -> GpuVal:
     e, f = _split(x)
     # f itself is added last and exactly, which leaves only smaller terms to round.
     small = multiply_add(f, 0.4426950408889634, _beyond_linear(f) * LOG2_E)
     return _with_edges(x, (small + f) + e)
 
 
-def log1p(x: Val) -> Val:
+def log1p(x: GpuVal) -> GpuVal:
     total, error = exact_sum(x.like(1), x)
     return copy_sign(log(total) + where((total > 0) & (total < math.inf), error / total, 0), x)
 
 
-def _wide_log(x: Val) -> tuple[Val, Val]:
+def _wide_log(x: GpuVal) -> tuple[GpuVal, GpuVal]:
     """The logarithm of a float64 as a sum of two, with some 10 bits to spare."""
     (e, f), (upper, lower) = _split(x), coefficients.LN2[64]
     below, below_error = exact_sum(f.like(2), f)
@@ -87,7 +87,7 @@ def _wide_log(x: Val) -> tuple[Val, Val]:
     return _with_edges(x, total), error
 
 
-def power(base: Val, exponent: Val) -> Val:
+def power(base: GpuVal, exponent: GpuVal) -> GpuVal:
     size, whole = magnitude(base), is_whole(exponent)
     # A finite exponent has the same effect, and times the logarithm of 1 it is not NaN.
     finite = clamp(exponent, -(2.0**80), 2.0**80)

@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 
 from tegula.backends.triton.elementwise import exponential, floats, integers, logarithm, trigonometric
 from tegula.backends.triton.elementwise.conversion import convert, widened
-from tegula.backends.triton.source import Val, where
+from tegula.backends.triton.source import GpuVal, where
 from tegula.ir.nodes import Op
 
-Rule = Callable[..., Val]
+Rule = Callable[..., GpuVal]
 
 # These also take the operation, and see 16-bit floats as they are.
 MOVING_RULES: dict[str, Rule] = {
@@ -24,8 +24,8 @@ _SHARED_RULES: dict[str, Rule] = {
     "sub": operator.sub,
     "mul": operator.mul,
     "negative": operator.neg,
-    "equal": Val.eq,
-    "not_equal": Val.ne,
+    "equal": GpuVal.eq,
+    "not_equal": GpuVal.ne,
     "less": operator.lt,
     "less_equal": operator.le,
     "relu": lambda a: where(a <= 0, 0, a),
@@ -85,7 +85,7 @@ FLOAT_RULES: dict[str, Rule] = _SHARED_RULES | {
 _DIVISIONS = {"div": 0, "floor_divide": 0, "fmod": 1, "remainder": 1}
 
 
-def elementwise(op: Op, operands: Sequence[Val]) -> Val:
+def elementwise(op: Op, operands: Sequence[GpuVal]) -> GpuVal:
     if op.name in MOVING_RULES:
         return MOVING_RULES[op.name](op, *operands)
     if operands[0].dtype.is_float:

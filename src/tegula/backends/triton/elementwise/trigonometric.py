@@ -16,7 +16,7 @@ from tegula.backends.triton.elementwise.floats import (
     polynomial,
     round_to_whole,
 )
-from tegula.backends.triton.source import Val, where
+from tegula.backends.triton.source import GpuVal, where
 from tegula.backends.triton.tiles import any_lane
 from tegula.ir.types import float32, float64, int32
 
@@ -37,7 +37,7 @@ def _digits_of_two_over_pi(count: int) -> list[int]:
     return [ratio >> _DIGIT_BITS * place & (1 << _DIGIT_BITS) - 1 for place in reversed(range(count))]
 
 
-def _reduce_huge(x: Val) -> tuple[Val, Val]:
+def _reduce_huge(x: GpuVal) -> tuple[GpuVal, GpuVal]:
     """Multiplies by 2 / pi digit by digit, and takes whole numbers out at once so that nothing is rounded."""
     code, wide = x.code, x.to(float64)
     # No float64 is within 2^-62 of a quarter turn, and then 53 more bits are needed.
@@ -63,7 +63,7 @@ def _reduce_huge(x: Val) -> tuple[Val, Val]:
     return turns.get().to(x.dtype), (rest.get() * (math.pi / 2)).to(x.dtype)
 
 
-def _reduce(x: Val) -> tuple[Val, Val]:
+def _reduce(x: GpuVal) -> tuple[GpuVal, GpuVal]:
     """The quarter turns as an int32, and the rest."""
     code, n, r = x.code, nearest_small(x * (2 / math.pi)), x
     for part in coefficients.PI[32] if x.dtype is float32 else coefficients.SHORT_PI[64]:
@@ -76,12 +76,12 @@ def _reduce(x: Val) -> tuple[Val, Val]:
     return where(n.eq(n), n, 0).to(int32), r
 
 
-def _odd_series(r: Val, series: Sequence[float]) -> Val:
+def _odd_series(r: GpuVal, series: Sequence[float]) -> GpuVal:
     square = r * r
     return where(r.eq(0), r, multiply_add(r * square, polynomial(square, series[1:]), r))
 
 
-def _sine(turns: Val, r: Val) -> Val:
+def _sine(turns: GpuVal, r: GpuVal) -> GpuVal:
     # An odd count needs cos(r), which is 1 - 2 sin(r / 2)^2.
     odd = (turns & 1).ne(0)
     sine = _odd_series(where(odd, r * 0.5, r), coefficients.SIN[r.dtype.bits])
@@ -89,16 +89,16 @@ def _sine(turns: Val, r: Val) -> Val:
     return where((turns & 2).ne(0), -result, result)
 
 
-def sin(x: Val) -> Val:
+def sin(x: GpuVal) -> GpuVal:
     return _sine(*_reduce(x))
 
 
-def cos(x: Val) -> Val:
+def cos(x: GpuVal) -> GpuVal:
     turns, r = _reduce(x)
     return _sine(turns + 1, r)
 
 
-def tan(x: Val) -> Val:
+def tan(x: GpuVal) -> GpuVal:
     turns, r = _reduce(x)
     tangent = _odd_series(r, coefficients.TAN[x.dtype.bits])
     return where((turns & 1).ne(0), x.like(-1) / tangent, tangent)

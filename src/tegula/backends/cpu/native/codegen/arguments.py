@@ -8,7 +8,19 @@ from __future__ import annotations
 from ctypes import Structure, c_int64, c_void_p
 
 from tegula.backends.cpu import abi
-from tegula.backends.cpu.llvm.builder import BOOL, F64, I32, I64, PTR, U8, U64, VOID, Builder, Module, Val
+from tegula.backends.cpu.llvm.builder import (
+    BOOL,
+    F64,
+    I32,
+    I64,
+    PTR,
+    U8,
+    U64,
+    VOID,
+    LlvmBuilder,
+    LlvmModule,
+    Val,
+)
 from tegula.backends.cpu.native import layout
 from tegula.backends.cpu.native.codegen.support import (
     WORD,
@@ -64,7 +76,7 @@ def byte_stride(array: Record, axis: Val) -> Val:
     return axis.builder.select(extent(array, axis) > 1, stride, 0)
 
 
-def define_arguments(module: Module) -> None:
+def define_arguments(module: LlvmModule) -> None:
     _read_integer(module)
     _read_grid(module)
     _bind(module)
@@ -80,13 +92,13 @@ def _itemsize(data_type: Val) -> Val:
     return data_type >> 11 & 31
 
 
-def _give_up_on_error(b: Builder, has_failed: Val) -> None:
+def _give_up_on_error(b: LlvmBuilder, has_failed: Val) -> None:
     with b.if_(has_failed, rare=True):
         b.call("PyErr_Clear", VOID)
         b.return_(b.const(BOOL, 0))
 
 
-def _read_integer(module: Module) -> None:
+def _read_integer(module: LlvmModule) -> None:
     """read_integer(object, slot)"""
     with define(module, "read_integer", BOOL, PTR, PTR) as b:
         value = b.call("PyLong_AsLongLong", I64, b.parameters[0])
@@ -96,7 +108,7 @@ def _read_integer(module: Module) -> None:
         b.return_(b.const(BOOL, 1))
 
 
-def _read_grid(module: Module) -> None:
+def _read_grid(module: LlvmModule) -> None:
     """read_grid(grid, slots)"""
     with define(module, "read_grid", BOOL, PTR, PTR) as b:
         grid, state = b.parameters[0], process_state(b)
@@ -125,7 +137,7 @@ def _read_grid(module: Module) -> None:
         b.return_(blocks.get() < float(MAX_BLOCKS // 2))
 
 
-def _bind(module: Module) -> None:
+def _bind(module: LlvmModule) -> None:
     """bind(kernel, passed, values, positional_count, keywords) gives each parameter its value."""
     with define(module, "bind", BOOL, PTR, PTR, PTR, I64, PTR) as b:
         kernel, (passed, values, positional, keywords) = (
@@ -145,7 +157,7 @@ def _bind(module: Module) -> None:
         b.return_(b.const(BOOL, 1))
 
 
-def _read_layout(module: Module) -> None:
+def _read_layout(module: LlvmModule) -> None:
     """read_layout(array, data_type, address, shape, strides, bytes_per_stride), once the rank is set."""
     with define(module, "read_layout", BOOL, PTR, I64, PTR, PTR, PTR, I64) as b:
         array, (data_type, data, shape, strides, scale) = Record(Passed, b.parameters[0]), b.parameters[1:]
@@ -190,7 +202,7 @@ def _numpy_data_type(dtype: Val) -> Val:
     return data_type.get()
 
 
-def _read_numpy(module: Module) -> None:
+def _read_numpy(module: LlvmModule) -> None:
     with define(module, "read_numpy", BOOL, PTR) as b:
         array = Record(Passed, b.parameters[0])
         source = Record(NumpyArray, array["value"])
@@ -201,7 +213,7 @@ def _read_numpy(module: Module) -> None:
         b.return_(b.call("read_layout", BOOL, array.address, data_type, *memory, b.const(I64, 1)))
 
 
-def _read_described(module: Module) -> None:
+def _read_described(module: LlvmModule) -> None:
     with define(module, "read_described", BOOL, PTR) as b:
         array, state = Record(Passed, b.parameters[0]), process_state(b)
         description, is_read = (
@@ -234,7 +246,7 @@ def _require_memory(handle: Val, tensor: Record, start: Val) -> None:
     give_up_if((is_null | ((last.get() + 1) * itemsize > b.load(I64, size))) & ~is_empty.get())
 
 
-def _read_exchanged(module: Module) -> None:
+def _read_exchanged(module: LlvmModule) -> None:
     with define(module, "read_exchanged", BOOL, PTR) as b:
         array, state = Record(Passed, b.parameters[0]), process_state(b)
         tensor = Record.on_stack(b, dlpack.DLTensor)
@@ -249,7 +261,7 @@ def _read_exchanged(module: Module) -> None:
         b.return_(b.call("read_layout", BOOL, array.address, data_type, *memory, _itemsize(data_type)))
 
 
-def define_is_same_array(module: Module) -> None:
+def define_is_same_array(module: LlvmModule) -> None:
     """is_same_array(earlier, array), for two at one address."""
     with define(module, "is_same_array", BOOL, PTR, PTR) as b:
         earlier, array = (Record(Passed, parameter) for parameter in b.parameters)
@@ -305,7 +317,7 @@ def _note_alias(passed: Val, place: Val) -> None:
     b.fall_into(found)
 
 
-def _read_arguments(module: Module) -> None:
+def _read_arguments(module: LlvmModule) -> None:
     """read_arguments(kernel, passed, slots, has_tensors), once every parameter is bound."""
     with define(module, "read_arguments", BOOL, PTR, PTR, PTR, PTR) as b:
         kernel, (passed, slots, has_tensors) = Record(KernelTable, b.parameters[0]), b.parameters[1:]

@@ -3,7 +3,18 @@
 from __future__ import annotations
 
 from tegula.backends.cpu import abi
-from tegula.backends.cpu.llvm.builder import BOOL, F64, I32, I64, PTR, VOID, Builder, Module, Operand, Val
+from tegula.backends.cpu.llvm.builder import (
+    BOOL,
+    F64,
+    I32,
+    I64,
+    PTR,
+    VOID,
+    LlvmBuilder,
+    LlvmModule,
+    Operand,
+    Val,
+)
 from tegula.backends.cpu.native.codegen.support import (
     WORD,
     Record,
@@ -23,7 +34,7 @@ CHUNK_TIME = 200_000
 POLL_INTERVAL = 50_000_000
 
 
-def define_blocks(module: Module) -> None:
+def define_blocks(module: LlvmModule) -> None:
     _reserve(module)
     _run_blocks(module)
     _hook(module)
@@ -32,7 +43,7 @@ def define_blocks(module: Module) -> None:
     _work(module)
 
 
-def lane_at(b: Builder, index: Operand) -> Record:
+def lane_at(b: LlvmBuilder, index: Operand) -> Record:
     return Record.item(Lane, process_state(b).at("lanes"), index)
 
 
@@ -49,7 +60,7 @@ def poll_if_due(job: Record, time: Val) -> None:
         b.call("poll", VOID, job.address)
 
 
-def _reserve(module: Module) -> None:
+def _reserve(module: LlvmModule) -> None:
     """reserve(scratch, size) grows a `Scratch`, and tells whether it could."""
     with define(module, "reserve", BOOL, PTR, I64) as b:
         scratch, size = Record(Scratch, b.parameters[0]), b.parameters[1]
@@ -61,7 +72,7 @@ def _reserve(module: Module) -> None:
         b.return_(size <= scratch["size"])
 
 
-def _run_blocks(module: Module) -> None:
+def _run_blocks(module: LlvmModule) -> None:
     """run_blocks(job, first, last, scratch) keeps the report of the lowest block that has failed."""
     with define(module, "run_blocks", VOID, PTR, I64, I64, PTR) as b:
         job, (first, last, scratch) = Record(Job, b.parameters[0]), b.parameters[1:]
@@ -88,7 +99,7 @@ def _abandon(job: Record) -> None:
     job.modify_atomic("limit", "min", 0)
 
 
-def _hook(module: Module) -> None:
+def _hook(module: LlvmModule) -> None:
     """The hook of `abi`. A kernel that prints runs on its caller's thread, which can take the GIL back."""
     with define(module, "hook", I32, PTR) as b:
         report = b.parameters[0]
@@ -116,7 +127,7 @@ def tell_python(job: Record, handler: str, report: Val) -> Val:
     return result.get().ne(0)
 
 
-def _poll(module: Module) -> None:
+def _poll(module: LlvmModule) -> None:
     """poll(job) lets the main thread run its signal handlers, so that Ctrl-C stops a long launch."""
     with define(module, "poll", VOID, PTR) as b:
         job = Record(Job, b.parameters[0])
@@ -129,7 +140,7 @@ def _poll(module: Module) -> None:
         job["next_poll"] = now(b) + POLL_INTERVAL
 
 
-def _next_pace(module: Module) -> None:
+def _next_pace(module: LlvmModule) -> None:
     """next_pace(pace, blocks, time) gives the largest chunk to take after one that ran in that time."""
     with define(module, "next_pace", I64, I64, I64, I64) as b:
         pace, blocks, time = b.parameters
@@ -137,7 +148,7 @@ def _next_pace(module: Module) -> None:
         b.return_(blocks_within(CHUNK_TIME, blocks, time, most))
 
 
-def _work(module: Module) -> None:
+def _work(module: LlvmModule) -> None:
     """work(job, index) runs a lane's own share of the blocks, and then what is left of the others'."""
     with define(module, "work", VOID, PTR, I64) as b:
         job, index = Record(Job, b.parameters[0]), b.parameters[1]

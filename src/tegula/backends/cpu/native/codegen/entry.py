@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 
 from tegula.backends.cpu import abi
-from tegula.backends.cpu.llvm.builder import BOOL, F64, I32, I64, PTR, U8, VOID, Builder, Module, Val
+from tegula.backends.cpu.llvm.builder import BOOL, F64, I32, I64, PTR, U8, VOID, LlvmBuilder, LlvmModule, Val
 from tegula.backends.cpu.native.codegen.arguments import Passed
 from tegula.backends.cpu.native.codegen.support import (
     WORD,
@@ -29,7 +29,7 @@ from tegula.ir.signature import MAX_RANK
 _PY_EQ = 2
 
 
-def define_entry(module: Module) -> None:
+def define_entry(module: LlvmModule) -> None:
     _is_same_constant(module)
     _applies(module)
     _bump_versions(module)
@@ -37,7 +37,7 @@ def define_entry(module: Module) -> None:
     _entry(module)
 
 
-def _is_same_constant(module: Module) -> None:
+def _is_same_constant(module: LlvmModule) -> None:
     """is_same_constant(passed, known). A variant's lists are its own, so one object means one value."""
     with define(module, "is_same_constant", BOOL, PTR, PTR) as b:
         pair = b.parameters
@@ -60,7 +60,7 @@ def _is_same_constant(module: Module) -> None:
                 b.return_(b.const(BOOL, 1))
 
 
-def _applies(module: Module) -> None:
+def _applies(module: LlvmModule) -> None:
     """applies(variant, passed, parameter_count)"""
     with define(module, "applies", BOOL, PTR, PTR, I64) as b:
         variant, (passed, count) = Record(VariantTable, b.parameters[0]), b.parameters[1:]
@@ -83,7 +83,7 @@ def _applies(module: Module) -> None:
         b.return_(b.const(BOOL, 1))
 
 
-def _bump_versions(module: Module) -> None:
+def _bump_versions(module: LlvmModule) -> None:
     """bump_versions(written, passed, parameter_count) tells autograd of writes. False if Python raised."""
     with define(module, "bump_versions", BOOL, PTR, PTR, I64) as b:
         written, passed, count = b.parameters
@@ -105,7 +105,7 @@ def _leading_address(holder: Val) -> Val:
     return b.call("PyLong_AsVoidPtr", PTR, b.call("PyTuple_GetItem", PTR, holder, b.const(I64, 0)))
 
 
-def _give_up_if_watched(b: Builder) -> None:
+def _give_up_if_watched(b: LlvmBuilder) -> None:
     """As `torch_modes.is_watched`. Where torch's function is unknown, `describe_tensor` has asked."""
     state = process_state(b)
     with b.if_(state["torch_has_key"].ne(0)):
@@ -114,7 +114,7 @@ def _give_up_if_watched(b: Builder) -> None:
             give_up_if(b.call(state["torch_has_key"], U8, key).ne(0), PTR)
 
 
-def _recognise(module: Module) -> None:
+def _recognise(module: LlvmModule) -> None:
     """recognise(kernel, variants, slots, has_tensors, values, positional_count, keywords).
 
     It gives a variant or null.
@@ -152,7 +152,7 @@ def _promote(candidates: Val, place: Val) -> None:
     set_word(candidates, place, other)
 
 
-def _entry(module: Module) -> None:
+def _entry(module: LlvmModule) -> None:
     """A METH_FASTCALL | METH_KEYWORDS function, whose `self` is a tuple led by a `KernelTable`'s address."""
     with define(module, "entry", PTR, PTR, PTR, I64, PTR, exported=True) as b:
         holder, *call = b.parameters

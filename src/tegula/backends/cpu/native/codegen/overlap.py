@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-from tegula.backends.cpu.llvm.builder import BOOL, I64, PTR, Module, Val
+from tegula.backends.cpu.llvm.builder import BOOL, I64, PTR, LlvmModule, Val
 from tegula.backends.cpu.native.codegen.arguments import Passed, address, byte_stride, extent, is_array
 from tegula.backends.cpu.native.codegen.support import Record, absolute, define, give_up_if, word
 
 
-def define_overlap(module: Module) -> None:
+def define_overlap(module: LlvmModule) -> None:
     define_overlap_proofs(module)
     _may_write(module)
 
 
-def define_overlap_proofs(module: Module) -> None:
+def define_overlap_proofs(module: LlvmModule) -> None:
     _is_nested(module)
     _reach(module)
     _are_apart(module)
 
 
-def _is_nested(module: Module) -> None:
+def _is_nested(module: LlvmModule) -> None:
     """is_nested(array): each stride steps over all that the smaller ones reach, so no two elements meet."""
     with define(module, "is_nested", BOOL, PTR) as b:
         array = Record(Passed, b.parameters[0])
@@ -32,7 +32,7 @@ def _is_nested(module: Module) -> None:
         b.return_(b.const(BOOL, 1))
 
 
-def _reach(module: Module) -> None:
+def _reach(module: LlvmModule) -> None:
     """reach(array, period, lowest) gives the number of bytes from the lowest that the array touches.
 
     With a period other than 0, it leaves out the axes that step by a multiple of that.
@@ -51,7 +51,7 @@ def _reach(module: Module) -> None:
         b.return_(length.get())
 
 
-def _are_apart(module: Module) -> None:
+def _are_apart(module: LlvmModule) -> None:
     """are_apart(first, second): their bytes lie in separate ranges, outright or modulo one of the strides.
 
     The second way covers interleaved arrays, and columns side by side.
@@ -77,7 +77,7 @@ def _are_apart(module: Module) -> None:
                     b.return_(b.const(BOOL, 1))
 
 
-def _may_write(module: Module) -> None:
+def _may_write(module: LlvmModule) -> None:
     """may_write(written, passed, parameter_count)"""
     with define(module, "may_write", BOOL, PTR, PTR, I64) as b:
         written, passed, count = b.parameters

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import IntEnum
 
-from tegula.backends.cpu.llvm.builder import I32, I64, PTR, VOID, Builder, Module, Val
+from tegula.backends.cpu.llvm.builder import I32, I64, PTR, VOID, LlvmBuilder, LlvmModule, Val
 from tegula.backends.cpu.native.codegen.blocks import POLL_INTERVAL, lane_at, poll_if_due
 from tegula.backends.cpu.native.codegen.support import (
     Record,
@@ -42,7 +42,7 @@ class Status(IntEnum):
     """The worker is working, and the caller waits for the `done_lock`."""
 
 
-def define_pool(module: Module) -> None:
+def define_pool(module: LlvmModule) -> None:
     _relax(module)
     _worker(module)
     _team_member(module)
@@ -51,7 +51,7 @@ def define_pool(module: Module) -> None:
 
 
 @contextmanager
-def _spin(b: Builder) -> Iterator[tuple[str, Val]]:
+def _spin(b: LlvmBuilder) -> Iterator[tuple[str, Val]]:
     """A loop that waits. Gives the label after it, and whether it is time to sleep instead."""
     start = now(b)
     with b.loop() as done:
@@ -60,7 +60,7 @@ def _spin(b: Builder) -> Iterator[tuple[str, Val]]:
         b.call("relax", VOID, waited)
 
 
-def _relax(module: Module) -> None:
+def _relax(module: LlvmModule) -> None:
     with define(module, "relax", VOID, I64) as b:
         for is_long in b.if_else(b.parameters[0] > _TIGHT_SPIN_TIME):
             if is_long:
@@ -90,7 +90,7 @@ def _await(job: Record, lane: Record, status: str) -> None:
             poll_if_due(job, now(b))
 
 
-def _worker(module: Module) -> None:
+def _worker(module: LlvmModule) -> None:
     """worker(index) is the life of one of our threads. It never touches Python."""
     with define(module, "worker", VOID, PTR) as b:
         index = b.parameters[0].cast(I64)
@@ -107,7 +107,7 @@ def _worker(module: Module) -> None:
                 _finish(lane, "status")
 
 
-def _team_member(module: Module) -> None:
+def _team_member(module: LlvmModule) -> None:
     with define(module, "team_member", VOID, PTR) as b:
         job = Record(Job, b.parameters[0])
         index = b.call(process_state(b)["omp_thread_number"], I32).cast(I64)
@@ -120,7 +120,7 @@ def _team_member(module: Module) -> None:
             _await(job, lane_at(b, other), "team_status")
 
 
-def _muster(module: Module) -> None:
+def _muster(module: LlvmModule) -> None:
     """muster(job, most) finds up to so many threads, and gives their number, or 0 if Python raised.
 
     It runs with the GIL.
@@ -154,7 +154,7 @@ def _muster(module: Module) -> None:
         b.return_(wanted.get())
 
 
-def _share_out(module: Module) -> None:
+def _share_out(module: LlvmModule) -> None:
     """share_out(job, first) runs the blocks from `first` on in the pool, and gives the time they took."""
     with define(module, "share_out", I64, PTR, I64) as b:
         job, first = Record(Job, b.parameters[0]), b.parameters[1]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import llvmlite.binding as llvm
 
-from tegula.backends.cpu.llvm.builder import Module
+from tegula.backends.cpu.llvm.builder import LlvmModule
 from tegula.backends.cpu.native.codegen.arguments import define_arguments
 from tegula.backends.cpu.native.codegen.blocks import define_blocks
 from tegula.backends.cpu.native.codegen.entry import define_entry
@@ -26,7 +26,7 @@ _PARTS = (
 
 
 def compile_runtime(target: Target) -> bytes:
-    module = Module(target)
+    module = LlvmModule(target)
     for define_part in _PARTS:
         define_part(module)
     llvm.initialize_all_targets()

@@ -8,7 +8,7 @@ from __future__ import annotations
 import ctypes
 
 from tegula.backends.cpu import abi
-from tegula.backends.cpu.llvm.builder import BOOL, I64, PTR, U64, VOID, Builder, Module, Val
+from tegula.backends.cpu.llvm.builder import BOOL, I64, PTR, U64, VOID, LlvmBuilder, LlvmModule, Val
 from tegula.backends.cpu.native.codegen.blocks import (
     CHUNK_TIME,
     POLL_INTERVAL,
@@ -42,14 +42,14 @@ TRUSTED_STREAK = 8
 """After so many light launches in a row, new scalar values are not expected to make one heavy."""
 
 
-def define_schedule(module: Module) -> None:
+def define_schedule(module: LlvmModule) -> None:
     _run_grid(module)
     _find_timing(module)
     _run_timed(module)
     _launch(module)
 
 
-def _run_grid(module: Module) -> None:
+def _run_grid(module: LlvmModule) -> None:
     """run_grid(job, threads, expected) runs all blocks, and gives the time that they took.
 
     It starts alone if the expected work is small, or while another launch has the pool. It calls for help
@@ -96,7 +96,7 @@ def _run_grid(module: Module) -> None:
         b.return_(work)
 
 
-def _find_timing(module: Module) -> None:
+def _find_timing(module: LlvmModule) -> None:
     """find_timing(variant, sizes_hash) gives that `Timing`, which replaces the oldest if it is new."""
     with define(module, "find_timing", PTR, PTR, I64) as b:
         variant, sizes_hash = Record(VariantTable, b.parameters[0]), b.parameters[1]
@@ -123,7 +123,7 @@ def _hashes(variant: Record, slots: Val) -> list[Val]:
     return [total.get() for total in sums.values()]
 
 
-def _run_timed(module: Module) -> None:
+def _run_timed(module: LlvmModule) -> None:
     """run_timed(job) runs a grid of several blocks. It reads and writes the timings with the GIL."""
     with define(module, "run_timed", VOID, PTR) as b:
         job = Record(Job, b.parameters[0])
@@ -150,7 +150,7 @@ def _run_timed(module: Module) -> None:
             timing.update(scalars_hash=scalars_hash, work=work, light_streak=streak)
 
 
-def _borrow_scratch(b: Builder) -> Record:
+def _borrow_scratch(b: LlvmBuilder) -> Record:
     """Scratch for the launching thread. The GIL guards the list, and a nested launch gets another."""
     state = process_state(b)
     with b.if_(state["free_scratch"].eq(0), rare=True):
@@ -163,7 +163,7 @@ def _borrow_scratch(b: Builder) -> Record:
     return scratch
 
 
-def _launch(module: Module) -> None:
+def _launch(module: LlvmModule) -> None:
     """launch(variant, slots) is called with the GIL, and gives None, or null with an exception set."""
     with define(module, "launch", PTR, PTR, PTR, exported=True) as b:
         variant, slots, state = Record(VariantTable, b.parameters[0]), b.parameters[1], process_state(b)

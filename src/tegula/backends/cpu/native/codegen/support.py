@@ -7,7 +7,18 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from tegula.backends.cpu.llvm.builder import BOOL, I32, I64, PTR, VOID, Builder, Module, Operand, Type, Val
+from tegula.backends.cpu.llvm.builder import (
+    BOOL,
+    I32,
+    I64,
+    PTR,
+    VOID,
+    LlvmBuilder,
+    LlvmModule,
+    Operand,
+    Type,
+    Val,
+)
 from tegula.backends.cpu.native.layout import State
 from tegula.host.system import OBJECT_HEADER_BYTES
 
@@ -24,7 +35,7 @@ class Record:
         self._types = {field[0]: field[1] for field in layout._fields_}
 
     @classmethod
-    def on_stack(cls, b: Builder, layout: type[ctypes.Structure]) -> Record:
+    def on_stack(cls, b: LlvmBuilder, layout: type[ctypes.Structure]) -> Record:
         return cls(layout, b.allocate(I64, ctypes.sizeof(layout) // WORD))
 
     @classmethod
@@ -71,8 +82,8 @@ class Record:
 
 @contextmanager
 def define(
-    module: Module, name: str, result: Type, *parameters: Type, exported: bool = False
-) -> Iterator[Builder]:
+    module: LlvmModule, name: str, result: Type, *parameters: Type, exported: bool = False
+) -> Iterator[LlvmBuilder]:
     """A function. One with a result gives 0, false or null if it reaches its end."""
     b = module.function(name, result, parameters, exported=exported)
     yield b
@@ -98,7 +109,7 @@ def each_until_null(array: Val, width: int = 1) -> Iterator[list[Val]]:
         yield [word(PTR, group, index) for index in range(width)]
 
 
-def integer(b: Builder, value: Operand) -> Val:
+def integer(b: LlvmBuilder, value: Operand) -> Val:
     return value if isinstance(value, Val) else b.const(I64, value)
 
 
@@ -119,16 +130,16 @@ def absolute(value: Val) -> Val:
     return value.builder.maximum(value, -value)
 
 
-def address_of(b: Builder, function: str) -> Val:
+def address_of(b: LlvmBuilder, function: str) -> Val:
     return Val(b, PTR, f"@{function}")
 
 
-def process_state(b: Builder) -> Record:
+def process_state(b: LlvmBuilder) -> Record:
     b.module.declarations["state"] = "@state = external global i8"
     return Record(State, Val(b, PTR, "@state"))
 
 
-def now(b: Builder) -> Val:
+def now(b: LlvmBuilder) -> Val:
     """CPython's `perf_counter_ns`, which needs no GIL."""
     if sys.version_info >= (3, 13):
         time = b.allocate(I64)
@@ -161,7 +172,7 @@ def look_up(dictionary: Val, key: Val) -> Val:
     return dictionary.builder.call("look_up", I64, dictionary, key)
 
 
-def define_look_up(module: Module) -> None:
+def define_look_up(module: LlvmModule) -> None:
     with define(module, "look_up", I64, PTR, PTR) as b:
         found = b.call("PyDict_GetItem", PTR, *b.parameters)
         with b.if_(found.ne(0)):
