@@ -7,7 +7,8 @@ import pytest
 
 from tests.support import kernel_of
 
-LOAD = "t = tg.load(common, [4096], offsets=[0])\n"
+# Padding spares the kernels their assertions, which have fences of their own on AMD.
+LOAD = "t = tg.load(common, [4096], offsets=[0], pad_value=0)\n"
 COUNT = "arrived = tg.atomic_add(1, counter, [0])\n"
 STORE = "tg.store(t * 2, out, tile_id=[tg.block_idx()])\n"
 CLEAR = "if arrived == tg.block_num() - 1:\n    tg.store(tg.zeros([4096]), common, offsets=[0])\n"

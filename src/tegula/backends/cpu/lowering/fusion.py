@@ -68,8 +68,15 @@ def _must_follow(later: Statement, earlier: Statement) -> bool:
     changes, changed = written_by(later), written_by(earlier)
     if is_check(earlier) or (is_check(later) and any(memory.origins for memory in changed)):
         return True
+    if _orders(earlier, later) or _orders(later, earlier):
+        return True
     needed = {memory for expr in inputs for memory in expr.memories}
     return _overlap(changed, needed | changes) or _overlap(changes, read_by(earlier))
+
+
+def _orders(atomic: Statement, other: Statement) -> bool:
+    is_ordering = isinstance(atomic, Nest) and atomic.effects[0].order != "relaxed"
+    return is_ordering and any(memory.origins for memory in read_by(other) | written_by(other))
 
 
 def _overlap(some: Iterable[Memory], others: set[Memory]) -> bool:
