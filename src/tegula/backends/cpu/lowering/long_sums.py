@@ -92,12 +92,13 @@ def _piece_sizes(nest: Nest) -> dict[Var, int]:
         if not (effect.sums_floats and kept):
             continue
         summed = [axis for axis in nest.axes[: kept[-1]] if axis not in effect.offset.variables]
-        room = LONG_CHAIN
+        rows_at_once = 1
         if summed and summed[-1] is nest.axes[-2]:
             solved = assuming(nest, own_range(nest, summed[-1], nest.axes[-1:])[1])
-            room *= JAMMED_ROWS // 2 if can_jam(solved, *nest.axes[-2:]) else 1
-        # Two pieces would gain too little.
-        for axis in reversed(summed) if math.prod(map(extent, summed)) > 2 * room else ():
+            rows_at_once = JAMMED_ROWS if can_jam(solved, *nest.axes[-2:]) else 1
+        # Cutting takes three more passes over the sums, which a few pieces would not repay.
+        room = LONG_CHAIN // 2 * rows_at_once
+        for axis in reversed(summed) if math.prod(map(extent, summed)) > 4 * room else ():
             if extent(axis) > room:
                 sizes[axis] = min(room, sizes.get(axis, room))
             room = max(room // extent(axis), 1)
