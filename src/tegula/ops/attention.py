@@ -43,6 +43,72 @@ def _rows(array: Any, shape: Any, place: Any, stop: Any, gpu: Any) -> Any:
 
 
 @tg.jit
+def is_finite(tile: Any) -> Any:
+    return abs(tile) < math.inf
+
+
+@tg.jit
+def absorbed(peak: Any, total: Any, scores: Any, exp: Any) -> Any:
+    """A step of softmax: the new maximum and sum, the new weights, and how much earlier ones shrink."""
+    higher = tg.maximum(peak, scores.max(1, keep_dims=True))
+    shift = tg.where(higher == -math.inf, 0, higher)
+    weights, decay = exp(scores - shift), exp(peak - shift)
+    return higher, total * decay + weights.sum(1, keep_dims=True), weights, decay
+
+
+@tg.jit
+def tiles_for_repair(tile: Any, query_tile: Any, gpu: Any) -> Any:
+    """A tile for rare work, and where it covers a tile of queries. On a GPU it must cost no registers."""
+    if not gpu:
+        return tile, [query_tile]
+    count = tg.ceildiv(tile[0], 16)
+    return (tile[0] // count, 16, *tile[2:]), range(query_tile * count, (query_tile + 1) * count)
+
+
+@tg.jit
+def _part_of(values: Any, part: Any) -> Any:
+    """Part 0 is the finite values. Part 1 marks where there is inf and part 2 -inf. A NaN is in both."""
+    marks = tg.where(part == 1, ~(values < math.inf), ~(values > -math.inf)).to(values.dtype)
+    return tg.where(part == 0, tg.where(is_finite(values), values, 0), marks)
+
+
+@tg.jit
+def _sweep(q: Any, k: Any, v: Any, options: Any, place: Any, tile: Any, part: Any) -> Any:
+    """The weighted mean of the values, or of a `part` of them, and the log-sum-exp."""
+    (batch, head, query_tile), (scale, window, causal, score_mod) = place, options
+    QUERIES, KEYS, DIM, VALUE_DIM, GPU = tile
+    queries = tg.load(q, [QUERIES, DIM], tile_id=[*place, 0], pad_value=product_padding(GPU))
+    # Tensor cores multiply 16-bit floats as they are, so a GPU scales the scores instead.
+    queries = queries if GPU else widened(queries) * scale
+
+    kv_head, first = head // (q.shape[1] // k.shape[1]), query_tile * QUERIES + k.shape[2] - q.shape[2]
+    stop = min(first + QUERIES, k.shape[2]) if causal else k.shape[2]
+    start: Any = 0
+    if window is not None:
+        window = tg.clamp(window, 1, k.shape[2])
+        # Several queries take one key more than needed, so that usual windows end on whole vectors.
+        start = max(first - window + (1 if QUERIES == 1 else 0), 0)
+
+    peak: Any = -math.inf
+    total: Any = 0.0
+    acc: Any = 0.0
+    for key in range(start, stop, KEYS):
+        at = [batch, kv_head, key, 0]
+        keys, values = _rows(k, [KEYS, DIM], at, stop, GPU), _rows(v, [KEYS, VALUE_DIM], at, stop, GPU)
+        values = values if part is None else _part_of(values, part)
+        scores = queries @ keys.T * scale if GPU else queries @ keys.T
+        key_index = key + tg.arange(KEYS)
+        if score_mod is not None:
+            scores = modified(scores, score_mod, (head, first + tg.arange(QUERIES)[:, None], key_index))
+        scores = masked(scores, first, key, window, causal)
+        if GPU and not causal and key + KEYS > stop:
+            scores = tg.where(key_index < stop, scores, -math.inf)
+        peak, total, weights, decay = absorbed(peak, total, scores, exp_of_gap if GPU else tg.exp)
+        acc = acc * decay + (weights.to(v.dtype) if GPU and q.dtype == v.dtype else weights) @ values
+    return acc * tg.where(total == 0, 0, 1 / total), peak + tg.log(total)
+
+
+@tg.jit
 def _attention(
     out: Any,
     q: Any,
@@ -56,45 +122,24 @@ def _attention(
     TILE: tg.ConstExpr[Any],
 ) -> None:
     assert out is not k and out is not v
-    QUERIES, KEYS, DIM, VALUE_DIM, GPU = TILE
     # The last queries see the most keys, so they go first.
-    tile, head, batch = tg.block_num(0) - 1 - tg.block_idx(0), tg.block_idx(1), tg.block_idx(2)
-    kv_head = head // (q.shape[1] // k.shape[1])
-    queries = tg.load(q, [QUERIES, DIM], tile_id=[batch, head, tile, 0], pad_value=product_padding(GPU))
-    # Tensor cores multiply 16-bit floats as they are, so a GPU scales the scores instead.
-    queries = queries if GPU else widened(queries) * scale
-
-    first = tile * QUERIES + k.shape[2] - q.shape[2]
-    stop = min(first + QUERIES, k.shape[2]) if CAUSAL else k.shape[2]
-    start: Any = 0
-    if window is not None:
-        window = tg.clamp(window, 1, k.shape[2])
-        # Several queries take one key more than needed, so that usual windows end on whole vectors.
-        start = max(first - window + (1 if QUERIES == 1 else 0), 0)
-
-    exp = exp_of_gap if GPU else tg.exp
-    peak: Any = -math.inf
-    total: Any = 0.0
-    acc: Any = 0.0
-    for key in range(start, stop, KEYS):
-        place = [batch, kv_head, key, 0]
-        keys, values = _rows(k, [KEYS, DIM], place, stop, GPU), _rows(v, [KEYS, VALUE_DIM], place, stop, GPU)
-        scores = queries @ keys.T * scale if GPU else queries @ keys.T
-        key_index = key + tg.arange(KEYS)
-        if SCORE_MOD is not None:
-            scores = modified(scores, SCORE_MOD, (head, first + tg.arange(QUERIES)[:, None], key_index))
-        scores = masked(scores, first, key, window, CAUSAL)
-        if GPU and not CAUSAL and key + KEYS > stop:
-            scores = tg.where(key_index < stop, scores, -math.inf)
-        higher = tg.maximum(peak, scores.max(1, keep_dims=True))
-        shift = tg.where(higher == -math.inf, 0, higher)
-        weights, decay = exp(scores - shift), exp(peak - shift)
-        total = total * decay + weights.sum(1, keep_dims=True)
-        acc = acc * decay + (weights.to(v.dtype) if GPU and q.dtype == v.dtype else weights) @ values
-        peak = higher
-    tg.store(acc * tg.where(total == 0, 0, 1 / total), out, tile_id=[batch, head, tile, 0])
+    place = [tg.block_idx(2), tg.block_idx(1), tg.block_num(0) - 1 - tg.block_idx(0)]
+    work = q, k, v, (scale, window, CAUSAL, SCORE_MOD)
+    means, logs = _sweep(*work, place, TILE, None)
     if log_sum_exp is not None:
-        tg.store((peak + tg.log(total)).squeeze(1), log_sum_exp, tile_id=[batch, head, tile])
+        tg.store(logs.squeeze(1), log_sum_exp, tile_id=place)
+    if is_finite(means.fill(0).sum()):
+        tg.store(means, out, tile_id=[*place, 0])
+    else:
+        # A weight of 0 does not cancel an inf or a NaN, so those are weighed apart from the other values.
+        small, pieces = tiles_for_repair(TILE, place[2], TILE[4])
+        for piece in pieces:
+            repaired: Any = 0.0
+            for part in range(3):
+                found = _sweep(*work, [*place[:2], piece], small, part)[0]
+                infinite = tg.where(found > 0, tg.where(part == 1, math.inf, -math.inf), 0)
+                repaired += tg.where(part == 0, found, infinite)
+            tg.store(repaired, out, tile_id=[*place[:2], piece, 0])
 
 
 @operation
@@ -114,7 +159,8 @@ def attention(
 
     `k` and `v` may have fewer heads than `q`; consecutive query heads then share one. The last query lines
     up with the last key, as a key-value cache needs. With `causal` a query sees no later key, and with
-    `window` only the last so many keys up to its own. A query that sees no key gives zeros.
+    `window` only the last so many keys up to its own. A query that sees no key gives zeros,
+    and a value whose weight is 0 is left out, even a NaN.
     `score_mod(scores, head, query_index, key_index)` is a jit function of a tile of scaled scores.
     `log_sum_exp`, of shape (batch, heads, length), receives the log of each query's sum of `exp(scores)`.
     """

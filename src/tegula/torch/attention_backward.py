@@ -15,8 +15,11 @@ from torch import Tensor
 
 import tegula as tg
 from tegula.ops.arrays import on_gpu
-from tegula.ops.attention import masked, modified
+from tegula.ops.attention import absorbed, is_finite, masked, modified, tiles_for_repair
 from tegula.ops.launch import widened
+
+# Below this, the rounding of a log-sum-exp changes the weights no more than that of the scores does.
+_HUGE_SCORE = 64
 
 
 @tg.jit
@@ -25,30 +28,85 @@ def _tile(tensor: Any, shape: Any, place: Any) -> Any:
 
 
 @tg.jit
-def _expected_gains(expected: Any, grad: Any, out: Any, sum_grad: Any, TILE: tg.ConstExpr[Any]) -> None:
-    """For each query, the weighted mean of the gradients of its weights, less that of its log-sum-exp."""
-    place = [tg.block_idx(2), tg.block_idx(1), tg.block_idx(0)]
-    products = widened(_tile(grad, TILE, place)) * _tile(out, TILE, place)
-    tg.store(products.sum(1) - tg.load(sum_grad, TILE[0], tile_id=place), expected, tile_id=place)
+def _scores(queries: Any, keys: Any, head: Any, first: Any, key: Any, options: Any) -> Any:
+    """A tile of scores after and before any `score_mod` and mask, and the positions that it takes."""
+    scale, window, causal, score_mod, _, gpu = options
+    # Scaling as the forward pass did gives the scores that the log-sum-exp was made from.
+    scores = plain = queries @ keys.T * scale if gpu else (widened(queries) * scale) @ keys.T
+    positions = head, first + tg.arange(queries.shape[0])[:, None], key + tg.arange(keys.shape[0])
+    if score_mod is not None:
+        scores = modified(plain, score_mod, positions)
+    return masked(scores, first, key, window, causal), plain, positions
 
 
 @tg.jit
-def _weights_and_changes(tiles: Any, rows: Any, place: Any, first: Any, key: Any, options: Any) -> Any:
+def _seen(q: Any, k: Any, place: Any, options: Any, tile: Any) -> Any:
+    """For a tile of queries: its first position, its head of keys, and the tiles of those that it sees."""
+    (batch, head, query_tile), (_, window, causal, *_), (QUERIES, KEYS, *_) = place, options, tile
+    first = query_tile * QUERIES + k.shape[2] - q.shape[2]
+    start = 0 if window is None else max(first - window + 1, 0)
+    stop = min(first + QUERIES, k.shape[2]) if causal else k.shape[2]
+    return first, [batch, head // (q.shape[1] // k.shape[1])], range(start // KEYS, tg.ceildiv(stop, KEYS))
+
+
+@tg.jit
+def _query_statistics(
+    statistics: Any,
+    grad: Any,
+    q: Any,
+    k: Any,
+    v: Any,
+    out: Any,
+    log_sum_exp: Any,
+    sum_grad: Any,
+    scale: float,
+    window: Any,
+    OPTIONS: tg.ConstExpr[Any],
+    TILE: tg.ConstExpr[Any],
+) -> None:
+    """Three numbers for each query. Its weights are `exp(scores - shift) * share`.
+
+    The third is the weighted mean of the gradients of its weights, less the gradient of its log-sum-exp.
+    """
+    QUERIES, KEYS, DIM, VALUE_DIM = TILE
+    place, options = [tg.block_idx(2), tg.block_idx(1), tg.block_idx(0)], (scale, window, *OPTIONS)
+    grads = _tile(grad, [QUERIES, VALUE_DIM], place)
+    peak = tg.load(log_sum_exp, QUERIES, tile_id=place, pad_value=0)[:, None]
+    gains = (widened(grads) * _tile(out, [QUERIES, VALUE_DIM], place)).sum(1, keep_dims=True).fill(0)
+    total = tg.full_like(peak, 1)
+    if (is_finite(peak) & (abs(peak) >= _HUGE_SCORE)).max():
+        # A huge log-sum-exp has lost the sum. And as one rounding of such a score changes its weight
+        # altogether, the maximum too must come from the very products that the gradients will make.
+        queries = _tile(q, [QUERIES, DIM], place)
+        first, source, key_tiles = _seen(q, k, place, options, TILE)
+        peak, total, gains = tg.full_like(peak, -math.inf), tg.zeros_like(total), tg.zeros_like(gains)
+        for key_tile in key_tiles:
+            keys = _tile(k, [KEYS, DIM], [*source, key_tile])
+            scores = _scores(queries, keys, place[1], first, key_tile * KEYS, options)[0]
+            peak, total, weights, decay = absorbed(peak, total, scores.fill(-math.inf), tg.exp)
+            products = (grads @ _tile(v, [KEYS, VALUE_DIM], [*source, key_tile]).T).fill(0)
+            gains = tg.where(decay == 0, 0, gains * decay)
+            gains += tg.where(weights == 0, 0, weights * products).sum(1, keep_dims=True)
+    shift, share = tg.where(peak == -math.inf, 0, peak), tg.where(total == 0, 0, 1 / total)
+    expected = gains * share - tg.load(sum_grad, QUERIES, tile_id=place, pad_value=0)[:, None]
+    for index, column in (0, shift), (1, share), (2, expected):
+        tg.store(column.squeeze(1), statistics, tile_id=[index, *place])
+
+
+@tg.jit
+def _weights_and_changes(tiles: Any, statistics: Any, place: Any, first: Any, key: Any, options: Any) -> Any:
     """A tile of weights, and the gradients of the products `q @ k.T` that they came from."""
-    queries, keys, values, grads = tiles
-    scale, window, causal, score_mod, derivative, gpu = options
-    log_sum_exp, expected = [tg.load(each, queries.shape[0], tile_id=place)[:, None] for each in rows]
-    # Scaling as the forward pass did gives the very scores that the log-sum-exp was made from.
-    scores = plain = queries @ keys.T * scale if gpu else (widened(queries) * scale) @ keys.T
-    positions = place[1], first + tg.arange(queries.shape[0])[:, None], key + tg.arange(keys.shape[0])
-    if score_mod is not None:
-        scores = modified(plain, score_mod, positions)
-    shift = tg.where(log_sum_exp == -math.inf, 0, log_sum_exp)
-    weights = tg.exp(masked(scores, first, key, window, causal) - shift)
+    (queries, keys, values, grads), (scale, *_, derivative, gpu) = tiles, options
+    shift, share, expected = [
+        tg.load(statistics, queries.shape[0], tile_id=[index, *place])[:, None] for index in range(3)
+    ]
+    scores, plain, positions = _scores(queries, keys, place[1], first, key, options)
+    weights = tg.exp(scores - shift) * share
     changes = weights * (grads @ values.T - expected) * scale
-    if score_mod is not None:
-        # The derivative need not be finite where a key is hidden.
-        changes = tg.where(weights == 0, 0, changes * derivative(plain, *positions)).to(changes.dtype)
+    if derivative is not None:
+        changes = (changes * derivative(plain, *positions)).to(changes.dtype)
+    # Neither a hidden key's value nor the derivative there need be finite.
+    changes = tg.where(weights == 0, 0, changes)
     if gpu and queries.dtype == keys.dtype == values.dtype:
         return weights.to(queries.dtype), changes.to(queries.dtype)
     return weights, changes
@@ -63,8 +121,7 @@ def _by_keys(
     q: Any,
     k: Any,
     v: Any,
-    log_sum_exp: Any,
-    expected: Any,
+    statistics: Any,
     scale: float,
     window: Any,
     OPTIONS: tg.ConstExpr[Any],
@@ -87,9 +144,7 @@ def _by_keys(
                 place: Any = [batch, head, query_tile]
                 queries, grads = _tile(q, [QUERIES, DIM], place), _tile(grad, [QUERIES, VALUE_DIM], place)
                 tiles, first = (queries, keys, values, grads), query_tile * QUERIES + lead
-                weights, changes = _weights_and_changes(
-                    tiles, (log_sum_exp, expected), place, first, key, options
-                )
+                weights, changes = _weights_and_changes(tiles, statistics, place, first, key, options)
                 value_sum += weights.T @ grads
                 key_sum += changes.T @ queries
                 if dq is not None:
@@ -99,40 +154,47 @@ def _by_keys(
 
 
 @tg.jit
+def _query_gradient(
+    grad: Any, q: Any, k: Any, v: Any, statistics: Any, options: Any, place: Any, tile: Any, careful: Any
+) -> Any:
+    """`careful` keeps a key that is not finite from the queries that give it no weight."""
+    QUERIES, KEYS, DIM, VALUE_DIM = tile
+    queries, grads = _tile(q, [QUERIES, DIM], place), _tile(grad, [QUERIES, VALUE_DIM], place)
+    first, source, key_tiles = _seen(q, k, place, options, tile)
+    query_sum: Any = 0.0
+    for key_tile in key_tiles:
+        keys = _tile(k, [KEYS, DIM], [*source, key_tile])
+        tiles = queries, keys, _tile(v, [KEYS, VALUE_DIM], [*source, key_tile]), grads
+        _, changes = _weights_and_changes(tiles, statistics, place, first, key_tile * KEYS, options)
+        query_sum += changes @ (tg.where(is_finite(keys), keys, 0) if careful else keys)
+    return query_sum
+
+
+@tg.jit
 def _by_queries(
     dq: Any,
     grad: Any,
     q: Any,
     k: Any,
     v: Any,
-    log_sum_exp: Any,
-    expected: Any,
+    statistics: Any,
     scale: float,
     window: Any,
     OPTIONS: tg.ConstExpr[Any],
     TILE: tg.ConstExpr[Any],
 ) -> None:
-    QUERIES, KEYS, DIM, VALUE_DIM = TILE
     # The last queries see the most keys, so they go first.
-    batch, head, query_tile = place = [
-        tg.block_idx(2),
-        tg.block_idx(1),
-        tg.block_num(0) - 1 - tg.block_idx(0),
-    ]
-    queries, grads = _tile(q, [QUERIES, DIM], place), _tile(grad, [QUERIES, VALUE_DIM], place)
-    first, options = query_tile * QUERIES + k.shape[2] - q.shape[2], (scale, window, *OPTIONS)
-    start = 0 if window is None else max(first - window + 1, 0)
-    stop = min(first + QUERIES, k.shape[2]) if OPTIONS[0] else k.shape[2]
-    query_sum: Any = 0.0
-    for key_tile in range(start // KEYS, tg.ceildiv(stop, KEYS)):
-        source = [batch, head // (q.shape[1] // k.shape[1]), key_tile]
-        keys = _tile(k, [KEYS, DIM], source)
-        tiles = queries, keys, _tile(v, [KEYS, VALUE_DIM], source), grads
-        _, changes = _weights_and_changes(
-            tiles, (log_sum_exp, expected), place, first, key_tile * KEYS, options
-        )
-        query_sum += changes @ keys
-    tg.store(query_sum, dq, tile_id=[*place, 0])
+    place = [tg.block_idx(2), tg.block_idx(1), tg.block_num(0) - 1 - tg.block_idx(0)]
+    work = grad, q, k, v, statistics, (scale, window, *OPTIONS)
+    query_sum = _query_gradient(*work, place, TILE, False)
+    if is_finite(query_sum.fill(0).sum()):
+        tg.store(query_sum, dq, tile_id=[*place, 0])
+    else:
+        small, pieces = tiles_for_repair(TILE, place[2], OPTIONS[3])
+        for piece in pieces:
+            tg.store(
+                _query_gradient(*work, [*place[:2], piece], small, True), dq, tile_id=[*place[:2], piece, 0]
+            )
 
 
 def attention_backward(
@@ -169,23 +231,29 @@ def attention_backward(
     tile = side, side, dim, value_dim
     by_queries = -(-length // side), heads, batch
 
-    expected = torch.empty_like(log_sum_exp)
-    _expected_gains[by_queries](expected, grad, out, sum_grad, (side, value_dim))
     scale = dim**-0.5 if scale is None else scale
     window = None if window is None else min(window, key_count)
     options = causal or window is not None, score_mod, derivative, gpu
-    shared = grad, q, k, v, log_sum_exp, expected, scale, window, options, tile
+    statistics, settings = log_sum_exp.new_empty((3, *log_sum_exp.shape)), (scale, window, options, tile)
+    _query_statistics[by_queries](statistics, grad, q, k, v, out, log_sum_exp, sum_grad, *settings)
+    shared = grad, q, k, v, statistics, *settings
     # A product with a vector is a reduction, whose order depends on the kernel around it.
     ways_agree = q.dtype == k.dtype == v.dtype and min(dim, value_dim) > 1
-    if gpu or not ways_agree or not _suits_whole_heads(batch * kv_heads):
+    # Only `_by_queries` copes with hidden keys that are not finite.
+    if gpu or not (ways_agree and _suits_whole_heads(batch * kv_heads) and _is_all_finite(k)):
         _by_keys[-(-key_count // side), kv_heads, batch](None, dk, dv, *shared)
         _by_queries[by_queries](dq, *shared)
-    elif dq.dtype == expected.dtype:
+    elif dq.dtype == statistics.dtype:
         _by_keys[1, kv_heads, batch](dq.zero_(), dk, dv, *shared)
     else:
-        wide = torch.zeros_like(dq, dtype=expected.dtype)
+        wide = torch.zeros_like(dq, dtype=statistics.dtype)
         _by_keys[1, kv_heads, batch](wide, dk, dv, *shared)
         dq.copy_(wide)
+
+
+def _is_all_finite(tensor: Tensor) -> bool:
+    """A sum is the quickest way to tell. One that overflows only costs time."""
+    return math.isfinite(tensor.sum().item())
 
 
 def _suits_whole_heads(heads: int) -> bool:

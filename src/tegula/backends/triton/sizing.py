@@ -27,9 +27,11 @@ def has_tensor_products(function: Function) -> bool:
 def choose_warps(function: Function, target: GpuTarget) -> int:
     ops = list(function.body.walk())
     largest = max((_lanes(result) for op in ops for result in op.results), default=1)
-    if products := _products(ops):
+    if _products(ops):
+        regions = [function.body, *(region for op in ops for region in op.regions)]
+        sums = max(sum(_lanes(op.result) for op in _products(region.ops)) for region in regions)
         # Tensor cores take four warps at a time, and a thread has registers for some 128 sums.
-        warps = 8 if sum(_lanes(op.result) for op in products) >= 128 * 128 else 4
+        warps = 8 if sums >= 128 * 128 else 4
         if target.architecture == "sm_90" and has_tensor_products(function):
             # With more, a thread's share of the registers is too small for one `wgmma`, and ptxas gives up.
             return 8 if largest > 128 * 128 else warps

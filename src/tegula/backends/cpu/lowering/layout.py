@@ -6,6 +6,8 @@ lies, and rows are reduced in whole vectors instead of across their lanes.
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from tegula.backends.cpu.lowering.indices import Layout, column_major, row_major
 from tegula.backends.cpu.lowering.usage import LAZY
 from tegula.ir.nodes import Function, Op, Value, reached
@@ -21,8 +23,17 @@ def choose_layout(function: Function) -> Layout:
     if not all(_suits_columns(op) for op in ops if op.name == "matmul"):
         return row_major
     bodies = (list(op.regions[0].walk()) for op in ops if op.name == "loop")
-    gains = [_gains(body) for body in bodies if any(op.name == "matmul" for op in body)]
+    # The time goes into the innermost loops.
+    gains = [_gains(body) for body in bodies if _multiplies(body) and not any(map(_is_product_loop, body))]
     return column_major if gains and all(gains) else row_major
+
+
+def _multiplies(ops: Iterable[Op]) -> bool:
+    return any(op.name == "matmul" for op in ops)
+
+
+def _is_product_loop(op: Op) -> bool:
+    return op.name == "loop" and _multiplies(op.walk())
 
 
 def _suits_columns(product: Op) -> bool:
