@@ -34,6 +34,18 @@ def test_logits_and_greedy_tokens_match_transformers(folder):
         model.forward([0] * 1024)
 
 
+def test_logits_are_no_further_from_float64_than_those_of_transformers(folder):
+    tokens = gpt2.load_tokenizer(folder).encode(PROMPT + gpt2.__doc__).ids
+    theirs = transformers.GPT2LMHeadModel.from_pretrained(folder).eval()
+    with torch.no_grad():
+        single, double = (
+            theirs.to(dtype)(torch.tensor([tokens])).logits[0].numpy()
+            for dtype in (torch.float32, torch.float64)
+        )
+    found = gpt2.GPT2.load(folder).forward(tokens, all_logits=True)
+    assert np.abs(found - double).mean() <= np.abs(single - double).mean()
+
+
 def test_int4_weights_cost_little_perplexity(folder):
     tokens = gpt2.load_tokenizer(folder).encode(PROMPT).ids
     losses = [

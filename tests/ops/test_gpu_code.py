@@ -70,6 +70,7 @@ TENSOR_CORES = {
 }
 OTHERS = {
     "matmul, float32": lambda: ops.matmul(single(1024, 768), single(768, 2304), single(2304)),
+    "matmul, long sums": lambda: ops.matmul(single(1024, 8192), single(8192, 1024)),
     "matmul, one row": lambda: ops.matmul(single(768), single(768, 2304)),
     "attention, float32": lambda: ops.attention(*heads(single, dim=64), causal=True),
     "attention, one query": lambda: ops.attention(*heads(length=1), causal=True),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import lru_cache
 from typing import Any
 
@@ -9,7 +10,14 @@ import tegula as tg
 from tegula.ops.arrays import Array, on_gpu, require, require_array, result
 from tegula.ops.entry import operation
 from tegula.ops.launch import grid_for, launch, power_of_two, tile_of_block
-from tegula.ops.matmul import gpu_product_tile, operand_bits, product_dtype, product_tile
+from tegula.ops.matmul import (
+    gpu_product_tile,
+    operand_bits,
+    product_dtype,
+    product_tile,
+    steps_of_run,
+    sum_of_products,
+)
 from tegula.ops.options import integer
 
 _FEW_CHANNELS = 32
@@ -18,6 +26,11 @@ _LARGEST_STEP = 2**24
 _LARGEST_GPU_TILE = 128, 128, 64
 
 Pair = tuple[int, int]
+
+
+@tg.jit
+def _product(k: Any, patches: Any, filters: Any, i: Any, j: Any, M: Any, N: Any, K: Any) -> Any:
+    return tg.load(patches, [M, K], tile_id=[i, k]) @ tg.load(filters, [K, N], tile_id=[k, j])
 
 
 @tg.jit
@@ -35,7 +48,7 @@ def _conv2d(
     TILE: tg.ConstExpr[Any],
 ) -> None:
     assert out is not x and out is not weight
-    M, N, K = TILE
+    M, N, K, RUN = TILE
     if WHOLE_ROWS:
         # A row of a filter then covers adjacent elements, which are copied in one run.
         channels = x.shape[3]
@@ -49,10 +62,16 @@ def _conv2d(
     filters, pixels = weight.merge(0, 1, 2), out.merge(0, 1, 2)
 
     i, j = tile_of_block(pixels, [M, N])
-    acc: Any = 0
-    for k in range(tg.num_tiles(patches, 1, K)):
-        acc += tg.load(patches, [M, K], tile_id=[i, k]) @ tg.load(filters, [K, N], tile_id=[k, j])
+    acc = sum_of_products(_product, (patches, filters, i, j, M, N, K), tg.num_tiles(patches, 1, K), RUN)
     tg.store(acc, pixels, tile_id=[i, j])
+
+
+@tg.jit
+def _tap_product(step: Any, patches: Any, weight: Any, depth: Any, i: Any, j: Any, tile: Any) -> Any:
+    (M, N, K), tap = tile, step // depth
+    place = [tap // weight.shape[1], tap % weight.shape[1], step % depth]
+    left = tg.load(patches, [M, 1, 1, K], tile_id=[i, *place], pad_value=0).reshape(M, K)
+    return left @ tg.load(weight, [K, N], tile_id=[*place, j], pad_value=0)
 
 
 @tg.jit
@@ -70,19 +89,15 @@ def _conv2d_by_taps(
 ) -> None:
     """A GPU loads 16 bytes at once only if a whole tile shows it can, so each step stays within one tap."""
     assert out is not x and out is not weight
-    M, N, K = TILE
+    M, N, K, RUN = TILE
     windows = x.pad([0, padding_h, padding_w, 0]).windows(2, weight.shape[1], stride_w, dilation_w)
     # (pixel of the result, tap row, tap column, channel)
     patches = windows.windows(1, weight.shape[0], stride_h, dilation_h).merge(0, 1, 3)
     pixels, depth = out.merge(0, 1, 2), tg.num_tiles(x, 3, K)
 
     i, j = tile_of_block(pixels, [M, N])
-    acc: Any = 0
-    for step in range(weight.shape[0] * weight.shape[1] * depth):
-        tap = step // depth
-        place = [tap // weight.shape[1], tap % weight.shape[1], step % depth]
-        left = tg.load(patches, [M, 1, 1, K], tile_id=[i, *place], pad_value=0).reshape(M, K)
-        acc += left @ tg.load(weight, [K, N], tile_id=[*place, j], pad_value=0)
+    steps = weight.shape[0] * weight.shape[1] * depth
+    acc = sum_of_products(_tap_product, (patches, weight, depth, i, j, (M, N, K)), steps, RUN)
     tg.store(acc, pixels, tile_id=[i, j])
 
 
@@ -127,10 +142,13 @@ def conv2d(
     shape = _result_shape(x.shape, weight.shape, *steps)
     matrix = shape[0] * shape[1] * shape[2], shape[3]
     out, numbers = result(out, x, shape, dtype), (number for pair in steps for number in pair)
+    terms = math.prod(weight.shape[:3])
     if on_gpu(x):
-        m, n, k = map(min, gpu_product_tile(1, *matrix, operand_bits(*dtypes)), _LARGEST_GPU_TILE)
+        bits = operand_bits(*dtypes)
+        m, n, k = map(min, gpu_product_tile(1, *matrix, bits), _LARGEST_GPU_TILE)
         k = min(k, max(power_of_two(x.shape[3]), 16))
-        return launch(_conv2d_by_taps, grid_for(matrix, (m, n)), out, x, weight, *numbers, (m, n, k))
-    tile = product_tile(1, *matrix)
+        tile = m, n, k, steps_of_run(terms, k, dtype, bits)
+        return launch(_conv2d_by_taps, grid_for(matrix, (m, n)), out, x, weight, *numbers, tile)
+    tile = *product_tile(1, *matrix), 1024, steps_of_run(terms, 1024, dtype, 0)
     whole_rows = steps[2][1] == 1 and 0 < x.shape[3] < _FEW_CHANNELS
-    return launch(_conv2d, grid_for(matrix, tile), out, x, weight, *numbers, whole_rows, (*tile, 1024))
+    return launch(_conv2d, grid_for(matrix, tile[:2]), out, x, weight, *numbers, whole_rows, tile)

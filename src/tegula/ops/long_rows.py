@@ -10,6 +10,12 @@ from tegula.ops.launch import exp_of_gap, moved, tile_of_block, widened
 
 
 @tg.jit
+def step_sum(tile: Any, axis: Any) -> Any:
+    """One step's part of a row's sum. Thousands of them may be added up, so it is a float64."""
+    return tile.sum(axis, keep_dims=True).to(tg.float64)
+
+
+@tg.jit
 def peak_and_total(x: Any, place: Any, tile: Any, axis: Any) -> Any:
     """Each row's maximum, or 0 if that is -inf, and the sum of `exp(x - peak)`. Both keep the axis."""
     peak: Any = -math.inf
@@ -18,9 +24,9 @@ def peak_and_total(x: Any, place: Any, tile: Any, axis: Any) -> Any:
         rows = widened(tg.load(x, tile, tile_id=moved(place, axis, step), pad_value=-math.inf))
         higher = tg.maximum(peak, rows.max(axis, keep_dims=True))
         shift = tg.where(higher == -math.inf, 0, higher)
-        total = total * exp_of_gap(peak - shift) + exp_of_gap(rows - shift).sum(axis, keep_dims=True)
+        total = total * exp_of_gap(peak - shift) + step_sum(exp_of_gap(rows - shift), axis)
         peak = higher
-    return tg.where(peak == -math.inf, 0, peak), total
+    return tg.where(peak == -math.inf, 0, peak), total.to(peak.dtype)
 
 
 @tg.jit
@@ -34,10 +40,11 @@ def softmax_in_steps(out: Any, x: Any, TILE: tg.ConstExpr[Any], AXIS: tg.ConstEx
 
 
 @tg.jit
-def summed(x: Any, residual: Any, tile: Any, place: Any) -> Any:
-    """A tile of `x`, plus that of any `residual`."""
+def summed(x: Any, residual: Any, tile: Any, place: Any, shrink: Any = None) -> Any:
+    """A tile of `x`, plus that of any `residual`, times any `shrink`."""
     rows = widened(tg.load(x, tile, tile_id=place))
-    return rows if residual is None else rows + tg.load(residual, tile, tile_id=place)
+    rows = rows if residual is None else rows + tg.load(residual, tile, tile_id=place)
+    return rows if shrink is None else rows * shrink
 
 
 @tg.jit
@@ -58,6 +65,56 @@ def corrected(mean: Any, squares: Any, excess: Any, length: Any) -> Any:
 
 
 @tg.jit
+def shrink_for(dtype: Any) -> Any:
+    """A factor after which no row's squares overflow, and those that did before do not underflow."""
+    return tg.full([], 2.0**-530 if dtype is tg.float64 else 2.0**-80, dtype)
+
+
+@tg.jit
+def gain_and_mean(mean: Any, variance: Any, eps: Any, shrink: Any) -> Any:
+    """1 / deviation and the mean of rows, given those of the rows times any `shrink`."""
+    if shrink is None:
+        return tg.rsqrt(variance + eps), mean
+    # The shrunken `eps` may underflow, which matters only in a constant row.
+    factor = tg.where(variance == 0, 1, shrink)
+    return tg.rsqrt(variance + eps * factor * factor) * factor, mean / shrink
+
+
+@tg.jit
+def without_overflow(found: Any, statistics: Any, *arguments: Any) -> Any:
+    """Rows' statistics, from 1 / deviation on. `statistics(shrink, *arguments)` replaces lost ones."""
+    is_fine = (found[0] > 0).fill(True)
+    if not is_fine.min():
+        again = statistics(shrink_for(found[0].dtype), *arguments)
+        found = tuple([tg.where(is_fine, old, new) for old, new in zip(found, again)])
+    return found
+
+
+@tg.jit
+def _moments(
+    shrink: Any, x: Any, residual: Any, eps: Any, lead: Any, steps: Any, tile: Any, centre: Any
+) -> Any:
+    """1 / deviation and the mean of each row. Without `centre`, the mean counts as 0."""
+    dtype, length = summed(x, residual, tile, [*lead, 0]).dtype, x.shape[-1]
+    mean: Any = 0.0
+    if centre:
+        total: Any = 0.0
+        for step in steps:
+            total += step_sum(summed(x, residual, tile, [*lead, step], shrink), -1)
+        mean = total.to(dtype) / length
+    squares: Any = 0.0
+    excess: Any = 0.0
+    for step in steps:
+        rows = summed(x, residual, tile, [*lead, step], shrink) - mean
+        squares += step_sum(rows * rows, -1)
+        excess += step_sum(rows, -1)
+    squares = squares.to(dtype)
+    if centre:
+        mean, squares = corrected(mean, squares, excess.to(dtype), length)
+    return gain_and_mean(mean if centre else tg.zeros_like(squares), squares / length, eps, shrink)
+
+
+@tg.jit
 def normalise_in_steps(
     out: Any,
     x: Any,
@@ -68,23 +125,10 @@ def normalise_in_steps(
     TILE: tg.ConstExpr[Any],
     CENTRE: tg.ConstExpr[bool],
 ) -> None:
-    lead, steps, length = tile_of_block(x, TILE)[:-1], tg.num_tiles(x, -1, TILE), x.shape[-1]
-    mean: Any = 0.0
-    if CENTRE:
-        total: Any = 0.0
-        for step in range(steps):
-            total += summed(x, residual, TILE, [*lead, step]).fill(0)
-        mean = total.sum(-1, keep_dims=True) / length
-    squares: Any = 0.0
-    excess: Any = 0.0
-    for step in range(steps):
-        rows = (summed(x, residual, TILE, [*lead, step]) - mean).fill(0)
-        squares += rows * rows
-        excess += rows
-    spread = squares.sum(-1, keep_dims=True)
-    if CENTRE:
-        mean, spread = corrected(mean, spread, excess.sum(-1, keep_dims=True), length)
-    scale = tg.rsqrt(spread / length + eps)
-    for step in range(steps):
-        rows = (summed(x, residual, TILE, [*lead, step]) - mean) * scale
+    lead, steps = tile_of_block(x, TILE)[:-1], range(tg.num_tiles(x, -1, TILE))
+    work = x, residual, eps, lead, steps, TILE, CENTRE
+    gain, mean = without_overflow(_moments(None, *work), _moments, *work)
+    for step in steps:
+        rows = summed(x, residual, TILE, [*lead, step])
+        rows = (rows - mean if CENTRE else rows) * gain
         tg.store(scaled_and_shifted(rows, weight, bias, step * TILE[-1]), out, tile_id=[*lead, step])

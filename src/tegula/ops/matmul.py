@@ -26,6 +26,8 @@ _REGISTER_TILES = (64, 64), (32, 64), (32, 32)
 _ENOUGH_BLOCKS = 128
 # Blocks that run at once share this many rows of tiles, so that their operands stay in the cache.
 _GPU_BAND = 8
+# A float32 accumulator takes this many terms, and then goes into a float64 one. A GPU adds term by term.
+_CPU_RUN, _GPU_RUN = 8192, 1024
 
 
 @tg.jit
@@ -44,19 +46,48 @@ def _in_bands() -> Any:
 
 
 @tg.jit
+def _added(product: Any, operands: Any, start: Any, stop: Any) -> Any:
+    acc: Any = 0
+    for step in range(start, stop):
+        acc += product(step, *operands)
+    return acc
+
+
+@tg.jit
+def sum_of_products(product: Any, operands: Any, steps: Any, run: Any) -> Any:
+    """Adds up `product(step, *operands)`, in runs of so many steps unless `run` is None."""
+    if run is None:
+        return _added(product, operands, 0, steps)
+    total: Any = 0.0
+    for start in range(0, steps, run):
+        total += _added(product, operands, start, min(start + run, steps)).to(tg.float64)
+    return total.to(tg.float32)
+
+
+def steps_of_run(terms: int, depth: int, dtype: tg.DType, gpu_bits: int) -> int | None:
+    """The `run` of a sum that takes `depth` terms at a step. Tensor cores leave no registers for one."""
+    most = _GPU_RUN if gpu_bits else _CPU_RUN
+    is_long = terms > 4 * most and dtype.is_float and dtype.bits <= 32 and gpu_bits in (0, 32)
+    return most // depth if is_long else None
+
+
+@tg.jit
+def _product(k: Any, a: Any, b: Any, place: Any, tile: Any) -> Any:
+    (*batch, i, j), (M, N, K, GPU) = place, tile
+    left = tg.load(a, [M, K], tile_id=[*_batch_of(a, batch), i, k], pad_value=product_padding(GPU))
+    return left @ tg.load(b, [K, N], tile_id=[*_batch_of(b, batch), k, j], pad_value=product_padding(GPU))
+
+
+@tg.jit
 def _matmul(
     out: Any, a: Any, b: Any, bias: Any, ACTIVATION: tg.ConstExpr[Any], TILE: tg.ConstExpr[Any]
 ) -> None:
     assert out is not a and out is not b
-    M, N, K, GPU = TILE
+    M, N, K, GPU, RUN = TILE
     *batch, i, j = tile_of_block(out, [M, N])
     if GPU and M > 16:
         i, j = _in_bands()
-    pad = product_padding(GPU)
-    acc: Any = 0
-    for k in range(tg.num_tiles(a, -1, K)):
-        left = tg.load(a, [M, K], tile_id=[*_batch_of(a, batch), i, k], pad_value=pad)
-        acc += left @ tg.load(b, [K, N], tile_id=[*_batch_of(b, batch), k, j], pad_value=pad)
+    acc = sum_of_products(_product, (a, b, [*batch, i, j], TILE[:4]), tg.num_tiles(a, -1, K), RUN)
     tg.store(finish(acc, bias, j, ACTIVATION), out, tile_id=[*batch, i, j])
 
 
@@ -108,7 +139,7 @@ def operand_bits(left: tg.DType, right: tg.DType) -> int:
 
 
 @lru_cache(maxsize=1024)
-def _plan(a: Shape, b: Shape, gpu_bits: int) -> tuple[Shape, Shape, Shape]:
+def _plan(a: Shape, b: Shape, dtype: tg.DType, gpu_bits: int) -> tuple[Shape, tuple[Any, ...], Shape]:
     """The result's shape, the tile and the grid. `gpu_bits` is the `operand_bits`, or 0 on a CPU."""
     m, (k, n) = (1, *a)[-2], b[-2:] if len(b) > 1 else (*b, 1)
     agree = all(x == y or 1 in (x, y) for x, y in zip(reversed(a[:-2]), reversed(b[:-2])))
@@ -118,7 +149,8 @@ def _plan(a: Shape, b: Shape, gpu_bits: int) -> tuple[Shape, Shape, Shape]:
         tile = *gpu_product_tile(math.prod(batch), m, n, gpu_bits), True
     else:
         tile = *product_tile(math.prod(batch), m, n), 1024, False
-    return (*batch, *a[-2:-1], *b[1:][-1:]), tile, grid_for((*batch, m, n), tile[:2])
+    run = steps_of_run(k, tile[2], dtype, gpu_bits)
+    return (*batch, *a[-2:-1], *b[1:][-1:]), (*tile, run), grid_for((*batch, m, n), tile[:2])
 
 
 @operation
@@ -131,8 +163,8 @@ def matmul(a: Array, b: Array, bias: Array = None, activation: Any = None, *, ou
     """
     left, right = require_array("a", a, 1, "iuf"), require_array("b", b, 1, "iuf")
     activation = function("activation", activation, ACTIVATIONS)
-    shape, tile, grid = _plan(a.shape, b.shape, operand_bits(left, right) if on_gpu(a) else 0)
     dtype = product_dtype(left, right)
+    shape, tile, grid = _plan(a.shape, b.shape, dtype, operand_bits(left, right) if on_gpu(a) else 0)
     if bias is not None:
         require_shape("bias", bias, b.shape[-1:] if b.ndim > 1 else (1,))
     if not dtype.is_float and (

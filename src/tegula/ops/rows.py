@@ -10,9 +10,11 @@ from tegula.ops.arrays import Array, on_gpu, require, require_array, require_sha
 from tegula.ops.entry import operation
 from tegula.ops.launch import launch, row_tiling, tile_of_block, widened
 from tegula.ops.long_rows import (
+    gain_and_mean,
     normalise_in_steps,
     peak_and_total,
     scaled_and_shifted,
+    shrink_for,
     softmax_in_steps,
     summed,
 )
@@ -48,17 +50,21 @@ def _normalise(
     place = tile_of_block(x, TILE)
     rows = summed(x, residual, TILE, place)
     spread = (rows * rows).mean(-1, keep_dims=True)
-    if CENTRE:
-        # One pass gives the variance, unless the mean is so large that subtracting its square loses digits.
-        mean = rows.mean(-1, keep_dims=True)
-        spread -= mean * mean
-        is_exact = (mean * mean <= spread) & (spread < math.inf)
-        if not is_exact.min():
+    mean = rows.mean(-1, keep_dims=True) if CENTRE else tg.zeros_like(spread)
+    # One pass gives the variance, unless the mean is so large that subtracting its square loses digits.
+    fits, variance = spread < math.inf, spread - mean * mean
+    is_exact, gain = fits & (mean * mean <= variance), tg.rsqrt(variance + eps)
+    if not is_exact.min():
+        shrink, centre = tg.where(fits, 1, shrink_for(spread.dtype)), mean
+        if CENTRE:
+            if not fits.min():
+                centre = tg.where(fits, mean, (rows * shrink).mean(-1, keep_dims=True))
             # The rounding of such a mean's sum can exceed the deviations, as it does in a constant row.
-            mean = tg.where(is_exact, mean, mean + (rows - mean).mean(-1, keep_dims=True))
-            spread = tg.where(is_exact, spread, ((rows - mean) * (rows - mean)).mean(-1, keep_dims=True))
-        rows -= mean
-    rows *= tg.rsqrt(spread + eps)
+            centre += (rows * shrink - centre).mean(-1, keep_dims=True)
+        deviations = rows * shrink - centre
+        again = gain_and_mean(centre, (deviations * deviations).mean(-1, keep_dims=True), eps, shrink)
+        gain, mean = tg.where(is_exact, gain, again[0]), tg.where(is_exact, mean, again[1])
+    rows = (rows - mean if CENTRE else rows) * gain
     tg.store(scaled_and_shifted(rows, weight, bias, 0), out, tile_id=place)
 
 

@@ -11,7 +11,7 @@ import tegula as tg
 from tegula import ops
 from tegula.ops.arrays import on_gpu
 from tegula.ops.launch import tiling, widened
-from tegula.ops.long_rows import corrected, summed
+from tegula.ops.long_rows import corrected, gain_and_mean, step_sum, summed, without_overflow
 from tegula.torch.autocast import autocast_like
 from tegula.torch.operators import op
 from tegula.torch.shapes import launcher
@@ -32,40 +32,53 @@ _GPU_LONGEST_ROW = 4096
 
 
 @tg.jit
-def _operands(grad: Any, x: Any, residual: Any, weight: Any, place: Any, tile: Any) -> Any:
+def _operands(
+    grad: Any, x: Any, residual: Any, weight: Any, place: Any, tile: Any, shrink: Any = None
+) -> Any:
     """Tiles of what was normalised, of the result's gradient, and of that gradient before the weight."""
-    rows, outer = summed(x, residual, tile, place), widened(tg.load(grad, tile, tile_id=place))
+    rows, outer = summed(x, residual, tile, place, shrink), widened(tg.load(grad, tile, tile_id=place))
     return rows, outer, outer if weight is None else outer * tg.load(weight, tile[1], tile_id=place[1])
 
 
 @tg.jit
-def _statistics(
-    grad: Any, x: Any, residual: Any, weight: Any, eps: Any, row: Any, steps: Any, tile: Any, centre: Any
+def _shrunken_statistics(
+    shrink: Any, inputs: Any, eps: Any, row: Any, steps: Any, tile: Any, centre: Any
 ) -> Any:
-    """Of each row: the mean, 1 / deviation, and the two parts of the gradient that normalising takes out."""
-    share = 1 / max(x.shape[1], 1.0)
-    total: Any = 0.0
+    rows, _, inner = _operands(*inputs, [row, 0], tile)
+    dtype, length = (rows * inner).dtype, inputs[1].shape[1]
+    share = 1 / max(length, 1.0)
+    mean: Any = 0.0
     drift: Any = 0.0
     if centre:
+        total: Any = 0.0
         for step in steps:
-            rows, _, inner = _operands(grad, x, residual, weight, [row, step], tile)
-            total += rows.sum(1, keep_dims=True)
-            drift += inner.sum(1, keep_dims=True)
-    mean = total / x.shape[1] if centre else 0.0
+            rows, _, inner = _operands(*inputs, [row, step], tile, shrink)
+            total += step_sum(rows, 1)
+            drift += step_sum(inner, 1)
+        mean, drift = total.to(rows.dtype) / length, drift.to(dtype) * share
     squares: Any = 0.0
     products: Any = 0.0
     excess: Any = 0.0
     for step in steps:
-        rows, _, inner = _operands(grad, x, residual, weight, [row, step], tile)
-        rows -= mean
-        squares += (rows * rows).sum(1, keep_dims=True)
-        products += (rows * inner).sum(1, keep_dims=True)
-        excess += rows.sum(1, keep_dims=True)
+        rows, _, inner = _operands(*inputs, [row, step], tile, shrink)
+        deviations = rows - mean
+        squares += step_sum(deviations * deviations, 1)
+        products += step_sum(deviations * inner, 1)
+        excess += step_sum(deviations, 1)
+    squares, products, excess = squares.to(rows.dtype), products.to(dtype), excess.to(rows.dtype)
     if centre:
-        mean, squares = corrected(mean, squares, excess, x.shape[1])
-        products -= excess * share * drift
-    gain = tg.rsqrt(squares * share + eps)
-    return mean, gain, drift * share, products * share * gain
+        mean, squares = corrected(mean, squares, excess, length)
+        products -= excess * drift
+    else:
+        mean = drift = tg.zeros_like(squares)
+    gain, mean = gain_and_mean(mean, squares * share, eps, shrink)
+    return gain, mean, drift, products * share * (gain if shrink is None else gain / shrink)
+
+
+@tg.jit
+def _statistics(*work: Any) -> Any:
+    """Of each row: 1 / deviation, the mean, and the two parts of the gradient that normalising takes out."""
+    return without_overflow(_shrunken_statistics(None, *work), _shrunken_statistics, *work)
 
 
 @tg.jit
@@ -80,9 +93,9 @@ def _long_statistics(
     CENTRE: tg.ConstExpr[bool],
 ) -> None:
     row, steps = tg.block_idx(), range(tg.num_tiles(x, 1, TILE))
-    values = _statistics(grad, x, residual, weight, eps, row, steps, TILE, CENTRE)
+    values = _statistics((grad, x, residual, weight), eps, row, steps, TILE, CENTRE)
     for each in tg.static_range(4):
-        tg.store(tg.broadcast_to(values[each], [TILE[0], 1]), found, tile_id=[row, each])
+        tg.store(values[each], found, tile_id=[row, each])
 
 
 @tg.jit
@@ -106,12 +119,12 @@ def _norm_backward(
     dbias: Any = 0.0
     for row in range(first, stop):
         if found is None:
-            mean, gain, drift, stretch = _statistics(grad, x, residual, weight, eps, row, [0], TILE, CENTRE)
+            gain, mean, drift, stretch = _statistics((grad, x, residual, weight), eps, row, [0], TILE, CENTRE)
         else:
-            mean, gain, drift, stretch = [tg.load(found, [TILE[0], 1], tile_id=[row, i]) for i in range(4)]
+            gain, mean, drift, stretch = [tg.load(found, [TILE[0], 1], tile_id=[row, i]) for i in range(4)]
         rows, outer, inner = _operands(grad, x, residual, weight, [row, column], TILE)
-        normal = (rows - mean) * gain
-        change = (inner - drift - normal * stretch) * gain
+        normal = (rows - mean if CENTRE else rows) * gain
+        change = ((inner - drift if CENTRE else inner) - normal * stretch) * gain
         if weight_sums is not None:
             dweight += (outer * normal).sum(0)
         if bias_sums is not None:

@@ -11,7 +11,7 @@ import tegula as tg
 from tegula import ops
 from tegula.ops.arrays import on_gpu
 from tegula.ops.launch import moved, row_tiling, tile_of_block, widened
-from tegula.ops.long_rows import peak_and_total
+from tegula.ops.long_rows import peak_and_total, step_sum
 from tegula.torch.autocast import autocast_like
 from tegula.torch.operators import op
 from tegula.torch.shapes import launcher
@@ -30,11 +30,12 @@ def _softmax_backward(
     for step in steps:
         place = moved(first, AXIS, step)
         weighted = widened(tg.load(y, TILE, tile_id=place)) * tg.load(grad, TILE, tile_id=place)
-        average += weighted.sum(AXIS, keep_dims=True)
+        average += step_sum(weighted, AXIS)
     for step in steps:
         place = moved(first, AXIS, step)
-        excess = tg.load(grad, TILE, tile_id=place) - average
-        tg.store(tg.load(y, TILE, tile_id=place) * excess, dx, tile_id=place)
+        chances = widened(tg.load(y, TILE, tile_id=place))
+        excess = tg.load(grad, TILE, tile_id=place) - average.to(chances.dtype)
+        tg.store(chances * excess, dx, tile_id=place)
 
 
 @launcher

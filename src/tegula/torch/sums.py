@@ -56,7 +56,7 @@ def _sum_groups(sums: Any, matrix: Any, TILE: tg.ConstExpr[Any]) -> None:
     first, stop = group_of_block(matrix, TILE)
     total: Any = 0.0
     for row in range(first, stop):
-        total += widened(tg.load(matrix, TILE, tile_id=[row, tg.block_idx(1)])).sum(0)
+        total += widened(tg.load(matrix, TILE, tile_id=[row, tg.block_idx(1)])).sum(0).to(tg.float64)
     tg.store(total, sums, tile_id=[tg.block_idx(0), tg.block_idx(1)])
 
 
