@@ -1,4 +1,4 @@
-"""Past a limit a kernel is refused after little work. Below the limits, work is linear in its length."""
+"""Past a limit a kernel is refused at once. Below the limits, work is linear in its length."""
 
 import cProfile
 import pstats
@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import tegula as tg
-from tegula.frontend.budget import Budget
+from tegula.frontend import budget
 from tegula.language import limits
 from tests.support import define, kernel_of
 
@@ -80,15 +80,19 @@ def nest(depth, header, last):
     ],
     ids=lambda text: text[:30],
 )
-def test_past_a_limit_little_work_is_done(monkeypatch, body, message):
-    step, steps = Budget.step, iter(range(limits.MAX_STEPS // 16))
+def test_past_a_limit_no_more_work_is_done(monkeypatch, body, message):
+    if message == "unrolls to over":
+        # The real limits take seconds to reach.
+        monkeypatch.setattr(budget, "MAX_STEPS", limits.MAX_STEPS // 50)
+        monkeypatch.setattr(budget, "MAX_OPERATIONS", limits.MAX_OPERATIONS // 50)
+    spend, calls = budget.Budget.spend, iter(range(min(budget.MAX_STEPS, limits.MAX_STEPS // 16)))
 
-    def counted(budget):
-        if next(steps, None) is None:
+    def counted(self, steps):
+        if next(calls, None) is None:
             pytest.fail("still compiling")
-        step(budget)
+        spend(self, steps)
 
-    monkeypatch.setattr(Budget, "step", counted)
+    monkeypatch.setattr(budget.Budget, "spend", counted)
     with pytest.raises(tg.CompileError, match=message):
         trace(body)
 

@@ -1,127 +1,49 @@
-"""Counts the work of compiling a kernel, and refuses one that is too large without doing all that work."""
+"""Counts the work of compiling a kernel, and refuses the kernel when that passes a limit."""
 
 from __future__ import annotations
 
-import ast
-import math
-from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import takewhile
 
 from tegula.errors import CompileError
 from tegula.ir.builder import Builder
 from tegula.language.limits import MAX_OPERATIONS, MAX_RECURSIVE_SHARE, MAX_RETYPING_LOOPS, MAX_STEPS
 
-# Work is measured as a share of the limits. Below this share, nothing is refused on a forecast.
-_FORECAST_FROM = 0.03
-_STEPS_BETWEEN_FORECASTS = 64
-_STEPS_PER_TURN = 8
-# How far a forecast must overshoot, if it rests on turns that may come to differ.
-_DOUBT = 32
-
-Foresight = Callable[[Collection[ast.expr]], Sequence[Hashable]]
-"""For each turn, which way these conditions go; or nothing, if that cannot be told."""
-
-
-class Repetition:
-    """The turns of an unrolled loop, or a function's calls of one helper. `names` change between turns."""
-
-    def __init__(
-        self, turns: int, frame: object = None, names: Collection[str] = (), foresee: Foresight | None = None
-    ) -> None:
-        self.remaining = turns
-        self.frame, self.names, self.foresee = frame, names, foresee
-        self.steering: set[ast.expr] = set()
-        """The expressions that may make turns differ."""
-        self.costs: list[float] = []
-        self.start = self.spent = 0.0
-        self.cheapest = math.inf
-        self.next_look = 0
-
-    def foreseen_cost(self) -> float:
-        """Of the coming turns, up to the first that goes a new way. Each costs as the cheapest like it."""
-        ways = self.foresee(self.steering) if self.foresee else ()
-        cheapest: dict[Hashable, float] = {}
-        for way, cost in zip(ways, self.costs):
-            cheapest[way] = min(cheapest.get(way, cost), cost)
-        return sum(cheapest[way] for way in takewhile(cheapest.__contains__, ways[len(self.costs) :]))
+STEPS_PER_TURN = 8
+"""What it costs to start an iteration of an unrolled loop, or a call of a helper."""
 
 
 class Budget:
     def __init__(self, builder: Builder) -> None:
         self._builder = builder
-        self._steps = self._next_forecast = self._retyping = 0
-        self._active: list[Repetition] = []
-        self._recursion: tuple[str, float] | None = None
+        self._steps = self._retyping = 0
+        self._max_steps, self._max_operations = MAX_STEPS, MAX_OPERATIONS
+        self._recursing: str | None = None
 
-    @property
-    def _used(self) -> float:
-        return max(self._builder.count / MAX_OPERATIONS, self._steps / MAX_STEPS)
-
-    def step(self) -> None:
-        self._steps += 1
-        if self._steps + self._builder.count < self._next_forecast:
+    def spend(self, steps: int) -> None:
+        self._steps += steps
+        if self._steps <= self._max_steps and self._builder.count <= self._max_operations:
             return
-        self._next_forecast = self._steps + self._builder.count + _STEPS_BETWEEN_FORECASTS
-        used = self._used
-        if self._recursion and used - self._recursion[1] > MAX_RECURSIVE_SHARE:
-            raise CompileError(
-                f"{self._recursion[0]} keeps calling itself, past the limit on size; use a loop"
-            )
-        if used > _FORECAST_FROM and (self._forecast(sure=True) > 1 or self._forecast(sure=False) > _DOUBT):
-            raise _too_large()
-
-    def _forecast(self, *, sure: bool) -> float:
-        """The work in all, if each turn to come costs as the cheapest so far, or if unsure as the mean."""
-        total = self._used
-        for each in reversed(self._active):
-            if not each.steering or not sure:
-                known = each.cheapest if sure else each.spent / max(len(each.costs), 1)
-                # A first turn also computes what the others share.
-                total += each.remaining * (known if each.costs else (total - each.start) * 0.9)
-        return total
-
-    @contextmanager
-    def turn(self, repetition: Repetition) -> Iterator[None]:
-        repetition.remaining = max(repetition.remaining - 1, 0)
-        repetition.start = self._used
-        self._steps += _STEPS_PER_TURN
-        self._active.append(repetition)
-        try:
-            self.step()
-            yield
-        finally:
-            self._active.pop()
-        cost = self._used - repetition.start
-        repetition.costs.append(cost)
-        repetition.spent += cost
-        repetition.cheapest = min(repetition.cheapest, cost)
-        self._look_ahead(repetition)
-
-    def _look_ahead(self, repetition: Repetition) -> None:
-        """A look takes time for every turn, so the next comes only after twice as many turns."""
-        done = len(repetition.costs)
-        if repetition.steering and done >= repetition.next_look and self._used > _FORECAST_FROM:
-            repetition.next_look = 2 * done
-            at_the_mean = self._used + repetition.remaining * repetition.spent / done
-            if at_the_mean > 1 and self._used + repetition.foreseen_cost() > 1:
-                raise _too_large()
-
-    def steer(self, frame: object, node: ast.expr) -> None:
-        """Notes that a constant expression decides what is compiled, perhaps differently in each turn."""
-        for each in self._active:
-            is_new = each.frame is frame and node not in each.steering
-            if is_new and any(getattr(item, "id", "") in each.names for item in ast.walk(node)):
-                each.steering.add(node)
+        if self._steps <= MAX_STEPS and self._builder.count <= MAX_OPERATIONS:
+            problem = f"{self._recursing} keeps calling itself, past the limit on size; use a loop"
+        else:
+            limits = f"{MAX_OPERATIONS:,} operations or {MAX_STEPS:,} steps"
+            problem = f"the kernel unrolls to over {limits}; use run-time loops"
+        raise CompileError(problem, self._builder.span)
 
     @contextmanager
     def recursing(self, name: str) -> Iterator[None]:
-        outer = self._recursion
-        self._recursion = outer or (name, self._used)
+        """A helper calls itself, which may take only a share of the limits."""
+        outer = self._recursing, self._max_steps, self._max_operations
+        self._recursing = self._recursing or name
+        self._max_steps = min(self._max_steps, self._steps + int(MAX_RECURSIVE_SHARE * MAX_STEPS))
+        self._max_operations = min(
+            self._max_operations, self._builder.count + int(MAX_RECURSIVE_SHARE * MAX_OPERATIONS)
+        )
         try:
             yield
         finally:
-            self._recursion = outer
+            self._recursing, self._max_steps, self._max_operations = outer
 
     @contextmanager
     def retyping(self) -> Iterator[None]:
@@ -136,20 +58,3 @@ class Budget:
             yield
         finally:
             self._retyping -= 1
-
-
-def _too_large() -> CompileError:
-    return CompileError(
-        f"the kernel unrolls to over {MAX_OPERATIONS:,} operations or {MAX_STEPS:,} steps; use run-time loops"
-    )
-
-
-def repeated_calls(definition: ast.FunctionDef) -> dict[ast.Call, Repetition]:
-    """The calls that a function makes outside its loops and branches. Those of one name are a repetition."""
-    by_name: dict[str, list[ast.Call]] = {}
-    for statement in definition.body:
-        for node in () if hasattr(statement, "body") else ast.walk(statement):
-            if isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
-                by_name.setdefault(node.func.id, []).append(node)
-    groups = (dict.fromkeys(calls, Repetition(len(calls))) for calls in by_name.values())
-    return {call: repetition for group in groups for call, repetition in group.items()}

@@ -7,14 +7,13 @@ import math
 import operator
 import types
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any, NoReturn
 
 from tegula.errors import CompileError
 from tegula.frontend.advice import about_operator, no_attribute, not_callable
 from tegula.frontend.branches import choose, truth
 from tegula.frontend.breakpoints import emit_breakpoint
-from tegula.frontend.budget import Repetition, repeated_calls
+from tegula.frontend.budget import STEPS_PER_TURN
 from tegula.frontend.calls import call, listed
 from tegula.frontend.constants import require_cheap, require_short, small
 from tegula.frontend.frame import Frame
@@ -26,6 +25,9 @@ from tegula.frontend.structure import has_run_time_part
 from tegula.language.operands import Traced, as_tile, describe, is_numeric, kind_of, shape_of
 from tegula.language.tensor import Tensor
 from tegula.language.tile import Tile
+
+Inline = Callable[[KernelFunction, list[Any], dict[str, Any]], Any]
+"""Compiles a call of a helper with these arguments and keywords, and gives its result."""
 
 OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
@@ -103,18 +105,15 @@ def _equal_sequences(a: Sequence[Any], b: Sequence[Any]) -> Any:
     return equal
 
 
-class Evaluator(Frame):
+class Evaluator:
     """Each `eval_*` method takes the AST node of that name."""
 
-    def inline(self, helper: KernelFunction, arguments: list[Any], keywords: dict[str, Any]) -> Any:
-        raise NotImplementedError
-
-    @cached_property
-    def _calls(self) -> dict[ast.Call, Repetition]:
-        return repeated_calls(self.kernel.definition)
+    def __init__(self, frame: Frame, inline: Inline) -> None:
+        self.frame, self.guards = frame, frame.guards
+        self.inline = inline
 
     def evaluate(self, node: ast.expr) -> Any:
-        with self.at(node):
+        with self.frame.at(node):
             method = getattr(self, f"eval_{type(node).__name__}", None)
             if method is None:
                 advice = _ADVICE.get(type(node), "compute it outside")
@@ -123,23 +122,20 @@ class Evaluator(Frame):
 
     def condition(self, node: ast.expr) -> Any:
         """The truth of an expression. `and` and `or` may mix types here."""
-        with self.at(node):
+        with self.frame.at(node):
             if isinstance(node, ast.BoolOp):
                 return self._short_circuit(node.op, node.values, self.condition)
             if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
                 return _negated(self.condition(node.operand))
-            holds = self.truth_of(self.evaluate(node))
-            if isinstance(holds, bool):
-                self.budget.steer(self, node)
-            return holds
+            return self.truth_of(self.evaluate(node))
 
     def assign(self, target: ast.expr, value: Any) -> None:
         if isinstance(target, ast.Name):
-            self.bind(target.id, value)
+            self.frame.bind(target.id, value)
             return
         if not isinstance(target, ast.Tuple | ast.List):
             self.refuse_target(target)
-        with self.at(target):
+        with self.frame.at(target):
             items, targets = self.items_of(value), target.elts
             for place, item in enumerate(targets):
                 if isinstance(item, ast.Starred) and (size := len(items) - len(targets) + 1) >= 0:
@@ -195,7 +191,7 @@ class Evaluator(Frame):
         return self.guards.apply(listed, iterable)
 
     def refuse_target(self, target: ast.expr) -> NoReturn:
-        with self.at(target):
+        with self.frame.at(target):
             raise CompileError(
                 "only variables can be assigned to; write to a tensor with tg.store, "
                 "and make a changed tile with tg.where"
@@ -215,7 +211,7 @@ class Evaluator(Frame):
         return node.value
 
     def eval_Name(self, node: ast.Name) -> Any:
-        return self.lookup(node.id)
+        return self.frame.lookup(node.id)
 
     def eval_NamedExpr(self, node: ast.NamedExpr) -> Any:
         value = self.evaluate(node.value)
@@ -298,13 +294,13 @@ class Evaluator(Frame):
             chain.append(chain[-1].left)
         value = self.evaluate(chain[-1].left)
         for step in reversed(chain):
-            with self.at(step):
+            with self.frame.at(step):
                 value = self.operate(step.op, value, self.evaluate(step.right))
         return value
 
     def eval_IfExp(self, node: ast.IfExp) -> Any:
         return choose(
-            self,
+            self.frame,
             self.condition(node.test),
             lambda: self.evaluate(node.body),
             lambda: self.evaluate(node.orelse),
@@ -320,7 +316,9 @@ class Evaluator(Frame):
         if len(nodes) == 1:
             return first
         actions = (lambda: self._short_circuit(op, nodes[1:], evaluate)), (lambda: first)
-        return choose(self, self.truth_of(first), *(actions if isinstance(op, ast.And) else actions[::-1]))
+        return choose(
+            self.frame, self.truth_of(first), *(actions if isinstance(op, ast.And) else actions[::-1])
+        )
 
     def eval_Compare(self, node: ast.Compare) -> Any:
         return self._compare(self.evaluate(node.left), node.ops, node.comparators)
@@ -340,16 +338,18 @@ class Evaluator(Frame):
             return result
         if math.prod(shape_of(result)) > 1:
             return result & self._compare(right, ops[1:], nodes[1:])
-        return choose(self, truth(result), lambda: self._compare(right, ops[1:], nodes[1:]), lambda: False)
+        return choose(
+            self.frame, truth(result), lambda: self._compare(right, ops[1:], nodes[1:]), lambda: False
+        )
 
     def eval_ListComp(self, node: ast.ListComp | ast.GeneratorExp) -> Any:
         names = [name for loop in node.generators for name in assigned_names(loop.target)]
-        shadowed = {name: self.path.variables[name] for name in names if name in self.path.variables}
+        shadowed = {name: binding for name in names if (binding := self.frame.path.variables.get(name))}
         items: list[Any] = []
         self._comprehend(node.elt, node.generators, items)
         for name in names:
-            self.path.variables.pop(name, None)
-        self.path.variables.update(shadowed)
+            self.frame.path.variables.pop(name, None)
+        self.frame.path.variables.update(shadowed)
         return small(items)
 
     eval_GeneratorExp = eval_ListComp
@@ -359,13 +359,11 @@ class Evaluator(Frame):
             found.append(self.evaluate(element))
             return
         loop, items = loops[0], self.items_of(self.evaluate(loops[0].iter))
-        self.budget.steer(self, loop.iter)
-        repetition = Repetition(len(items), self, assigned_names(loop.target))
         for item in items:
-            with self.budget.turn(repetition):
-                self.assign(loop.target, item)
-                if all(self.condition(test) for test in loop.ifs):
-                    self._comprehend(element, loops[1:], found)
+            self.frame.budget.spend(STEPS_PER_TURN)
+            self.assign(loop.target, item)
+            if all(self.condition(test) for test in loop.ifs):
+                self._comprehend(element, loops[1:], found)
 
     def eval_JoinedStr(self, node: ast.JoinedStr) -> Any:
         pieces = self._items(node.values)
@@ -381,7 +379,7 @@ class Evaluator(Frame):
         return value
 
     def eval_Call(self, node: ast.Call) -> Any:
-        with self.at(node.func):
+        with self.frame.at(node.func):
             callee = (
                 self._attribute(node.func)
                 if isinstance(node.func, ast.Attribute)
@@ -397,10 +395,10 @@ class Evaluator(Frame):
             if isinstance(bound[0], list | tuple | dict) and has_run_time_part([bound, keywords]):
                 callee, arguments = KernelFunction(callee.__func__), bound
         if isinstance(callee, KernelFunction):
-            with self.budget.turn(self._calls.get(node) or Repetition(1)):
-                return self.inline(callee, arguments, keywords)
+            self.frame.budget.spend(STEPS_PER_TURN)
+            return self.inline(callee, arguments, keywords)
         if not callable(callee):
             raise CompileError(not_callable(node, callee))
         if callee is breakpoint:
-            return emit_breakpoint(self)
+            return emit_breakpoint(self.frame)
         return call(callee, arguments, keywords, self.guards)

@@ -5,8 +5,6 @@ from __future__ import annotations
 import ast
 import builtins
 import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager
 from enum import IntEnum
 from typing import Any, NamedTuple
 
@@ -14,6 +12,7 @@ from tegula.errors import CompileError, Span, TegulaError
 from tegula.frontend.budget import Budget
 from tegula.frontend.guards import Guards
 from tegula.frontend.source import KernelFunction
+from tegula.ir.builder import Builder
 from tegula.ir.nodes import Region
 from tegula.language.tracing import ir
 
@@ -61,6 +60,33 @@ def _is_our_fault(error: Exception) -> bool:
     return [name for name in modules if name.startswith("tegula.")][-1] not in _EVALUATING_MODULES
 
 
+class _Position:
+    """The one place where errors get a position. It is entered at every step, so it is no generator."""
+
+    __slots__ = ("_budget", "_builder", "_outer", "_span")
+
+    def __init__(self, builder: Builder, budget: Budget, span: Span) -> None:
+        self._builder, self._budget, self._span, self._outer = builder, budget, span, builder.span
+
+    def __enter__(self) -> None:
+        self._builder.span = self._span
+        self._budget.spend(1)
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._builder.span = self._outer
+        if not isinstance(error, Exception) or (isinstance(error, TegulaError) and error.span):
+            return
+        if isinstance(error, TegulaError):
+            raise CompileError(error.message, self._span) from None
+        if isinstance(error, RecursionError):
+            problem = "the kernel nests too deeply; split this expression or block"
+            raise CompileError(problem, self._span) from None
+        text = f"{type(error).__name__}: {error}"
+        if _is_our_fault(error):
+            raise CompileError(f"internal error in Tegula; please report it ({text})", self._span) from error
+        raise CompileError(f"this fails as plain Python, with {text}", self._span) from None
+
+
 class Frame:
     def __init__(self, kernel: KernelFunction, guards: Guards, caller: Frame | None) -> None:
         self.kernel = kernel
@@ -70,41 +96,24 @@ class Frame:
         self.call_site = ir().span if caller else None
         self.entry: Region = caller.entry if caller else ir().region
         """The kernel's outermost region, which every block runs."""
+        self._builder = ir()
+        self._spans: dict[ast.AST, Span] = {}
         self.path = Path({}, frozenset())
         self.leave(Exit.NONE)
 
-    @contextmanager
-    def at(self, node: ast.expr | ast.stmt) -> Iterator[None]:
-        """Gives operations and errors the position of `node`. This is the one place where errors get one."""
-        builder = ir()
-        outer, builder.span = builder.span, self.kernel.span(node, self.call_site)
-        try:
-            self.budget.step()
-            yield
-        except TegulaError as error:
-            if error.span:
-                raise
-            raise CompileError(error.message, builder.span) from None
-        except RecursionError:
-            raise CompileError(
-                "the kernel nests too deeply; split this expression or block", builder.span
-            ) from None
-        except Exception as error:
-            text = f"{type(error).__name__}: {error}"
-            if _is_our_fault(error):
-                raise CompileError(
-                    f"internal error in Tegula; please report it ({text})", builder.span
-                ) from error
-            raise CompileError(f"this fails as plain Python, with {text}", builder.span) from None
-        finally:
-            builder.span = outer
+    def at(self, node: ast.expr | ast.stmt) -> _Position:
+        """Within this `with` block, operations and errors have the position of `node`."""
+        span = self._spans.get(node)
+        if span is None:
+            span = self._spans[node] = self.kernel.span(node, self.call_site)
+        return _Position(self._builder, self.budget, span)
 
     def bind(self, name: str, value: Any) -> None:
-        self.path.variables[name] = Binding(value, ir().span)
+        self.path.variables[name] = Binding(value, self._builder.span)
 
     def leave(self, exit: Exit) -> None:
         self.bind(EXIT, int(exit))
-        self.path = self.path._replace(exits=frozenset([exit]))
+        self.path = Path(self.path.variables, frozenset([exit]))
 
     def forget_new(self, defined: set[str], why: str) -> None:
         """Makes the variables that a loop has introduced unusable."""

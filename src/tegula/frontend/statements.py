@@ -12,8 +12,7 @@ from tegula.errors import CompileError
 from tegula.frontend.branches import branch, unless_left
 from tegula.frontend.calls import check_arguments
 from tegula.frontend.expressions import Evaluator, assigned_names
-from tegula.frontend.foresight import outcomes
-from tegula.frontend.frame import RESULT, Exit
+from tegula.frontend.frame import RESULT, Exit, Frame
 from tegula.frontend.loops import ENDLESS, item_of, run_time_loop, trip_count
 from tegula.frontend.python_builtins import shown
 from tegula.frontend.rows import over_present_rows
@@ -40,48 +39,53 @@ _ADVICE = {
 }
 
 
-class Call(Evaluator):
+def _inline(caller: Frame, helper: KernelFunction, arguments: list[Any], keywords: dict[str, Any]) -> Any:
+    name = helper.function.__name__
+    if len(caller.callers) >= MAX_HELPER_DEPTH:
+        cause = f"{name} keeps calling itself" if helper in caller.callers else "helpers nest too deeply"
+        raise CompileError(f"{cause}, past the limit of {MAX_HELPER_DEPTH} calls; use a loop")
+    bound = check_arguments(name, helper.function, arguments, keywords)
+    given = set(bound.arguments)
+    bound.apply_defaults()
+    for parameter in bound.arguments.keys() - given:
+        caller.guards.contents(bound.arguments[parameter])
+    for parameter in helper.constant_names & set(bound.arguments):
+        if has_run_time_part(value := bound.arguments[parameter]):
+            raise CompileError(
+                f"{parameter} of {name} is a ConstExpr, but got {describe(value)}; pass a constant"
+            )
+    with caller.budget.recursing(name) if helper in (*caller.callers, caller.kernel) else nullcontext():
+        return Call(Frame(helper, caller.guards, caller)).run(bound.arguments)
+
+
+class Call:
     """One call of a jit function. Each `run_*` method takes the AST node of that name."""
 
-    def run(self, arguments: dict[str, Any]) -> Any:
-        definition = self.kernel.definition
-        with self.at(definition):
-            for name, value in arguments.items():
-                self.bind(name, value)
-        self.block(definition.body)
-        with self.at(definition.body[-1]):
-            unless_left(self, partial(self._return, None))
-        return self.lookup(RESULT)
+    def __init__(self, frame: Frame) -> None:
+        self.frame = frame
+        self.expressions = Evaluator(frame, partial(_inline, frame))
 
-    def inline(self, helper: KernelFunction, arguments: list[Any], keywords: dict[str, Any]) -> Any:
-        name = helper.function.__name__
-        if len(self.callers) >= MAX_HELPER_DEPTH:
-            cause = f"{name} keeps calling itself" if helper in self.callers else "helpers nest too deeply"
-            raise CompileError(f"{cause}, past the limit of {MAX_HELPER_DEPTH} calls; use a loop")
-        bound = check_arguments(name, helper.function, arguments, keywords)
-        given = set(bound.arguments)
-        bound.apply_defaults()
-        for parameter in bound.arguments.keys() - given:
-            self.guards.contents(bound.arguments[parameter])
-        for parameter in helper.constant_names & set(bound.arguments):
-            if has_run_time_part(value := bound.arguments[parameter]):
-                raise CompileError(
-                    f"{parameter} of {name} is a ConstExpr, but got {describe(value)}; pass a constant"
-                )
-        with self.budget.recursing(name) if helper in (*self.callers, self.kernel) else nullcontext():
-            return Call(helper, self.guards, self).run(bound.arguments)
+    def run(self, arguments: dict[str, Any]) -> Any:
+        definition = self.frame.kernel.definition
+        with self.frame.at(definition):
+            for name, value in arguments.items():
+                self.frame.bind(name, value)
+        self.block(definition.body)
+        with self.frame.at(definition.body[-1]):
+            unless_left(self.frame, partial(self._return, None))
+        return self.frame.lookup(RESULT)
 
     def block(self, statements: Sequence[ast.stmt]) -> None:
         for place, node in enumerate(statements):
-            with self.at(node):
+            with self.frame.at(node):
                 method = getattr(self, f"run_{type(node).__name__}", None)
                 if method is None:
                     advice = _ADVICE.get(type(node), "move it out of the kernel")
                     raise CompileError(f"a kernel cannot have this kind of statement; {advice}")
                 method(node)
-                if self.path.exits != {Exit.NONE}:
+                if self.frame.path.exits != {Exit.NONE}:
                     if rest := statements[place + 1 :]:
-                        unless_left(self, partial(self.block, rest))
+                        unless_left(self.frame, partial(self.block, rest))
                     return
 
     def run_Pass(self, node: ast.Pass) -> None:
@@ -90,7 +94,7 @@ class Call(Evaluator):
     def run_Expr(self, node: ast.Expr) -> None:
         ops = ir().region.ops
         first = len(ops)
-        value = self.evaluate(node.value)
+        value = self.expressions.evaluate(node.value)
         if callable(value):
             raise CompileError(f"{describe(value)} is not called here; add parentheses and arguments")
         if isinstance(value, Mask):
@@ -99,15 +103,15 @@ class Call(Evaluator):
             raise CompileError("this result is thrown away, and tiles never change in place; assign it")
 
     def run_Assign(self, node: ast.Assign) -> None:
-        value = self.evaluate(node.value)
+        value = self.expressions.evaluate(node.value)
         for target in node.targets:
-            if isinstance(target, ast.Name) and isinstance(value, Traced) and not self.callers:
+            if isinstance(target, ast.Name) and isinstance(value, Traced) and not self.frame.callers:
                 self._refuse_lost_output(target.id)
-            self.assign(target, value)
+            self.expressions.assign(target, value)
 
     def _refuse_lost_output(self, name: str) -> None:
         """`out = result` would quietly write nothing."""
-        old = self.path.variables.get(name)
+        old = self.frame.path.variables.get(name)
         if old and isinstance(old.value, Tensor) and old.value.name == name and name not in self._names_read:
             raise CompileError(
                 f"this only rebinds the name {name}, and leaves the array as it is; "
@@ -116,32 +120,44 @@ class Call(Evaluator):
 
     @cached_property
     def _names_read(self) -> set[str]:
-        names = (node for node in ast.walk(self.kernel.definition) if isinstance(node, ast.Name))
+        names = (node for node in ast.walk(self.frame.kernel.definition) if isinstance(node, ast.Name))
         return {name.id for name in names if isinstance(name.ctx, ast.Load)}
 
     def run_AnnAssign(self, node: ast.AnnAssign) -> None:
         if node.value:
-            self.assign(node.target, self.evaluate(node.value))
+            self.expressions.assign(node.target, self.expressions.evaluate(node.value))
 
     def run_AugAssign(self, node: ast.AugAssign) -> None:
         if not isinstance(node.target, ast.Name):
-            self.refuse_target(node.target)
-        self.assign(node.target, self.operate(node.op, self.evaluate(node.target), self.evaluate(node.value)))
+            self.expressions.refuse_target(node.target)
+        self.expressions.assign(
+            node.target,
+            self.expressions.operate(
+                node.op, self.expressions.evaluate(node.target), self.expressions.evaluate(node.value)
+            ),
+        )
 
     def run_If(self, node: ast.If) -> None:
         branch(
-            self, self.condition(node.test), partial(self.block, node.body), partial(self.block, node.orelse)
+            self.frame,
+            self.expressions.condition(node.test),
+            partial(self.block, node.body),
+            partial(self.block, node.orelse),
         )
 
     def run_Assert(self, node: ast.Assert) -> None:
-        holds, builder = self.condition(node.test), ir()
+        holds, builder = self.expressions.condition(node.test), ir()
         if holds is True:
             return
         message = [
             "assertion failed: ",
-            *shown(self.guards.text(self.evaluate(node.msg)) if node.msg else ast.unparse(node.test)),
+            *shown(
+                self.frame.guards.text(self.expressions.evaluate(node.msg))
+                if node.msg
+                else ast.unparse(node.test)
+            ),
         ]
-        if holds is False and builder.region is self.entry:
+        if holds is False and builder.region is self.frame.entry:
             raise CompileError("".join(piece if isinstance(piece, str) else "?" for piece in message))
         if any(not isinstance(piece, str) and piece.shape for piece in message):
             raise CompileError("the message of an assert can show scalars, but not tiles; print the tile")
@@ -151,7 +167,7 @@ class Call(Evaluator):
         def enter(items: Sequence[ast.withitem]) -> None:
             if not items:
                 return self.block(node.body)
-            manager = self.evaluate(items[0].context_expr)
+            manager = self.expressions.evaluate(items[0].context_expr)
             if not isinstance(manager, Mask) or items[0].optional_vars:
                 raise CompileError("the only `with` that a kernel can have is `with tg.mask(...):`")
             with manager.active():
@@ -160,44 +176,43 @@ class Call(Evaluator):
         enter(node.items)
 
     def run_Return(self, node: ast.Return) -> None:
-        value = self.evaluate(node.value) if node.value else None
-        if value is not None and not self.callers:
+        value = self.expressions.evaluate(node.value) if node.value else None
+        if value is not None and not self.frame.callers:
             raise CompileError("a launched kernel cannot return a value; write it to a tensor with tg.store")
         self._return(value)
 
     def _return(self, value: Any) -> None:
-        self.bind(RESULT, value)
-        self.leave(Exit.RETURN)
+        self.frame.bind(RESULT, value)
+        self.frame.leave(Exit.RETURN)
 
     def run_Break(self, node: ast.Break) -> None:
-        self.leave(Exit.BREAK)
+        self.frame.leave(Exit.BREAK)
 
     def run_Continue(self, node: ast.Continue) -> None:
-        self.leave(Exit.CONTINUE)
+        self.frame.leave(Exit.CONTINUE)
 
     def run_For(self, node: ast.For) -> None:
         self._refuse_else(node)
-        steps = self.evaluate(node.iter)
+        steps = self.expressions.evaluate(node.iter)
 
         def body(item: Any) -> None:
-            self.assign(node.target, item)
+            self.expressions.assign(node.target, item)
             self.block(node.body)
 
-        with self.at(node.iter):
+        with self.frame.at(node.iter):
             if isinstance(steps, Traced) and not steps.value.shape:
                 raise CompileError(f"cannot loop over {describe(steps)}; write range(...) around it")
             if isinstance(steps, range):
                 steps = program.range(steps.start, steps.stop, steps.step)
-            count = trip_count(steps) if isinstance(steps, program.Range) else self.items_of(steps)
-        if isinstance(count, list):
-            self.budget.steer(self, node.iter)
-            unroll = partial(
-                unrolled_loop, self, assigned_names(node), count, partial(outcomes, self, node, count)
+            count = (
+                trip_count(steps) if isinstance(steps, program.Range) else self.expressions.items_of(steps)
             )
-            over_present_rows(self, count, body, unroll)
+        if isinstance(count, list):
+            unroll = partial(unrolled_loop, self.frame, assigned_names(node), count)
+            over_present_rows(self.frame, count, body, unroll)
         else:
             run_time_loop(
-                self,
+                self.frame,
                 assigned_names(node),
                 count,
                 lambda: True,
@@ -207,12 +222,14 @@ class Call(Evaluator):
 
     def run_While(self, node: ast.While) -> None:
         self._refuse_else(node)
-        test = partial(self.condition, node.test)
-        breaks = run_time_loop(self, assigned_names(node), ENDLESS, test, lambda _: self.block(node.body))
+        test = partial(self.expressions.condition, node.test)
+        breaks = run_time_loop(
+            self.frame, assigned_names(node), ENDLESS, test, lambda _: self.block(node.body)
+        )
         if isinstance(node.test, ast.Constant) and node.test.value and not breaks:
-            if Exit.RETURN not in self.path.exits:
+            if Exit.RETURN not in self.frame.path.exits:
                 raise CompileError("this loop never ends; add a `break` or a `return`")
-            self.leave(Exit.RETURN)
+            self.frame.leave(Exit.RETURN)
 
     def _refuse_else(self, node: ast.For | ast.While) -> None:
         if node.orelse:

@@ -6,6 +6,7 @@ from typing import Any
 
 from tegula.errors import CompileError
 from tegula.frontend.breakpoints import remove_breakpoints
+from tegula.frontend.frame import Frame
 from tegula.frontend.guards import Guards
 from tegula.frontend.source import KernelFunction
 from tegula.frontend.statements import Call
@@ -36,7 +37,7 @@ def trace(kernel: KernelFunction, signature: Signature) -> tuple[Function, Guard
             else:
                 arguments[name] = argument.value
         try:
-            Call(kernel, guards, None).run(assemble_views(arguments))
+            Call(Frame(kernel, guards, None)).run(assemble_views(arguments))
         except CompileError as error:
             # The message has the user's position, which the compiler's own frames would only bury.
             raise error.with_traceback(None) from error.__cause__

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from tegula.frontend.branches import absorb, unless_left
-from tegula.frontend.budget import Foresight, Repetition
+from tegula.frontend.budget import STEPS_PER_TURN
 from tegula.frontend.frame import Exit, Frame
 from tegula.frontend.structure import MismatchError, map_leaves, zip_leaves
 from tegula.ir.nodes import Value
@@ -17,11 +17,7 @@ from tegula.language.tracing import ir
 
 
 def unrolled_loop(
-    frame: Frame,
-    assigned: Sequence[str],
-    items: Sequence[Any],
-    foresee: Foresight,
-    body: Callable[[Any], None],
+    frame: Frame, assigned: Sequence[str], items: Sequence[Any], body: Callable[[Any], None]
 ) -> None:
     def iteration(item: Any, certain: bool) -> None:
         defined = set(frame.path.variables)
@@ -30,12 +26,12 @@ def unrolled_loop(
             frame.forget_new(defined, "may have been skipped by `break` or `continue`")
         absorb(frame, Exit.CONTINUE)
 
-    repetition, growing = Repetition(len(items), frame, assigned, foresee), set[str]()
+    growing: set[str] = set()
     for item in items:
         if Exit.NONE not in frame.path.exits:
             break
-        with frame.budget.turn(repetition):
-            _carrying(frame, assigned, growing, partial(iteration, item, len(frame.path.exits) == 1))
+        frame.budget.spend(STEPS_PER_TURN)
+        _carrying(frame, assigned, growing, partial(iteration, item, len(frame.path.exits) == 1))
     absorb(frame, Exit.BREAK)
 
 
