@@ -2,10 +2,11 @@
 
 import ast
 from collections import Counter
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 PACKAGE = Path(__file__).parent.parent / "src" / "tegula"
-FILES = set(PACKAGE.rglob("*.py"))
+TREES = {file: ast.parse(file.read_text(encoding="utf-8")) for file in PACKAGE.rglob("*.py")}
 
 # A part imports only from the lines above its own. A module belongs to the part that names it most closely.
 LAYERS = """
@@ -25,8 +26,6 @@ torch
 cli
 """
 HEIGHTS = {part: height for height, line in enumerate(LAYERS.split("\n")) for part in line.split()}
-# Its messages suggest the public names.
-EXCEPTIONS = {("frontend.advice", "__init__")}
 
 
 def part_of(module):
@@ -41,13 +40,20 @@ def resolved(name):
     """The module that a dotted name within the package is, or is in."""
     path = PACKAGE.joinpath(*name.split(".")[1:])
     for file in path / "__init__.py", path.with_suffix(".py"):
-        if file in FILES:
+        if file in TREES:
             return module_at(file)
     return resolved(name.rpartition(".")[0])
 
 
-def imports(file):
-    for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
+def nodes_that_run(tree):
+    yield tree
+    is_for_types = isinstance(tree, ast.If) and ast.unparse(tree.test) == "TYPE_CHECKING"
+    for child in tree.orelse if is_for_types else ast.iter_child_nodes(tree):
+        yield from nodes_that_run(child)
+
+
+def imports(file, walk=ast.walk):
+    for node in walk(TREES[file]):
         if isinstance(node, ast.Import | ast.ImportFrom):
             assert not getattr(node, "level", 0), f"{file} has a relative import"
             prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
@@ -56,15 +62,21 @@ def imports(file):
 
 
 def test_each_part_imports_only_from_those_below():
-    edges = {(module_at(file), imported) for file in FILES for imported in imports(file)}
+    edges = {(module_at(file), imported) for file in TREES for imported in imports(file)}
     parts = {edge: tuple(map(part_of, edge)) for edge in edges}
     upward = {edge for edge, (a, b) in parts.items() if a != b and HEIGHTS[a] <= HEIGHTS[b]}
     lazy_packages = {("__init__", f"{name}.__init__") for name in ("ops", "testing", "torch")}
-    assert upward - lazy_packages == EXCEPTIONS
+    assert upward - lazy_packages == set()
+
+
+def test_no_modules_import_each_other():
+    graph = {module_at(file): set(imports(file, nodes_that_run)) for file in TREES}
+    graph["runtime.jit"].discard("runtime.pickling")
+    TopologicalSorter(graph).prepare()  # Its CycleError names the modules.
 
 
 def test_no_two_classes_share_a_name():
-    nodes = (node for file in FILES for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))))
+    nodes = (node for tree in TREES.values() for node in ast.walk(tree))
     uses = Counter(node.name for node in nodes if isinstance(node, ast.ClassDef))
     assert {name for name, count in uses.items() if count > 1} <= {
         "State",

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from tegula import views
 from tegula.errors import CheckError, CompileError, LaunchError, OverlapError, RaceError, TegulaError
-from tegula.frontend.advice import no_attribute
+from tegula.frontend import advice as _advice
 from tegula.ir.types import (
     DType,
     bfloat16,
@@ -246,6 +246,7 @@ __all__ = [
     "zeros",
     "zeros_like",
 ]
+_advice.PUBLIC_NAMES.update(__all__)
 
 
 def __getattr__(name: str) -> object:
@@ -253,5 +254,5 @@ def __getattr__(name: str) -> object:
     if name == "__version__":
         return version_of("tegula") or "0+unknown"
     if name not in ("ops", "pto", "testing", "torch"):
-        raise AttributeError(no_attribute(import_module(__name__), name))
+        raise AttributeError(_advice.no_attribute(import_module(__name__), name))
     return import_module(f"tegula.{name}")

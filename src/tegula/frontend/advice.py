@@ -113,11 +113,8 @@ _CALL_EXAMPLES = _table(
     }
 )
 
-
-def _public_names() -> list[str]:
-    import tegula  # It imports this module.
-
-    return tegula.__all__
+PUBLIC_NAMES: set[str] = set()
+"""The names of `tg`, which the package fills in."""
 
 
 def no_attribute(owner: object, name: str) -> str:
@@ -129,7 +126,7 @@ def no_attribute(owner: object, name: str) -> str:
         advice = owner.instead_of_tile
     elif is_language and name in _ELSEWHERE:
         advice = f"; use {_ELSEWHERE[name]}"
-    elif isinstance(owner, Tile) and name in _public_names():
+    elif isinstance(owner, Tile) and name in PUBLIC_NAMES:
         advice = f"; use tg.{name}"
     elif isinstance(owner, DType) and name == "element_ty":
         advice = "; a tensor's .dtype is already that of its elements"
@@ -156,7 +153,7 @@ def cannot_call(callee: Any) -> str:
         advice = "decorate it with @tg.jit"
     else:
         advice = (
-            f"use {f'tg.{name}' if name in _public_names() else _ELSEWHERE.get(name, 'the functions of tg')}"
+            f"use {f'tg.{name}' if name in PUBLIC_NAMES else _ELSEWHERE.get(name, 'the functions of tg')}"
         )
     return f"{name} is ordinary Python, and cannot take a run-time value; {advice}"
 

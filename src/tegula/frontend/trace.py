@@ -16,6 +16,7 @@ from tegula.ir.signature import MAX_ARRAY_EXTENT, ArrayArgument, ScalarArgument,
 from tegula.ir.types import BufferType, TileType, int64
 from tegula.language.operands import wrap
 from tegula.language.tensor import Tensor
+from tegula.language.tile import Tile
 from tegula.language.tracing import tracing
 from tegula.passes import finish
 from tegula.views.recipe import assemble_views
@@ -24,7 +25,7 @@ from tegula.views.transforms import Embed
 
 def trace(kernel: KernelFunction, signature: Signature) -> tuple[Function, Guards]:
     guards, function = Guards(), Function(kernel.function.__name__, Region(), ())
-    with tracing(Builder(function.body, simplify=False)):
+    with tracing(Builder(function.body, simplify=False), Tile):
         arguments: dict[str, Any] = {}
         for name, argument in signature.items():
             if isinstance(argument, ArrayArgument):

@@ -27,7 +27,7 @@ from tegula.ir.types import (
     int64,
 )
 from tegula.language.limits import MAX_TILE_ELEMENTS, MAX_TILE_RANK
-from tegula.language.tracing import ir
+from tegula.language.tracing import current_trace, ir
 
 if TYPE_CHECKING:
     from tegula.language.tile import Tile
@@ -51,14 +51,12 @@ class Traced:
 
 
 def wrap(value: Value, weak: bool = False) -> Tile:
-    from tegula.language.tile import Tile  # Its methods are the functions that call this one.
-
     if len(value.shape) > MAX_TILE_RANK or math.prod(value.shape) > MAX_TILE_ELEMENTS:
         raise CompileError(
             f"a tile of shape {list(value.shape)} is past the limit of {MAX_TILE_ELEMENTS:,} elements and "
             f"{MAX_TILE_RANK} axes; loop over smaller tiles"
         )
-    return Tile(value, weak)
+    return current_trace().tile_class(value, weak)
 
 
 class OperandKind(NamedTuple):

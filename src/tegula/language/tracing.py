@@ -22,6 +22,8 @@ R = TypeVar("R")
 @dataclass
 class Trace:
     builder: Builder
+    tile_class: type[Tile]
+    """Its methods are the functions of the language, so they cannot import it."""
     apply_mask: Callable[[Tile], Tile] | None = None
     """What the innermost `with mask(...)` does to an elementwise result."""
 
@@ -30,8 +32,8 @@ _current: ContextVar[Trace] = ContextVar("trace")
 
 
 @contextmanager
-def tracing(builder: Builder) -> Iterator[Trace]:
-    trace = Trace(builder)
+def tracing(builder: Builder, tile_class: type[Tile]) -> Iterator[Trace]:
+    trace = Trace(builder, tile_class)
     token = _current.set(trace)
     try:
         yield trace

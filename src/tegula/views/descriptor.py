@@ -9,6 +9,7 @@ from typing import Any, Self
 from tegula.errors import TegulaError
 from tegula.views.adaptor import Dims, TensorAdaptor
 from tegula.views.arithmetic import MAX_LENGTH, Index, as_length, as_tuple, clamp, maximum, product, require
+from tegula.views.plotting import plot_offsets
 from tegula.views.transforms import Embed, Transform, Unmerge
 
 
@@ -57,8 +58,6 @@ class TensorDescriptor(TensorAdaptor):
 
         Columns are the last dimension, and rows all the others. It needs the `plot` extra.
         """
-        from tegula.views.plotting import plot_offsets
-
         return plot_offsets(self, axes, title)
 
 

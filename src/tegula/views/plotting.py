@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tegula.errors import TegulaError
 from tegula.views.coordinate import adaptor_coordinate_is_valid, make_tensor_adaptor_coordinate
-from tegula.views.descriptor import TensorDescriptor
+
+if TYPE_CHECKING:
+    from tegula.views.descriptor import TensorDescriptor
 
 _MAX_CELLS = 4096
 _CELL_INCHES = 0.36

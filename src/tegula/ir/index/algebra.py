@@ -46,6 +46,9 @@ def apply(name: str, *operands: Expr | Number, dtype: DType | None = None, **att
     return Apply(name, args, dtype, **attributes) if known is None else as_expr(known, dtype)
 
 
+Expr.simplified = apply
+
+
 def where(condition: Expr, chosen: Expr | Number, otherwise: Expr | Number) -> Expr:
     return apply("where", condition, chosen, otherwise)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from numbers import Integral, Real
-from typing import Any, Self, cast
+from typing import Any, ClassVar, Self, cast
 from weakref import WeakValueDictionary
 
 from tegula.errors import Span, TegulaError
@@ -19,9 +19,7 @@ _serials = itertools.count()
 
 def _operator(name: str, *, reflected: bool = False) -> Callable[[Expr, Any], Expr]:
     def operate(left: Expr, right: Any) -> Expr:
-        from tegula.ir.index.algebra import apply  # The rules are written in terms of these nodes.
-
-        return apply(name, right, left) if reflected else apply(name, left, right)
+        return Expr.simplified(name, right, left) if reflected else Expr.simplified(name, left, right)
 
     return operate
 
@@ -39,6 +37,8 @@ class Expr:
     depth: int
     serial: int
     constant: Number | None = None
+    simplified: ClassVar[Callable[..., Expr]]
+    """What the operators call. The algebra, which is written in terms of these nodes, provides it."""
 
     @classmethod
     def _shared(cls, data: Hashable, args: tuple[Expr, ...], dtype: DType) -> tuple[Self, bool]:
