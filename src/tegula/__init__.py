@@ -74,9 +74,9 @@ from tegula.language.reductions import (
     reduce_min,
     reduce_prod,
     reduce_sum,
+    softmax,
 )
 from tegula.language.shapes import broadcast_to, concat, expand_dims, reshape, squeeze, transpose
-from tegula.language.softmax import softmax
 from tegula.language.tensor import Tensor, num_tiles, tensor
 from tegula.language.tile import Tile
 from tegula.language.unary import (

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import mpmath
 import numpy as np
 
-from tegula.ir.ops import OPS, ROUND_MODES
+from tegula.ir.ops import OPS
 from tegula.ir.semantics import FLOAT_FORMATS, Array, as_array, evaluate
+from tegula.ir.type_rules import ROUND_MODES
 from tegula.ir.types import DTYPES, DType, bool_, float64, int32
 
 ELEMENTWISE = [name for name, op in OPS.items() if op.elementwise]

@@ -4,7 +4,7 @@ import math
 from functools import partial
 from itertools import pairwise
 
-from tegula.ir.ops import ROUND_MODES
+from tegula.ir.type_rules import ROUND_MODES
 from tests.fuzz import reads
 from tests.fuzz.arrays import SMALL
 from tests.fuzz.program import (

@@ -11,8 +11,9 @@ import pytest
 
 import tegula as tg
 from tegula.backends.cpu.target import host_target, named_target
-from tegula.ir.ops import OPS, ROUND_MODES
+from tegula.ir.ops import OPS
 from tegula.ir.semantics import evaluate
+from tegula.ir.type_rules import ROUND_MODES
 from tegula.ir.types import DTYPES
 from tests.fuzz.arrays import LAYOUTS, SMALL, Array, Guarded
 from tests.fuzz.cases import Case, Launch, Mismatch, compare

@@ -9,8 +9,9 @@ from math import inf, nan
 import numpy as np
 import pytest
 
-from tegula.ir.ops import OPS, ROUND_MODES
+from tegula.ir.ops import OPS
 from tegula.ir.semantics import Array, as_array, evaluate
+from tegula.ir.type_rules import ROUND_MODES
 from tegula.ir.types import (
     DTYPES,
     DType,

@@ -7,8 +7,6 @@ import numpy as np
 import pytest
 
 import tegula as tg
-from tegula.ir.ops import OPS
-from tegula.pto import native
 from tegula.pto.lifting import memory
 from tests.pto.kernels import EXPORTS, floats, product, strips, zeros
 from tests.pto.writing import Program, results
@@ -169,11 +167,6 @@ def test_what_cannot_be_exported_is_refused_at_its_line(message):
         kernel.compile(*arguments).text("pto2")
     assert caught.value.span.file.startswith("kernel_")
     assert caught.value.span.line >= 3
-
-
-def test_every_tile_ir_operation_is_checked_when_it_is_read():
-    structural = {name for name, op in OPS.items() if not (op.elementwise or op.padded or op.debugging)}
-    assert structural - {"if", "loop"} == set(native._RULES)
 
 
 def test_hints_are_read_back(backend):

@@ -11,7 +11,7 @@ import numpy as np
 from tegula.errors import CompileError
 from tegula.frontend.branches import truth
 from tegula.ir.nodes import Value
-from tegula.ir.reports import MAX_SHOWN_VALUES
+from tegula.ir.type_rules import MAX_SHOWN_VALUES
 from tegula.ir.types import float64, int64
 from tegula.language import program, unary
 from tegula.language.arithmetic import maximum, minimum

@@ -18,7 +18,7 @@ from tegula.language.operands import wrap
 from tegula.language.tensor import Tensor
 from tegula.language.tile import Tile
 from tegula.language.tracing import tracing
-from tegula.passes import finish
+from tegula.passes import run_passes
 from tegula.views.recipe import assemble_views
 from tegula.views.transforms import Embed
 
@@ -45,10 +45,10 @@ def trace(kernel: KernelFunction, signature: Signature) -> tuple[Function, Guard
 
     stops = dict.fromkeys(op.span for op in function.body.walk() if op.name == "breakpoint" and op.span)
     if not stops:
-        return finish(function), guards
-    debugged = finish(function)
+        return run_passes(function), guards
+    debugged = run_passes(function)
     remove_breakpoints(function)
-    plain = finish(function)
+    plain = run_passes(function)
     plain.breakpoints, plain.debugging_form = tuple(stops), lambda: debugged
     return plain, guards
 

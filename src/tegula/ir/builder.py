@@ -169,10 +169,10 @@ class Builder:
         operands = [self.transpose(value, swap), self.broadcast(self.clamp(positions, 0, last), turned)]
         return self.transpose(self.pure("take", operands, TileType(value.dtype, turned)), swap)
 
-    def reduce(self, combine: str, value: Value, axes: Shape) -> Value:
+    def reduce(self, combine: str, value: Value, axes: Shape, mask: Value | None = None) -> Value:
         """Reduced axes stay, with extent 1."""
         shape = tuple(1 if axis in axes else extent for axis, extent in enumerate(value.shape))
-        operands = [value, self.constant(True, bool_)]
+        operands = [value, mask or self.constant(True, bool_)]
         return self.pure("reduce", operands, TileType(value.dtype, shape), combine=combine, axes=axes)
 
     def iota(self, shape: Shape, axis: int) -> Value:
@@ -190,18 +190,18 @@ class Builder:
             return self.constant(True, bool_)
         return self.pure("interval", [start, stop], TileType(bool_, _along(shape, axis)))
 
-    def copy(self, op: Op, operands: Sequence[Value]) -> Value | None:
+    def copy(self, op: Op, operands: Sequence[Value]) -> list[Value]:
         """Rebuilds an operation without regions on new operands."""
         if op.definition.elementwise and op.name != "bitcast":
-            return self.apply(op.name, *operands, dtype=op.result.dtype, **op.attributes)
+            return [self.apply(op.name, *operands, dtype=op.result.dtype, **op.attributes)]
         if op.name == "interval":
-            return self.broadcast(
-                self.interval(operands[0], operands[1], op.result.shape, 0), op.result.shape
-            )
-        if op.definition.effect is Effect.NONE and isinstance(op.result.type, TileType):
-            return self.pure(op.name, operands, op.result.type, **op.attributes)
-        copied = self.op(op.name, operands, [result.type for result in op.results], **op.attributes)
-        return copied.result if copied.results else None
+            start, stop = operands
+            return [self.broadcast(self.interval(start, stop, op.result.shape, 0), op.result.shape)]
+        if op.name == "check" and operands[0].constant:
+            return []
+        if op.definition.effect is Effect.NONE and op.definition.results == 1:
+            return [self.pure(op.name, operands, op.result.tile_type, **op.attributes)]
+        return self.op(op.name, operands, [result.type for result in op.results], **op.attributes).results
 
     def check(self, condition: Value, *message: str | Value) -> None:
         """Stops the launch with the message unless the condition holds everywhere."""
@@ -228,7 +228,7 @@ class DeferringBuilder(Builder):
 
     def emit(self, value: Value, builder: Builder) -> Value:
         self._own.update(self.region.ops[len(self._own) :])
-        copies: dict[Value, Value | None] = {}
+        copies: dict[Value, Value] = {}
         pending = [value]
         while pending:
             op = (wanted := pending[-1]).op
@@ -237,8 +237,8 @@ class DeferringBuilder(Builder):
             elif missing := [operand for operand in op.operands if operand not in copies]:
                 pending += missing
             else:
-                copies[pending.pop()] = builder.copy(op, [copies[each] or each for each in op.operands])
-        return copies[value] or value
+                [copies[pending.pop()]] = builder.copy(op, [copies[each] for each in op.operands])
+        return copies[value]
 
 
 def _along(shape: Shape, axis: int) -> Shape:

@@ -33,6 +33,10 @@ class Value:
         return isinstance(self.type, BufferType)
 
     @property
+    def tile_type(self) -> TileType:
+        return TileType(self.dtype, self.shape)
+
+    @property
     def constant(self) -> Number | None:
         """The number that every element holds, if that is known."""
         return self.op.attributes["value"] if self.op and self.op.name == "constant" else None
@@ -62,6 +66,18 @@ class Op:
         self.span = span
         # Where the product stood, in a sum that has absorbed one.
         self.product_span: Span | None = None
+
+    def __getitem__(self, name: str) -> Value:
+        """The operand of this name."""
+        return self.operands[self.definition.operands.index(name)]
+
+    def named(self, *names: str) -> list[Value]:
+        return [self[name] for name in names]
+
+    @property
+    def rest(self) -> list[Value]:
+        """The last operand, which repeats."""
+        return self.operands[len(self.definition.operands) - 1 :]
 
     @property
     def result(self) -> Value:

@@ -10,8 +10,6 @@ import numpy as np
 from tegula.errors import LaunchError
 from tegula.ir.nodes import Op
 
-MAX_SHOWN_VALUES = 100
-
 
 def render(op: Op, values: Sequence[np.ndarray[Any, Any]]) -> str:
     first, *rest = op.attributes["parts"]

@@ -14,9 +14,6 @@ from tegula.ir.types import DType, Number, as_dtype, float64
 
 Array = NDArray[Any]
 
-# Significant bits, and the exponent of the largest power of two.
-FLOAT_FORMATS = {"float16": (11, 15), "bfloat16": (8, 127), "float32": (24, 127), "float64": (53, 1023)}
-
 
 def evaluate(name: str, operands: Sequence[Array], dtype: DType, **attributes: Any) -> Array:
     """The result of an elementwise op, whose dtype is `dtype`. The operands broadcast."""
@@ -101,7 +98,7 @@ def _round_to_whole(a: Array, mode: str) -> Array:
 
 def _round_to_format(a: Array, dtype: DType, mode: str) -> Array:
     """Rounds float64 values to those of a narrower float, where a cast is exact or overflows."""
-    precision, max_exponent = FLOAT_FORMATS[dtype.name]
+    precision, max_exponent = dtype.format
     last_place = np.maximum(np.frexp(a)[1], 2 - max_exponent) - precision
     rounded = np.ldexp(_round_to_whole(np.ldexp(a, -last_place), mode), last_place)
     largest = math.ldexp(2 - 2.0 ** (1 - precision), max_exponent)

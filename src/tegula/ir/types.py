@@ -12,10 +12,16 @@ Shape = tuple[int, ...]
 Number = bool | int | float
 
 
+class FloatFormat(NamedTuple):
+    precision: int
+    """The significant bits, with the implied one."""
+    max_exponent: int
+
+
 class DType:
     """An element type. There is one object per type; `kind` is "b", "i", "u" or "f", as in NumPy."""
 
-    def __init__(self, name: str, kind: str, bits: int) -> None:
+    def __init__(self, name: str, kind: str, bits: int, format: FloatFormat | None = None) -> None:
         self.name = name
         self.kind = kind
         self.bits = bits
@@ -23,6 +29,8 @@ class DType:
         self.is_bool = kind == "b"
         self.is_integer = kind in "iu"
         self.is_float = kind == "f"
+        self.is_narrow_float = self.is_float and bits < 32
+        self._format = format
 
     def __repr__(self) -> str:
         return self.name
@@ -34,6 +42,16 @@ class DType:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return as_dtype, (self.name,)
+
+    @property
+    def format(self) -> FloatFormat:
+        assert self._format, self
+        return self._format
+
+    @property
+    def compute_type(self) -> DType:
+        """The type in which arithmetic on this one is carried out."""
+        return float32 if self.is_narrow_float else self
 
     @cached_property
     def numpy(self) -> np.dtype[Any]:
@@ -68,10 +86,10 @@ uint8 = DType("uint8", "u", 8)
 uint16 = DType("uint16", "u", 16)
 uint32 = DType("uint32", "u", 32)
 uint64 = DType("uint64", "u", 64)
-float16 = DType("float16", "f", 16)
-bfloat16 = DType("bfloat16", "f", 16)
-float32 = DType("float32", "f", 32)
-float64 = DType("float64", "f", 64)
+float16 = DType("float16", "f", 16, FloatFormat(11, 15))
+bfloat16 = DType("bfloat16", "f", 16, FloatFormat(8, 127))
+float32 = DType("float32", "f", 32, FloatFormat(24, 127))
+float64 = DType("float64", "f", 64, FloatFormat(53, 1023))
 
 DTYPES = {dtype.name: dtype for dtype in list(globals().values()) if isinstance(dtype, DType)}
 

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from tegula.ir.nodes import Function, Op, Region, Value, region_flows
-from tegula.ir.ops import Effect
-from tegula.ir.types import bool_, broadcast_shapes, int64
+from tegula.ir.nodes import Function, Op, Region, Value
+from tegula.ir.types import bool_, int64
+
+MISFIT = "does not fit these types and attributes"
 
 
 class InvalidIRError(Exception):
     pass
 
 
-def verify(function: Function) -> None:
+def verify(function: Function, *, finished: bool = False) -> None:
+    """A `finished` function is ready for a back end."""
     _verify_region(function.body, set())
+    if finished and (early := next((op for op in function.body.walk() if op.definition.early), None)):
+        raise InvalidIRError(f"{early.name} at {early.span} outlived the passes")
 
 
 def _verify_region(region: Region, visible: set[Value]) -> None:
@@ -37,23 +41,18 @@ def problem_with(op: Op) -> str | None:
     fixed = [name for name in definition.operands if not name.startswith("*")]
     if len(operands) < len(fixed) or (len(operands) > len(fixed) == len(definition.operands)):
         return "has the wrong number of operands"
-    if set(op.attributes) != set(definition.attributes):
+    if op.attributes.keys() != set(definition.attributes):
         return "has the wrong attributes"
-    if definition.padded:
-        return "outlived the edge rules"
+    if len(op.regions) != definition.regions or definition.results not in (None, len(op.results)):
+        return MISFIT
     for name, operand in zip(fixed, operands):
+        if (name == "buffer") != operand.is_buffer:
+            return MISFIT
         if name in ("mask", "condition", "proceed") and operand.dtype is not bool_:
             return f"needs a bool {name}"
         if name.endswith(("offsets", "indices", "start", "stop", "count")) and operand.dtype is not int64:
             return f"needs int64 {name}"
-    if definition.elementwise:
-        dtypes = {operand.dtype for operand in operands[op.name == "where" :]}
-        if len(dtypes) != 1 or dtypes.pop().kind not in definition.kinds:
-            return "has the wrong dtypes"
-        if broadcast_shapes(*(operand.shape for operand in operands)) != op.result.shape:
-            return "has the wrong shape"
-    if definition.effect in (Effect.READ, Effect.WRITE) and operands[0].dtype is not operands[3].dtype:
-        return "mixes dtypes"
-    if any(source.type != destination.type for source, destination in region_flows(op)):
-        return "changes a type across a region"
-    return None
+    takes_buffers = definition.results is None or definition.debugging
+    if not takes_buffers and any(value.is_buffer for value in (*operands[len(fixed) :], *op.results)):
+        return MISFIT
+    return None if definition.fits(op, **op.attributes) else MISFIT

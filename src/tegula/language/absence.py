@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from tegula.errors import CompileError
@@ -39,15 +38,15 @@ def alongside(input: TileLike, other: TileLike) -> Tile:
     )
 
 
-def received(tile: Tile, axes: Iterable[int]) -> Tile:
-    """False at the positions along `axes` that an accumulator has not received."""
-    return wrap(ir().pure("received", [tile.value], TileType(bool_, tile.shape), axes=tuple(axes)))
+def received(tile: Tile) -> Tile:
+    """False at the positions that an accumulator has not received."""
+    return wrap(ir().pure("received", [tile.value], TileType(bool_, tile.shape)))
 
 
-def filled(tile: Tile, value: TileLike, axes: Iterable[int] = ()) -> Tile:
-    """Fills what has no value, and along `axes` what an accumulator has not received."""
+def filled(tile: Tile, value: TileLike, *, unreceived: bool) -> Tile:
+    """Fills what has no value, and perhaps what an accumulator has not received."""
     operands = [tile.value, held_value(value, tile.dtype, "the fill value")]
-    return wrap(ir().pure("fill", operands, TileType(tile.dtype, tile.shape), axes=tuple(axes)), tile.weak)
+    return wrap(ir().pure("fill", operands, tile.value.tile_type, unreceived=unreceived), tile.weak)
 
 
 def has_rows(tile: Tile, start: int, stop: int) -> Tile:
@@ -84,4 +83,4 @@ def fill(input: TileLike, value: TileLike) -> Tile:
     tile = as_tile(input)
     if common_shape(tile, value) != tile.shape:
         raise CompileError(f"cannot fill {describe(tile)} from {describe(value)}; use a scalar")
-    return filled(tile, value, range(tile.ndim))
+    return filled(tile, value, unreceived=True)

@@ -20,7 +20,6 @@ from tegula.language.operands import (
     kind_of,
     promote,
     to_value,
-    widened,
     wrap,
 )
 from tegula.language.tracing import elementwise, ir
@@ -132,7 +131,7 @@ def pow(input: TileLike, other: TileLike) -> Tile:
     if isinstance(other, int) and other < 0 and not kind.dtype.is_float:
         raise CompileError("an integer cannot be raised to a negative power; convert it with .to(tg.float32)")
     if isinstance(other, int | float) and other in (1, 2, 3, 4):
-        base = wrap(to_value(input, widened(kind.dtype)))
+        base = wrap(to_value(input, kind.dtype.compute_type))
         return wrap(to_value(reduce(mul, [base] * int(other)), kind.dtype), kind.weak)
     return apply("pow", input, other)
 

@@ -54,7 +54,7 @@ class KernelArithmetic(Arithmetic):
         wider = [broadcast_shapes(shape, shape_of(condition)) != shape for condition in accessed]
         own = [condition for condition, is_wider in zip(accessed, wider) if not is_wider]
         rest = as_tile(all_of(condition for condition, is_wider in zip(accessed, wider) if is_wider))
-        rest = filled(rest, False) if rest.shape else rest
+        rest = filled(rest, False, unreceived=False) if rest.shape else rest
         spare = [axis for axis in range(-rest.ndim, 0) if (1, *shape)[axis:][0] == 1 < rest.shape[axis]]
         self.require(holds | ~all_of([*own, rest.max(*spare, keep_dims=True) if spare else rest]), message)
 

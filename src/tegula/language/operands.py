@@ -137,11 +137,6 @@ def floating(kind: OperandKind) -> OperandKind:
     return kind if kind.dtype.is_float else OperandKind(float64, True)
 
 
-def widened(dtype: DType) -> DType:
-    """The dtype that several steps of arithmetic on `dtype` are carried out in."""
-    return float32 if dtype.is_float and dtype.bits == 16 else dtype
-
-
 def common_shape(*operands: object) -> Shape:
     shapes = [shape_of(operand) for operand in operands]
     shape = broadcast_shapes(*shapes)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from tegula.errors import CompileError
 from tegula.ir.types import TileType, broadcast_shapes, int8, int32
-from tegula.language.operands import TileLike, as_tile, describe, promote, to_value, widened, wrap
+from tegula.language.operands import TileLike, as_tile, describe, promote, to_value, wrap
 from tegula.language.tracing import builtin, ir
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ def matmul(input: Tile, other: Tile, acc: TileLike | None = None, *, precision: 
 
     dtype, weak = promote(a, b)
     dtype = int8 if dtype.is_bool else dtype
-    result = int32 if not dtype.is_float and dtype.bits < 32 else widened(dtype)
+    result = int32 if not dtype.is_float and dtype.bits < 32 else dtype.compute_type
     m, k, n = left.shape[-2], left.shape[-1], right.shape[-1]
     builder = ir()
     bounds = [builder.constant(bound) for extent in (m, k, n) for bound in (0, extent)]

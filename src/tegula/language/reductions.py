@@ -17,7 +17,6 @@ from tegula.language.operands import (
     floating,
     kind_of,
     to_value,
-    widened,
     wrap,
 )
 from tegula.language.shapes import squeeze
@@ -34,12 +33,14 @@ def _axes(tile: Tile, dims: Sequence[Ints], axis: Ints | None) -> tuple[int, ...
 
 def _for_summing(input: TileLike) -> Tile:
     dtype, weak = kind_of(input)
-    dtype = widened(dtype) if dtype.is_float else uint64 if dtype.kind == "u" and dtype.bits >= 32 else int64
+    dtype = (
+        dtype.compute_type if dtype.is_float else uint64 if dtype.kind == "u" and dtype.bits >= 32 else int64
+    )
     return wrap(to_value(input, dtype), weak)
 
 
 def _reduce(combine: str, tile: Tile, axes: tuple[int, ...], keep_dims: bool) -> Tile:
-    value = ir().reduce(combine, to_value(tile, widened(tile.dtype)), axes)
+    value = ir().reduce(combine, to_value(tile, tile.dtype.compute_type), axes)
     result = wrap(ir().convert(value, tile.dtype), tile.weak)
     return result if flag(keep_dims, "keep_dims") else squeeze(result, axes)
 
@@ -76,7 +77,7 @@ def reduce_min(input: TileLike, *dims: Ints, keep_dims: bool = False, axis: Ints
 def reduce_mean(input: TileLike, *dims: Ints, keep_dims: bool = False, axis: Ints | None = None) -> Tile:
     """The sum over `dims` (or `axis`), by default all, divided by the number of elements present."""
     dtype, weak = floating(kind_of(input))
-    tile = wrap(to_value(input, widened(dtype)), weak)
+    tile = wrap(to_value(input, dtype.compute_type), weak)
     axes = _axes(tile, dims, axis)
     total = _reduce("add", tile, axes, True).value
     mean = wrap(
@@ -115,3 +116,12 @@ def cumsum(input: TileLike, axis: int) -> Tile:
     tile = _for_summing(input)
     type = TileType(tile.dtype, tile.shape)
     return wrap(ir().pure("cumsum", [tile.value], type, axis=axis_of(axis, tile.ndim)), tile.weak)
+
+
+@builtin
+def softmax(input: TileLike, axis: int = -1) -> Tile:
+    """`exp(input)`, scaled stably to sum to 1 along `axis`. It is 0 where all are -inf."""
+    dtype, weak = floating(kind_of(input))
+    tile = to_value(input, dtype.compute_type)
+    result = ir().pure("softmax", [tile, to_value(True)], tile.tile_type, axis=axis_of(axis, len(tile.shape)))
+    return wrap(ir().convert(result, dtype), weak)

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from tegula.errors import CompileError
 from tegula.ir.types import DType, Shape
-from tegula.language import absence, arithmetic, ordering, product, reductions, shapes, softmax, unary
+from tegula.language import absence, arithmetic, ordering, product, reductions, shapes, unary
 from tegula.language.operands import Traced, describe
 from tegula.language.program import require_unrollable
 
@@ -139,7 +139,7 @@ class Tile(Traced):
     argmax = reductions.argmax
     argmin = reductions.argmin
     cumsum = reductions.cumsum
-    softmax = softmax.softmax
+    softmax = reductions.softmax
     sort = ordering.sort
     argsort = ordering.argsort
     topk = ordering.topk

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from tegula.errors import CompileError
-from tegula.ir.ops import ROUND_MODES
+from tegula.ir.type_rules import ROUND_MODES
 from tegula.ir.types import TileType
 from tegula.language.arithmetic import apply
 from tegula.language.operands import TileLike, as_tile, describe, dtype_of, floating, kind_of, to_value, wrap

@@ -1,4 +1,4 @@
-"""Rewrites of tile IR that every back end gains from."""
+"""The passes between every front end and every back end."""
 
 from tegula.ir.nodes import Function
 from tegula.ir.verifier import verify
@@ -6,19 +6,19 @@ from tegula.passes.argument_checks import hoist_argument_checks
 from tegula.passes.contraction import contract_sums
 from tegula.passes.dead_code import remove_dead_code
 from tegula.passes.edges import apply_edge_rules
+from tegula.passes.softmax import expand_softmax
 
 
-def finish(traced: Function) -> Function:
-    """A new function without edges, ready for a back end."""
-    function = apply_edge_rules(traced)
-    optimise(function)
-    return function
-
-
-def optimise(function: Function) -> None:
-    # Contraction counts uses, so dead ones go first; and it leaves dead products behind.
+def run_passes(function: Function) -> Function:
+    """A new function that is ready for a back end. That expands elementary functions once it has fused."""
+    verify(function)
+    # The edge rules come first, since a simplification would forget which elements are absent.
+    function = apply_edge_rules(function)
     remove_dead_code(function)
+    function = expand_softmax(function)
+    # Contraction counts uses, so dead ones must have gone; and it leaves dead products behind.
     contract_sums(function)
     remove_dead_code(function)
     hoist_argument_checks(function)
-    verify(function)
+    verify(function, finished=True)
+    return function

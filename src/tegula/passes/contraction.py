@@ -35,7 +35,7 @@ def _contract(region: Region, uses: Counter[Value]) -> None:
                 _become(op, product.name, [*product.operands[:2], addend, *product.operands[3:]])
                 op.attributes, op.product_span = product.attributes, product.span
                 break
-            if product.name == "mul" and op.result.dtype.is_float and op.result.dtype.bits > 16:
+            if product.name == "mul" and op.result.dtype.is_float and not op.result.dtype.is_narrow_float:
                 _become(op, "multiply_add", [*product.operands, addend])
                 op.product_span = product.span
                 break

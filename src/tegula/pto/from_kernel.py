@@ -6,7 +6,7 @@ from tegula.ir import nodes
 from tegula.ir.signature import ArrayArgument, Signature
 from tegula.pto.arith import arith_name, predicate_name
 from tegula.pto.instructions import SPELLINGS
-from tegula.pto.native import PREFIX
+from tegula.pto.spelling import spelling_of
 from tegula.pto.syntax import PtoBlock, PtoFunction, PtoOp, PtoValue
 from tegula.pto.types import INDEX, from_ir
 
@@ -34,8 +34,10 @@ def from_kernel(kernel: nodes.Function, signature: Signature) -> PtoFunction:
 
 def _fill(block: PtoBlock, region: nodes.Region, values: dict[nodes.Value, PtoValue]) -> PtoBlock:
     for source in region.ops:
-        op = PtoOp(PREFIX + source.name, source.span, [values[operand] for operand in source.operands])
-        op.attributes, inner = source.attributes, []
+        op, inner = PtoOp("scf.if", source.span, [values[operand] for operand in source.operands]), []
+        if source.name != "if":
+            op.name, spelling = spelling_of(source.name, source.attributes)
+            op.operands, op.attributes = spelling.write(op.operands, source.attributes)
         for nested in source.regions:
             values |= {argument: PtoValue(from_ir(argument.type)) for argument in nested.arguments}
             inner.append(_fill(PtoBlock([values[argument] for argument in nested.arguments]), nested, values))
@@ -49,10 +51,8 @@ def _fill(block: PtoBlock, region: nodes.Region, values: dict[nodes.Value, PtoVa
 
 def _use_standard_form(op: PtoOp, source: nodes.Op, block: PtoBlock) -> None:
     shapes = [value.shape for value in source.operands + source.results]
-    if source.name == "if":
-        op.name = "scf.if"
-    elif source.name == "loop":
-        if source.operands[1].constant and source.regions[0].yields[0].constant:
+    if source.name == "loop":
+        if source["proceed"].constant and source.regions[0].yields[0].constant:
             op.name, op.operands[:2] = "scf.for", [block.constant(0), op.operands[0], block.constant(1)]
             op.attributes = {key: value for key, value in op.attributes.items() if value != 1}
             del op.regions[0].yields[0]

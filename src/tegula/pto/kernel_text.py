@@ -9,11 +9,16 @@ from tegula.ir.signature import Signature
 from tegula.ir.types import Shape
 from tegula.pto.export import export
 from tegula.pto.from_kernel import from_kernel
+from tegula.pto.spelling import SPELLINGS, VERSION_ATTRIBUTE
 from tegula.pto.text.printer import print_module
 
 
 def kernel_text(kernel: Function, signature: Signature, shapes: Mapping[str, Shape], level: int) -> str:
     """`shapes` has the shape of each example array that is contiguous."""
     if level == 1:
-        return print_module([from_kernel(kernel, signature)], {})
+        function = from_kernel(kernel, signature)
+        version = max(
+            (SPELLINGS[op.name].version for op in function.body.walk() if op.name in SPELLINGS), default=1
+        )
+        return print_module([function], {VERSION_ATTRIBUTE: version} if version > 1 else {})
     return print_module([export(kernel, signature, shapes)], {"pto.target_arch": "a2a3"})

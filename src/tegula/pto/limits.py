@@ -13,4 +13,3 @@ MAX_ADDRESS = 2**24
 """A tile with a constant `addr` ends at or below this."""
 MAX_COMPUTED_ADDRESS = 2**20
 """A tile whose `addr` is computed at run time ends at or below this."""
-MAX_SHOWN_VALUES = 100

@@ -65,7 +65,7 @@ def assembler_report(ptx, folder):
 
 def test_every_operation_has_a_rule():
     assert set(RULES) == {
-        name for name, op in OPS.items() if not (op.elementwise or op.debugging or op.padded)
+        name for name, op in OPS.items() if not (op.elementwise or op.debugging or op.early)
     }
     computed = {name: op for name, op in OPS.items() if op.elementwise and name not in MOVING_RULES}
     assert set(FLOAT_RULES) == {name for name, op in computed.items() if "f" in op.kinds}

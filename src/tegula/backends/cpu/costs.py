@@ -105,7 +105,7 @@ def native_lanes(nest: Nest, target: Target) -> int:
     """How many elements of the nest's main dtype fill a register."""
     dtypes = {effect.memory.dtype for effect in nest.effects}
     dtypes |= {node.dtype for node in _values(effect.value for effect in nest.effects) if node.memories}
-    sizes = {4 if dtype.is_float and dtype.bits == 16 else dtype.itemsize for dtype in dtypes}
+    sizes = {dtype.compute_type.itemsize for dtype in dtypes}
     return target.vector_bytes // (4 if 4 in sizes else max(sizes))
 
 

@@ -60,7 +60,7 @@ def magnitude(values: Array) -> Array:
 
 def rounding_error(size: Any, ulps: Any, dtype: DType) -> Any:
     """So many ulps of numbers of this size. bfloat16 products and softmax may lose float32's subnormals."""
-    precision, max_exponent = semantics.FLOAT_FORMATS[dtype.name]
+    precision, max_exponent = dtype.format
     epsilon, least_normal = 2.0 ** (1 - precision), 2.0 ** (1 - max_exponent)
     return ulps * (size * epsilon + least_normal * (epsilon if dtype.name == "float16" else 1))
 

@@ -18,7 +18,7 @@ from tegula.backends.triton.tiles import padded
 from tegula.errors import CompileError
 from tegula.ir.nodes import Function, Op, Region, Value
 from tegula.ir.ops import Effect
-from tegula.ir.types import BufferType, DType, bool_, float32, int32, int64, uint8
+from tegula.ir.types import BufferType, DType, bool_, int32, int64, uint8
 
 Rule = Callable[..., GpuVal | Sequence[GpuVal] | None]
 """It takes the block, the operation and its operands, and gives the results."""
@@ -85,7 +85,7 @@ class GpuBlock:
         if isinstance(type, BufferType):
             passed = pointee(type)
         else:
-            passed = int32 if type is bool_ else float32 if type.is_float and type.bits == 16 else type
+            passed = int32 if type is bool_ else type.compute_type
         letters = "bf" if passed.name == "bfloat16" else "fp" if passed.is_float else passed.kind
         name = f"{source}{place}"
         self.parameters[name] = Parameter(

@@ -1,10 +1,10 @@
 """The edge rules of docs/edges.md. They become masks, selects and checks, so no back end knows them."""
 
 from tegula.ir.nodes import Function
-from tegula.passes.edges.control import Rewriter
+from tegula.passes.edges.control import EdgeRewriter
 
 
 def apply_edge_rules(function: Function) -> Function:
-    rewriter = Rewriter(function)
-    rewriter.rebuild(function.body)
-    return Function(function.name, rewriter.builder.region, function.names)
+    copier = EdgeRewriter(function).copier
+    copier.inline(function.body)
+    return Function(function.name, copier.builder.region, function.names)

@@ -29,7 +29,7 @@ class Steps:
         self._order: dict[Value, int] = {}
         ops = list(function.body.walk())
         for place, op in enumerate(ops):
-            operands = op.operands[:1] if op.name == "carry_out" else op.operands
+            operands = [op["a"]] if op.name == "carry_out" else op.operands
             for source, user in region_flows(op) if op.regions else itertools.product(operands, op.results):
                 self._users[source].append(user)
                 self._sources[user].append(source)
@@ -45,7 +45,7 @@ class Steps:
                 for argument, following in zip(body.arguments[1:], body.yields[1:]):
                     self._classify(argument, following, last)
             elif op.name == "carry_out":
-                self._classify(op.operands[1], op.operands[0], place)
+                self._classify(op["carried_in"], op["a"], place)
 
     def _classify(self, argument: Value, following: Value, last: int) -> None:
         """`following` is the next value of `argument`. The iteration ends at the place `last`."""
@@ -95,14 +95,14 @@ class Steps:
 
 def accumulate(state: State, op: Op, places: list[int], operands: list[Value]) -> Rebuilt:
     """A step leaves the accumulator as it is wherever the update does not count."""
-    shape, result = op.result.shape, state.builder.copy(op, operands)
+    shape, result = op.result.shape, state.copy(op, operands)
     assert result is not None
     before = state.combined([op.operands[place] for place in places], shape)
     update = state.combined([each for place, each in enumerate(op.operands) if place not in places], shape)
     if not update:
         return result, before
     state.require_defined(update, shape, "accumulate", within=before.kept)
-    counted = state.counted(update, shape)
+    counted = state.extents.counted(update, shape)
 
     # Where the accumulator itself is absent, or the update is its own, there is nothing to preserve.
     own = update.received.besides(update.received.besides(before.received))
@@ -119,8 +119,8 @@ def accumulate(state: State, op: Op, places: list[int], operands: list[Value]) -
 def _updated(state: State, before: Edges, update: Edges, counted: Cover, op: Op) -> Edges:
     builder, shape = state.builder, op.result.shape
     if not counted:
-        return before._replace(unpadded=state.join(before.unpadded, update.unpadded, shape))
-    is_filled, is_binding = state.is_filled(counted), state.is_binding(counted)
+        return before._replace(unpadded=state.covers.join(before.unpadded, update.unpadded, shape))
+    is_filled, is_binding = state.covers.is_filled(counted), state.covers.is_binding(counted)
     spans = {
         axis: each._replace(
             stop=builder.where(is_filled, each.stop, 0) if len(counted.intervals) > 1 else each.stop
@@ -128,7 +128,7 @@ def _updated(state: State, before: Edges, update: Edges, counted: Cover, op: Op)
         for axis, each in counted.intervals.items()
     }
     is_binding = builder.any([is_binding, builder.invert(is_filled)])
-    whole = state.limit(0, state.interval(counted, shape, None).stop, is_binding)
+    whole = state.covers.limit(0, state.covers.interval(counted, shape, None).stop, is_binding)
     brought = Cover({**spans, None: whole}, counted.gaps)
 
     # An update outside a loaded accumulator is undefined.
@@ -136,7 +136,7 @@ def _updated(state: State, before: Edges, update: Edges, counted: Cover, op: Op)
     if reach and counted.besides(before.present):
         loaded = {a: each for a, each in reach.intervals.items() if a}
         beyond: dict[Axis, Interval] = {
-            axis: state.limit_if(
+            axis: state.covers.limit_if(
                 builder.all([each.binding, brought.intervals[axis].binding]),
                 *brought.intervals[axis][:2],
                 shape[axis],
@@ -145,15 +145,15 @@ def _updated(state: State, before: Edges, update: Edges, counted: Cover, op: Op)
             if axis in brought.intervals
         }
         gaps = {key: each for key, each in brought.gaps.items() if key <= loaded.keys()}
-        reach = state.join(reach, Cover(beyond, gaps), shape)
+        reach = state.covers.join(reach, Cover(beyond, gaps), shape)
         if rows := reach.intervals.get(None):
             stop = builder.apply(
                 "maximum", rows.stop, builder.where(builder.all([is_binding, is_filled]), 1, 0)
             )
             reach = reach.with_interval(None, rows._replace(stop=stop))
     received, unpadded = (
-        state.join(before.received, brought, shape),
-        state.join(before.unpadded, update.unpadded, shape),
+        state.covers.join(before.received, brought, shape),
+        state.covers.join(before.unpadded, update.unpadded, shape),
     )
     origins = origins_of([before, update]) if before.present else before.origins
-    return state.tidied(Edges(before.present, reach, before.kept, received, unpadded, origins))
+    return state.extents.tidied(Edges(before.present, reach, before.kept, received, unpadded, origins))

@@ -40,10 +40,10 @@ class Edges(NamedTuple):
     origins: tuple[Origin, ...] = ()
 
     def __bool__(self) -> bool:
-        return any(self.covers)
+        return any(self.layers)
 
     @property
-    def covers(self) -> tuple[Cover, ...]:
+    def layers(self) -> tuple[Cover, ...]:
         return self[:-1]
 
     @property
@@ -52,7 +52,7 @@ class Edges(NamedTuple):
         return self.present.besides(self.reached)
 
     def mapped(self, change: Callable[[Cover], Cover]) -> Edges:
-        present, reached, kept, received, unpadded = self.covers
+        present, reached, kept, received, unpadded = self.layers
         if present == reached:
             present = reached = present and change(present)
         else:
@@ -66,28 +66,36 @@ def origins_of(parts: Iterable[Edges]) -> tuple[Origin, ...]:
     return tuple(dict.fromkeys(found))[: MOST_ORIGINS + 1]
 
 
-class Extents(Covers):
+class Extents:
+    """Emits the arithmetic of edges."""
+
+    def __init__(self, covers: Covers) -> None:
+        self.covers = covers
+        self.builder = covers.builder
+
     def stretched(self, edges: Edges, shape: Shape, result: Shape) -> Edges:
         """A broadcast axis fits what it meets, unless its one element is missing."""
         if shape == result or not edges:
             return edges
         axes = [axis for axis in range(-len(shape), 0) if shape[axis] != result[axis]]
-        return edges.mapped(lambda cover: self.folded(cover, axes)) if axes else edges
+        return edges.mapped(lambda cover: self.covers.folded(cover, axes)) if axes else edges
 
     def combine(self, parts: Sequence[Edges], shape: Shape) -> Edges:
         """The edges of an elementwise result, from those of its broadcast operands."""
         parts = [part for part in parts if part]
         if all(part is parts[0] for part in parts):
             return parts[0] if parts else Edges()
-        present, reached, kept, received, unpadded = zip(*(part.covers for part in parts))
-        join = partial(reduce, partial(self.join, shape=shape))
-        edges = Edges(self.meet(*present), Cover(), self.meet(*kept), join(received), join(unpadded))
+        present, reached, kept, received, unpadded = zip(*(part.layers for part in parts))
+        join = partial(reduce, partial(self.covers.join, shape=shape))
+        edges = Edges(
+            self.covers.meet(*present), Cover(), self.covers.meet(*kept), join(received), join(unpadded)
+        )
         loaded = [part for part in parts if part.present]
-        if all(part.covers[:2] == (edges.present, edges.present) for part in loaded):
+        if all(part.layers[:2] == (edges.present, edges.present) for part in loaded):
             edges = edges._replace(reached=edges.present)
         else:
             rows = self._rows_reached(loaded, edges.present, shape)
-            edges = edges._replace(reached=self.meet(join(self._without_rows(reached)), rows))
+            edges = edges._replace(reached=self.covers.meet(join(self._without_rows(reached)), rows))
         return self.tidied(edges._replace(origins=origins_of(parts)))
 
     def _without_rows(self, covers: Iterable[Cover]) -> list[Cover]:
@@ -99,11 +107,15 @@ class Extents(Covers):
             return Cover()
         builder, stops = self.builder, [whole.stop]
         for part in parts:
-            own, reached = (self.interval(cover, shape, None) for cover in part.covers[:2])
+            own, reached = (self.covers.interval(cover, shape, None) for cover in part.layers[:2])
             if own == reached == whole:
                 continue
-            solid = self.is_binding(part.reached if math.prod(shape) == 1 else part.reached.without([None]))
-            solid = builder.all([solid, self.is_filled(self.meet(part.reached, part.kept).without([None]))])
+            solid = self.covers.is_binding(
+                part.reached if math.prod(shape) == 1 else part.reached.without([None])
+            )
+            solid = builder.all(
+                [solid, self.covers.is_filled(self.covers.meet(part.reached, part.kept).without([None]))]
+            )
             undefined = builder.apply("sub", reached.stop, builder.apply("minimum", own.stop, reached.stop))
             stops.append(builder.where(solid, reached.stop, undefined))
         return Cover({None: whole._replace(stop=builder.chain("maximum", stops))})
@@ -118,31 +130,33 @@ class Extents(Covers):
 
     def valued(self, edges: Edges) -> Cover:
         """The elements that have a value."""
-        return self.meet(edges.present, edges.kept)
+        return self.covers.meet(edges.present, edges.kept)
 
     def counted(self, edges: Edges, shape: Shape) -> Cover:
         """The elements that a reduction over all axes takes in."""
-        return self.meet(edges.present, edges.kept, self.receiving(edges, shape))
+        return self.covers.meet(edges.present, edges.kept, self.receiving(edges, shape))
 
     def receiving(self, edges: Edges, shape: Shape) -> Cover:
         """What has been received, along the axes that nothing else limits."""
         if not edges.received:
             return Cover()
-        builder, later = self.builder, self.later
-        data = self.join(edges.received, edges.unpadded, shape)
+        builder, later = self.builder, self.covers.later
+        data = self.covers.join(edges.received, edges.unpadded, shape)
         intervals = {}
         for axis, received in edges.received.intervals.items():
             others = [edges.reached.without([None])] if axis is None else [edges.reached, edges.kept]
-            limited = builder.any(self.is_binding(c if axis is None else c.along([axis])) for c in others)
+            limited = builder.any(
+                self.covers.is_binding(c if axis is None else c.along([axis])) for c in others
+            )
             binding = builder.all([received.binding, builder.invert(limited)])
-            intervals[axis] = self.limit_if(binding, *data.intervals[axis][:2], extent_of(shape, axis))
+            intervals[axis] = self.covers.limit_if(binding, *data.intervals[axis][:2], extent_of(shape, axis))
         gaps = []
         for key, (mask, flag, cheap, _) in data.gaps.items():
             if key in edges.received.gaps:
                 applies = builder.all(intervals[axis].binding for axis in sorted(key) if axis in intervals)
                 mask = later.any([mask, later.invert(applies)])
-                gaps.append(self.gapped(mask, builder.all([flag, applies]), cheap))
-        return self.meet(Cover(intervals), *gaps)
+                gaps.append(self.covers.gapped(mask, builder.all([flag, applies]), cheap))
+        return self.covers.meet(Cover(intervals), *gaps)
 
     def settled(self, edges: Edges, shape: Shape) -> Edges:
         """The same edges, with `received` saying all that counts."""
@@ -150,5 +164,5 @@ class Extents(Covers):
 
     def hardened(self, edges: Edges, received: Cover) -> Edges:
         """The same edges, with what is outside `received` absent."""
-        present, reached = (self.meet(cover, received) for cover in edges.covers[:2])
+        present, reached = (self.covers.meet(cover, received) for cover in edges.layers[:2])
         return Edges(present, reached, edges.kept, origins=edges.origins)

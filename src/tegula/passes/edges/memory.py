@@ -20,83 +20,82 @@ _ZEROS_OR_NOTHING = (
 
 def _inside(state: State, shape: Shape, ends: Sequence[Value]) -> Cover:
     """The part of a tile that lies in its tensor. The first `ends` are those of the axes that it lacks."""
-    spans = [state.limit(start, stop) for start, stop in zip(ends[::2], ends[1::2])]
+    spans = [state.covers.limit(start, stop) for start, stop in zip(ends[::2], ends[1::2])]
     dropped = len(spans) - len(shape)
-    rows = (Cover({None: state.limit(0, state.length(each))}) for each in spans[:dropped])
-    return state.meet(*rows, Cover(dict(zip(range(-len(shape), 0), spans[dropped:]))))
+    rows = (Cover({None: state.covers.limit(0, state.covers.length(each))}) for each in spans[:dropped])
+    return state.covers.meet(*rows, Cover(dict(zip(range(-len(shape), 0), spans[dropped:]))))
 
 
 def bounded(state: State, op: Op, value: Value, *ends: Value) -> Rebuilt:
-    inside, edges = _inside(state, value.shape, ends), state.edges(op.operands[0])
-    edges = state.hardened(edges, inside)
+    inside, edges = _inside(state, value.shape, ends), state.edges(op["a"])
+    edges = state.extents.hardened(edges, inside)
     return value, edges._replace(origins=(*edges.origins, state.origin(op, inside)))
 
 
 def padded(state: State, op: Op, value: Value, *ends: Value) -> Rebuilt:
-    edges = state.edges(op.operands[0])
+    edges = state.edges(op["a"])
     if not state.has_edges:
         return value, edges
-    data = state.meet(Cover({None: state.limit(0, 1)}), _inside(state, value.shape, ends))
+    data = state.covers.meet(Cover({None: state.covers.limit(0, 1)}), _inside(state, value.shape, ends))
     return value, edges._replace(unpadded=data)
 
 
 def valid(state: State, op: Op, value: Value, stop: Value) -> Rebuilt:
-    state.require_value(op.operands[1], "cut a tile at")
+    state.require_value(op["stop"], "cut a tile at")
     edges, cut = (
-        state.edges(op.operands[0]),
-        Cover({from_end(op, [op.attributes["axis"]])[0]: state.limit(0, stop)}),
+        state.edges(op["a"]),
+        Cover({from_end(op, [op.attributes["axis"]])[0]: state.covers.limit(0, stop)}),
     )
     origins = (*origins_of([edges]), state.origin(op, cut))
-    return value, edges._replace(kept=state.meet(edges.kept, cut), origins=origins)
+    return value, edges._replace(kept=state.covers.meet(edges.kept, cut), origins=origins)
 
 
 def fill(state: State, op: Op, value: Value, filler: Value) -> Rebuilt:
-    """`axes` are those along which it also fills what an accumulator has not received."""
-    edges, shape = state.edges(op.operands[0]), value.shape
-    received = state.receiving(edges, shape)
-    cover = state.meet(state.valued(edges), received.along(from_end(op, op.attributes["axes"])))
-    data = state.meet(Cover({None: state.limit(0, 1)}), Cover(state.counted(edges, shape).intervals))
+    edges, shape = state.edges(op["a"]), value.shape
+    received = state.extents.receiving(edges, shape)
+    cover = state.covers.meet(
+        state.extents.valued(edges), received.without([None]) if op.attributes["unreceived"] else Cover()
+    )
+    data = state.covers.meet(
+        Cover({None: state.covers.limit(0, 1)}), Cover(state.extents.counted(edges, shape).intervals)
+    )
     parts = [
         Edges(unpadded=data if cover or received else edges.unpadded),
-        state.edges(op.operands[1], shape),
+        state.edges(op["value"], shape),
     ]
-    return state.selected(cover, shape, value, filler), state.combine(parts, shape)
+    return state.selected(cover, shape, value, filler), state.extents.combine(parts, shape)
 
 
 def received(state: State, op: Op, value: Value) -> Rebuilt:
-    cover = state.receiving(state.edges(op.operands[0]), value.shape).along(
-        from_end(op, op.attributes["axes"])
-    )
+    cover = state.extents.receiving(state.edges(op["a"]), value.shape).without([None])
     return state.masked(cover, value.shape, lambda mask: state.builder.broadcast(mask, value.shape)), Edges()
 
 
 def definite(state: State, op: Op, value: Value) -> Rebuilt:
-    state.require_value(op.operands[0], "size a view by")
+    state.require_value(op["a"], "size a view by")
     return value, Edges()
 
 
 def check(state: State, op: Op, condition: Value, *shown: Value) -> Rebuilt:
     """It passes over elements that have no value."""
-    builder, cover = state.builder, state.valued(state.edges(op.operands[0]))
+    builder, cover = state.builder, state.extents.valued(state.edges(op["condition"]))
 
-    def checking(mask: Value) -> None:
-        holds = builder.any([condition, builder.invert(mask)])
-        if not holds.constant:
-            builder.copy(op, [holds, *shown])
+    def checking(mask: Value) -> Value | None:
+        return state.copy(op, [builder.any([condition, builder.invert(mask)]), *shown])
 
     return state.masked(cover, condition.shape, checking), Edges()
 
 
 def load(state: State, op: Op, buffer: Value, offsets: Value, mask: Value, other: Value) -> Rebuilt:
     builder, shape = state.builder, op.result.shape
-    place = state.combined(op.operands[1:3], shape)
+    place = state.combined(op.named("offsets", "mask"), shape)
     state.require_defined(place, shape, "index with")
     result = state.masked(
-        state.valued(place),
+        state.extents.valued(place),
         shape,
-        lambda has: builder.copy(op, [buffer, offsets, builder.all([mask, has]), other]),
+        lambda has: state.copy(op, [buffer, offsets, builder.all([mask, has]), other]),
     )
-    return result, state.combine([place, state.edges(op.operands[3], shape)], shape)
+    return result, state.extents.combine([place, state.edges(op["other"], shape)], shape)
 
 
 def enabled(state: State, op: Op, inside: Value, chosen: Value) -> Rebuilt:
@@ -106,30 +105,37 @@ def enabled(state: State, op: Op, inside: Value, chosen: Value) -> Rebuilt:
 def write(state: State, op: Op, buffer: Value, offsets: Value, mask: Value, value: Value) -> Rebuilt:
     builder, shape = state.builder, broadcast_shapes(offsets.shape, mask.shape, value.shape)
     assert shape is not None
-    masks = given.operands if (given := op.operands[2].made_by("enabled")) else op.operands[2:3]
-    place, choice = state.combined([op.operands[1], masks[0]], shape), state.combined(masks[1:], shape)
-    data, is_atomic = state.edges(op.operands[3], shape), op.name == "atomic"
-    kept = state.meet(place.kept, choice.kept, data.kept)
+    masks = given.operands if (given := op["mask"].made_by("enabled")) else [op["mask"]]
+    place, choice = state.combined([op["offsets"], masks[0]], shape), state.combined(masks[1:], shape)
+    data, is_atomic = state.edges(op["value"], shape), op.name == "atomic"
+    kept = state.covers.meet(place.kept, choice.kept, data.kept)
 
     if place.disputed:
-        wanted = state.meet(place.reached, kept, choice.present, data.reached if is_atomic else Cover())
+        wanted = state.covers.meet(
+            place.reached, kept, choice.present, data.reached if is_atomic else Cover()
+        )
         chosen = [state.values[each] for each in masks[1:]]
         state.require(place.disputed, wanted, shape, undefined("index with", place), chosen)
     if choice.present:
-        both = state.combine([choice, data], shape)
+        both = state.extents.combine([choice, data], shape)
         box, gates = (Cover(), []) if place.disputed else _as_box(state, state.values[masks[0]], shape)
-        wanted, complaint = state.meet(both.reached, place.reached, kept, box), undefined("mask with", both)
+        wanted, complaint = (
+            state.covers.meet(both.reached, place.reached, kept, box),
+            undefined("mask with", both),
+        )
         state.require(choice.present.besides(both.reached), wanted, shape, complaint, gates)
 
     # A position that an accumulated index has not received is no index, unless a value is waiting for it.
-    if indexed := state.receiving(place, shape).without([None]):
-        indexed = state.join(indexed, state.counted(data, shape).along(indexed.intervals), shape)
-    touched = state.meet(place.present, kept, choice.present, indexed)
+    if indexed := state.extents.receiving(place, shape).without([None]):
+        indexed = state.covers.join(
+            indexed, state.extents.counted(data, shape).along(indexed.intervals), shape
+        )
+    touched = state.covers.meet(place.present, kept, choice.present, indexed)
     _require_values(state, op, data, touched, mask, shape)
     if is_atomic:
-        touched = state.meet(touched, data.present, state.receiving(data, shape))
+        touched = state.covers.meet(touched, data.present, state.extents.receiving(data, shape))
     result = state.masked(
-        touched, shape, lambda has: builder.copy(op, [buffer, offsets, builder.all([mask, has]), value])
+        touched, shape, lambda has: state.copy(op, [buffer, offsets, builder.all([mask, has]), value])
     )
     had = touched.besides(kept)
     return result, Edges(had, had, kept, origins=origins_of([place, choice, data]))
@@ -141,11 +147,13 @@ def _require_values(state: State, op: Op, data: Edges, touched: Cover, mask: Val
     if not have:
         return
     box, gates = _as_box(state, mask, shape)
-    wanted = state.meet(touched, box)
+    wanted = state.covers.meet(touched, box)
     # One test serves interior tiles, however many it takes to name the fault.
     with state.when(state.falls_short(have, wanted, shape)) if data.disputed else nullcontext():
         verb = "store" if op.name == "store" else "accumulate"
-        state.require(data.disputed, state.meet(wanted, data.reached), shape, undefined(verb, data), gates)
+        state.require(
+            data.disputed, state.covers.meet(wanted, data.reached), shape, undefined(verb, data), gates
+        )
         if op.name == "store":
             state.require(have, wanted, shape, Complaint(_ABSENT, data, _ZEROS_OR_NOTHING), gates)
 
@@ -156,7 +164,7 @@ def _as_box(state: State, mask: Value, shape: Shape) -> tuple[Cover, list[Value]
     for factor in conjuncts(mask):
         if interval := factor.made_by("interval"):
             start, stop = interval.operands
-            boxes.append(Cover({-len(factor.shape): Interval(start, stop, state.truth(True))}))
+            boxes.append(Cover({-len(factor.shape): Interval(start, stop, state.covers.truth(True))}))
         elif not factor.constant:
             gates.append(factor)
-    return state.meet(*boxes), gates
+    return state.covers.meet(*boxes), gates

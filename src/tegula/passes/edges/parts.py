@@ -38,7 +38,7 @@ class Parts:
     @classmethod
     def of(cls, state: State, tile: Value) -> Parts:
         values: dict[Part, Value] = {}
-        for place, cover in enumerate(state.edges(tile).covers):
+        for place, cover in enumerate(state.edges(tile).layers):
             for axis, interval in cover.intervals.items():
                 values |= {Part(place, axis, field): value for field, value in interval._asdict().items()}
             for key, gaps in cover.gaps.items():
@@ -51,8 +51,12 @@ class Parts:
         if part in self.values:
             return self.values[part]
         if isinstance(part.limit, frozenset):
-            return state.later.constant(True, bool_) if part.field == "mask" else state.truth(False)
-        return getattr(state.interval(Cover(), self._shape, part.limit), part.field)
+            return (
+                state.covers.later.constant(True, bool_)
+                if part.field == "mask"
+                else state.covers.truth(False)
+            )
+        return getattr(state.covers.interval(Cover(), self._shape, part.limit), part.field)
 
     def differences(self, other: Parts) -> list[Part]:
         return [part for part in {**self.values, **other.values} if not is_same(self[part], other[part])]
@@ -62,7 +66,7 @@ class Parts:
         if part.field != "mask":
             return self[part]
         state, shape = self._state, part.arrival(self._shape, None).shape
-        cover = state.gapped(self[part], self[part._replace(field="flag")])
+        cover = state.covers.gapped(self[part], self[part._replace(field="flag")])
         return state.masked(cover, shape, lambda mask: state.builder.broadcast(mask, shape))
 
     def edges(self, arrivals: Mapping[Part, Value], origins: tuple[Origin, ...]) -> Edges:
@@ -87,5 +91,5 @@ class Parts:
                 {key: Gaps(field(place, key, "mask"), field(place, key, "flag")) for key in keys},
             )
 
-        present, reached, kept, received, unpadded = map(cover, range(len(Edges().covers)))
+        present, reached, kept, received, unpadded = map(cover, range(len(Edges().layers)))
         return Edges(present, reached, kept, received, unpadded, origins)

@@ -16,81 +16,99 @@ Rebuilt = tuple[Value | None, Edges]
 
 
 def from_end(op: Op, axes: Collection[int]) -> list[int]:
-    return [axis - len(op.operands[0].shape) for axis in axes]
+    return [axis - len(op["a"].shape) for axis in axes]
 
 
 def _taken_in(state: State, edges: Edges, shape: Shape, axes: Collection[int], verb: str) -> Cover:
     """The elements that take part. A row that is undefined as a whole takes none, and stays undefined."""
     if disputed := edges.disputed.along(axes):
-        wanted = state.meet(edges.reached.along(axes), edges.present.without(axes), edges.kept)
+        wanted = state.covers.meet(edges.reached.along(axes), edges.present.without(axes), edges.kept)
         state.require(disputed, wanted, shape, undefined(verb, edges))
-    return state.meet(state.valued(edges), state.receiving(edges, shape).along(axes))
+    return state.covers.meet(state.extents.valued(edges), state.extents.receiving(edges, shape).along(axes))
 
 
 def _reduced(state: State, edges: Edges, shape: Shape, axes: Collection[int]) -> Edges:
     if not state.has_edges:
         return edges
     builder, apply = state.builder, state.builder.apply
-    had = state.interval(state.receiving(edges, shape), shape, None).stop
-    edges = edges.mapped(lambda cover: collapsed(state, cover, shape, axes))
+    had = state.covers.interval(state.extents.receiving(edges, shape), shape, None).stop
+    edges = edges.mapped(lambda cover: collapsed(state.covers, cover, shape, axes))
     is_scalar = math.prod(shape) == math.prod(shape[axis] for axis in axes)
     if is_scalar and list(edges.reached.intervals) == [None]:
         # A row outside its tensor gives the identity, which has a value but has received nothing.
-        present, reached = (cover.intervals[None].stop for cover in edges.covers[:2])
+        present, reached = (cover.intervals[None].stop for cover in edges.layers[:2])
         had = apply("minimum", had, reached)
         if present is reached:
             edges = edges._replace(present=Cover(), reached=Cover())
         else:
             defined = builder.where(apply("less", present, reached), 0, 1)
-            present_now, reached_now = (Cover({None: state.limit(0, stop, False)}) for stop in (defined, 1))
+            present_now, reached_now = (
+                Cover({None: state.covers.limit(0, stop, False)}) for stop in (defined, 1)
+            )
             edges = edges._replace(present=present_now, reached=reached_now)
-    return state.tidied(edges._replace(received=edges.received.with_interval(None, state.limit(0, had))))
+    return state.extents.tidied(
+        edges._replace(received=edges.received.with_interval(None, state.covers.limit(0, had)))
+    )
 
 
 def reduce(state: State, op: Op, value: Value, _: Value) -> Rebuilt:
-    edges, axes = state.edges(op.operands[0]), from_end(op, op.attributes["axes"])
+    edges, axes = state.edges(op["a"]), from_end(op, op.attributes["axes"])
     cover = _taken_in(state, edges, value.shape, axes, "reduce")
-    result = state.masked(cover, value.shape, lambda mask: state.builder.copy(op, [value, mask]))
+    result = state.masked(cover, value.shape, lambda mask: state.copy(op, [value, mask]))
     return result, _reduced(state, edges, value.shape, axes)
 
 
 def average(state: State, op: Op, value: Value, total: Value) -> Rebuilt:
-    builder, edges, axes = state.builder, state.edges(op.operands[0]), from_end(op, op.attributes["axes"])
-    cover = state.counted(edges, value.shape).along(axes)
+    builder, edges, axes = state.builder, state.edges(op["a"]), from_end(op, op.attributes["axes"])
+    cover = state.extents.counted(edges, value.shape).along(axes)
 
     def divided(count: Value) -> Value:
         return builder.apply("div", total, builder.convert(builder.apply("maximum", count, 1), total.dtype))
 
-    lengths = [state.length(state.interval(cover, value.shape, axis)) for axis in axes]
+    lengths = [state.covers.length(state.covers.interval(cover, value.shape, axis)) for axis in axes]
     plain = builder.chain("mul", lengths or [builder.constant(1)])
     if not cover.gaps:
-        return divided(plain), state.edges(op.operands[1])
+        return divided(plain), state.edges(op["total"])
 
     def counting() -> Value:
-        ones = builder.broadcast(builder.convert(state.mask(cover, value.shape), plain.dtype), value.shape)
+        ones = builder.broadcast(
+            builder.convert(state.covers.mask(cover, value.shape), plain.dtype), value.shape
+        )
         return divided(builder.reduce("add", ones, op.attributes["axes"]))
 
-    return state.either(state.has_gaps(cover), counting, lambda: divided(plain)), state.edges(op.operands[1])
+    return state.either(state.covers.has_gaps(cover), counting, lambda: divided(plain)), state.edges(
+        op["total"]
+    )
 
 
 def cumsum(state: State, op: Op, value: Value) -> Rebuilt:
-    edges = state.edges(op.operands[0])
+    edges = state.edges(op["a"])
     cover = _taken_in(state, edges, value.shape, from_end(op, [op.attributes["axis"]]), "scan")
-    return state.builder.copy(op, [state.selected(cover, value.shape, value, 0)]), edges
+    return state.copy(op, [state.selected(cover, value.shape, value, 0)]), edges
+
+
+def softmax(state: State, op: Op, value: Value, _: Value) -> Rebuilt:
+    edges, shape, axes = state.edges(op["a"]), value.shape, from_end(op, [op.attributes["axis"]])
+    cover = _taken_in(state, edges, shape, axes, "take the softmax of")
+    result = state.masked(cover, shape, lambda mask: state.copy(op, [value, mask]))
+    assert result is not None
+    return state.selected(state.extents.receiving(edges, shape).along(axes), shape, result, 0), edges
 
 
 def argsort(state: State, op: Op, value: Value, _: Value) -> Rebuilt:
     shape, n = value.shape, op.result.shape[-1]
-    edges = state.settled(state.edges(op.operands[0]), shape)
+    edges = state.extents.settled(state.edges(op["a"]), shape)
     cover = _taken_in(state, edges, shape, [-1], "sort")
-    result = state.masked(cover, shape, lambda mask: state.builder.copy(op, [value, mask]))
-    present, reached = (compacted(state, each, state.valued(edges), shape, n) for each in edges.covers[:2])
-    kept, received = (compacted(state, each, each, shape, n) for each in (edges.kept, edges.received))
+    result = state.masked(cover, shape, lambda mask: state.copy(op, [value, mask]))
+    present, reached = (
+        compacted(state.covers, each, state.extents.valued(edges), shape, n) for each in edges.layers[:2]
+    )
+    kept, received = (compacted(state.covers, each, each, shape, n) for each in (edges.kept, edges.received))
     return result, Edges(present, reached, kept, received, origins=edges.origins)
 
 
 def take(state: State, op: Op, value: Value, indices: Value) -> Rebuilt:
-    return state.builder.copy(op, [value, indices]), state.edges(op.operands[1])
+    return state.copy(op, [value, indices]), state.edges(op["indices"])
 
 
 def matmul(state: State, op: Op, a: Value, b: Value, acc: Value, *_: Value) -> Rebuilt:
@@ -100,10 +118,10 @@ def matmul(state: State, op: Op, a: Value, b: Value, acc: Value, *_: Value) -> R
     lifts = [{axis: axis - 1 for axis in range(-len(shape) + 1, -2)} | last for last in _LAST_AXES]
     sources = [(*batch, *operand.shape[-2:]) for operand in (a, b)]
     parts = [
-        state.edges(operand, source).mapped(lambda cover: moved(state, cover, source, lift))  # noqa: B023
+        state.edges(operand, source).mapped(lambda cover: moved(state.covers, cover, source, lift))  # noqa: B023
         for operand, source, lift in zip(op.operands, sources, lifts)
     ]
-    terms = state.combine(parts, shape)
+    terms = state.extents.combine(parts, shape)
     cover = _taken_in(state, terms, shape, [-2], "multiply by")
 
     # The bounds of the product leave out all but gaps and batches, which are made 0 instead.
@@ -111,13 +129,15 @@ def matmul(state: State, op: Op, a: Value, b: Value, acc: Value, *_: Value) -> R
     for operand, source, lift in zip((a, b), sources, lifts):
         places = {new: old for old, new in lift.items()}
         gaps = {key: each for key, each in cover.gaps.items() if key <= places.keys()}
-        zeroed = moved(state, Cover(cover.without([None, -3, -2, -1]).intervals, gaps), shape, places)
+        zeroed = moved(state.covers, Cover(cover.without([None, -3, -2, -1]).intervals, gaps), shape, places)
         operands.append(state.selected(zeroed, source, operand, 0) if zeroed else operand)
-    m, k, n = (state.interval(cover, shape, axis) for axis in (-3, -2, -1))
-    depth = builder.where(state.is_filled(cover.along([None])), k.stop, 0)
-    result = builder.copy(op, [*operands, acc, *m[:2], k.start, depth, *n[:2]])
+    m, k, n = (state.covers.interval(cover, shape, axis) for axis in (-3, -2, -1))
+    depth = builder.where(state.covers.is_filled(cover.along([None])), k.stop, 0)
+    result = state.copy(op, [*operands, acc, *m[:2], k.start, depth, *n[:2]])
     places = {axis: min(axis + 1, -1) for axis in range(-len(shape), 0)}
-    return result, _reduced(state, terms, shape, [-2]).mapped(lambda each: moved(state, each, shape, places))
+    return result, _reduced(state, terms, shape, [-2]).mapped(
+        lambda each: moved(state.covers, each, shape, places)
+    )
 
 
 _LAST_AXES = {-2: -3, -1: -2}, {-2: -2, -1: -1}

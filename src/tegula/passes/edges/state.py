@@ -8,9 +8,9 @@ from typing import NamedTuple, TypeVar, cast
 
 from tegula.ir.builder import Builder
 from tegula.ir.nodes import Function, Op, Region, Value
-from tegula.ir.reports import MAX_SHOWN_VALUES
+from tegula.ir.type_rules import MAX_SHOWN_VALUES
 from tegula.ir.types import Shape
-from tegula.passes.edges.covers import Cover
+from tegula.passes.edges.covers import Cover, Covers
 from tegula.passes.edges.extents import MOST_ORIGINS, Edges, Extents, Origin
 
 Built = TypeVar("Built", bound=Value | None)
@@ -28,9 +28,11 @@ def undefined(verb: str, culprit: Edges) -> Complaint:
     return Complaint(f"cannot {verb} an undefined element, where {cause}", culprit)
 
 
-class State(Extents):
+class State:
     def __init__(self, function: Function) -> None:
-        super().__init__(Builder(Region(function.parameters), simplify=True))
+        self.builder = Builder(Region(function.parameters), simplify=True)
+        self.covers = Covers(self.builder)
+        self.extents = Extents(self.covers)
         self.values = {parameter: parameter for parameter in function.parameters}
         self.known: dict[Value, Edges] = {}
         self._scopes = [self.builder.region]
@@ -40,10 +42,13 @@ class State(Extents):
     def edges(self, value: Value, shape: Shape | None = None) -> Edges:
         """Those of a value of the original function, broadcast to `shape` if it is given."""
         edges = self.known.get(value, _NONE)
-        return edges if shape is None else self.stretched(edges, value.shape, shape)
+        return edges if shape is None else self.extents.stretched(edges, value.shape, shape)
+
+    def copy(self, op: Op, operands: Sequence[Value]) -> Value | None:
+        return next(iter(self.builder.copy(op, operands)), None)
 
     def combined(self, values: Iterable[Value], shape: Shape) -> Edges:
-        return self.combine([self.edges(value, shape) for value in values], shape)
+        return self.extents.combine([self.edges(value, shape) for value in values], shape)
 
     @contextmanager
     def inside(self, region: Region) -> Iterator[Region]:
@@ -73,9 +78,9 @@ class State(Extents):
         """What `build` makes of the cover's mask. Tiles without gaps get a branch that knows of none."""
         is_cheap = all(each.cheap for each in cover.gaps.values())
         return self.either(
-            self.truth(True) if is_cheap else self.has_gaps(cover),
-            lambda: build(self.mask(cover, shape)),
-            lambda: build(self.mask(Cover(cover.intervals), shape)),
+            self.covers.truth(True) if is_cheap else self.covers.has_gaps(cover),
+            lambda: build(self.covers.mask(cover, shape)),
+            lambda: build(self.covers.mask(Cover(cover.intervals), shape)),
         )
 
     def selected(self, cover: Cover, shape: Shape, chosen: Value, otherwise: Value | int) -> Value:
@@ -87,9 +92,9 @@ class State(Extents):
 
     def falls_short(self, have: Cover, wanted: Cover, shape: Shape) -> Value:
         """Whether `have` may lack a position of `wanted`. It is all that an interior tile computes."""
-        apply, tests = self.builder.apply, [self.has_gaps(have.besides(wanted))]
+        apply, tests = self.builder.apply, [self.covers.has_gaps(have.besides(wanted))]
         for axis, own in have.intervals.items():
-            start, stop, _ = self.interval(wanted, shape, axis)
+            start, stop, _ = self.covers.interval(wanted, shape, axis)
             tests += [apply("less", start, own.start), apply("less", own.stop, stop)]
         return self.builder.any(tests)
 
@@ -100,22 +105,24 @@ class State(Extents):
         builder = self.builder
         if not have or (short := self.falls_short(have, wanted, shape)).constant is False:
             return
-        failing = builder.all([short, self.is_filled(wanted), *(gate for gate in gates if not gate.shape)])
+        failing = builder.all(
+            [short, self.covers.is_filled(wanted), *(gate for gate in gates if not gate.shape)]
+        )
         if not (have.gaps or wanted.gaps or any(gate.shape for gate in gates)):
             return self.refuse(failing, complaint)
         with self.when(failing):
-            missing = builder.invert(self.mask(have, shape))
-            self.refuse(builder.all([missing, self.mask(wanted, shape), *gates]), complaint)
+            missing = builder.invert(self.covers.mask(have, shape))
+            self.refuse(builder.all([missing, self.covers.mask(wanted, shape), *gates]), complaint)
 
     def require_defined(self, edges: Edges, shape: Shape, verb: str, within: Cover | None = None) -> None:
         if disputed := edges.disputed:
-            wanted = self.meet(edges.reached, edges.kept, within or Cover())
+            wanted = self.covers.meet(edges.reached, edges.kept, within or Cover())
             self.require(disputed, wanted, shape, undefined(verb, edges))
 
     def require_value(self, scalar: Value, verb: str) -> None:
         edges = self.edges(scalar)
         complaint = Complaint(f"cannot {verb} an element that is absent or undefined", edges)
-        self.require(self.valued(edges), Cover(), (), complaint)
+        self.require(self.extents.valued(edges), Cover(), (), complaint)
 
     def refuse(self, failing: Value, complaint: Complaint) -> None:
         origins = self._described(complaint.culprit.origins)

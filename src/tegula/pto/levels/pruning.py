@@ -6,12 +6,14 @@ from collections import defaultdict
 
 from tegula.ir.nodes import reached
 from tegula.ir.ops import OPS, Effect
-from tegula.pto.native import PREFIX
+from tegula.pto.spelling import SPELLINGS
 from tegula.pto.syntax import PtoBlock, PtoFunction, PtoOp, PtoValue, channels
 
 # Making a view checks it, and a layout checks its argument.
 _EFFECTS = {"pto.tstore", "pto.make_tensor_view", "tegula.write", "tegula.layout"} | {
-    PREFIX + name for name, each in OPS.items() if each.effect in (Effect.WRITE, Effect.REPORT, Effect.HINT)
+    name
+    for name, each in SPELLINGS.items()
+    if OPS[each.op].effect in (Effect.WRITE, Effect.REPORT, Effect.HINT)
 }
 
 

@@ -6,14 +6,13 @@ import math
 
 from tegula.ir.builder import Builder
 from tegula.ir.nodes import Value
-from tegula.ir.semantics import FLOAT_FORMATS
 from tegula.ir.types import DType, float64, int64
 
 
 def _finite_range(dtype: DType) -> tuple[float, float]:
     if not dtype.is_float:
         return dtype.limits
-    precision, exponent = FLOAT_FORMATS[dtype.name]
+    precision, exponent = dtype.format
     largest = math.ldexp(2 - 2.0 ** (1 - precision), exponent)
     return -largest, largest
 

@@ -13,7 +13,7 @@ from tegula.ir.folding import exact_number
 from tegula.ir.ops import OPS, Effect
 from tegula.ir.signature import MAX_ARRAY_EXTENT, ArrayArgument, Signature
 from tegula.ir.types import DTYPES, BufferType, DType, TileType, bool_, int64
-from tegula.passes import optimise
+from tegula.passes import run_passes
 from tegula.pto.arith import ARITH, CASTS, PREDICATES, QUERIES
 from tegula.pto.instructions import INSTRUCTIONS
 from tegula.pto.levels.storage import Storage, address_of, find_storage
@@ -22,7 +22,7 @@ from tegula.pto.lifting.memory import Pointee, Strided, between, total
 from tegula.pto.lifting.parameters import bind_array, bind_scalar, launch_parameters
 from tegula.pto.lifting.tiles import lift_instruction
 from tegula.pto.limits import MAX_COMPUTED_ADDRESS, MAX_INLINED_OPERATIONS
-from tegula.pto.native import PREFIX
+from tegula.pto.spelling import SPELLINGS
 from tegula.pto.syntax import PtoBlock, PtoFunction, PtoOp, PtoValue, error_at, span_of
 from tegula.pto.types import Buffer, Pointer, PtoTile, PtoView, Scalar, size_in_bytes, to_ir
 
@@ -34,9 +34,7 @@ def lift(function: PtoFunction, signature: Signature) -> nodes.Function:
     """The tile IR of a function that `to_values` gave, for arguments of this signature."""
 
     def lifted(debugging: bool) -> nodes.Function:
-        result = _Lifter(function, debugging).run(signature)
-        optimise(result)
-        return result
+        return run_passes(_Lifter(function, debugging).run(signature))
 
     plain = lifted(False)
     plain.debugging_form = cache(lambda: lifted(True))
@@ -260,12 +258,9 @@ class _Lifter:
         return self._layouts[op.operands[0]] if layout else []
 
     def _native(self, op: PtoOp, *parts: nodes.Value) -> Parts:
-        ir, name, types = (
-            self._ir,
-            op.name.removeprefix(PREFIX),
-            [to_ir(result.type) for result in op.results],
-        )
-        operands, attributes = [self._parts[operand][0] for operand in op.operands], dict(op.attributes)
+        ir, spelling, types = self._ir, SPELLINGS[op.name], [to_ir(result.type) for result in op.results]
+        name = spelling.op
+        operands, attributes = spelling.read([self._parts[each][0] for each in op.operands], op.attributes)
         if name == "constant":
             attributes["value"] = exact_number(attributes["value"], types[0].dtype)
         elif name == "interval":

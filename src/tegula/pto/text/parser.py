@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from tegula.ir.ops import OPS
 from tegula.pto.arith import ARITH, CASTS, PREDICATES, QUERIES, SECTIONS, SYNCS
 from tegula.pto.instructions import INSTRUCTIONS
 from tegula.pto.limits import MAX_NESTING
 from tegula.pto.native import NATIVE
+from tegula.pto.spelling import SPELLINGS, VERSION, VERSION_ATTRIBUTE
 from tegula.pto.syntax import Extent, PtoBlock, PtoFunction, PtoOp, PtoValue, as_extent
 from tegula.pto.text.literals import as_number, read_attributes, read_constant, read_string
 from tegula.pto.text.reader import Reader
@@ -38,6 +40,10 @@ class Parser(Reader):
             if self.next.startswith("@"):
                 self._symbol()
             attributes = self._keyword_attributes()
+            if (version := attributes.get(VERSION_ATTRIBUTE, 1)) not in range(1, VERSION + 1):
+                raise self.error(
+                    f"the text has version {version}, but only 1 to {VERSION} are known; upgrade Tegula"
+                )
             self.expect("{")
         while not functions or self.next != ("}" if wrapped else END):
             at, function = self.at, self._function()
@@ -191,8 +197,8 @@ class Parser(Reader):
         op.operands = self.values()
         op.attributes = read_attributes(self)
         types = self.signature(op.operands)
-        if op.name == "tegula.loop":
-            op.regions = [self._block(None)]
+        if op.name in SPELLINGS:
+            op.regions = [self._block(None) for _ in range(OPS[SPELLINGS[op.name].op].regions)]
         return types
 
     def constant(self, op: PtoOp) -> Sequence[Type]:

@@ -131,7 +131,7 @@ def _member(member: Member, interface: Interface) -> Iterator[str]:
     argument, notes = member.argument, []
     if member.name != member.parameter:
         notes.append(f"The parameter {member.parameter}.")
-    if argument.dtype.is_float and argument.dtype.bits == 16:
+    if argument.dtype.is_narrow_float:
         notes.append(f"The bits of {argument.dtype}.")
     if isinstance(argument, ArrayArgument):
         strides, rank = strides_name(argument), argument.rank

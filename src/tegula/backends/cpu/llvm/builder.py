@@ -50,7 +50,7 @@ F16, F32, F64 = (Type("f", bits) for bits in (16, 32, 64))
 
 def register_type(dtype: DType, lanes: int = 1) -> Type:
     """How elements of `dtype` are held. 16-bit floats are held as their bits."""
-    as_bits = dtype.is_bool or (dtype.is_float and dtype.bits == 16)
+    as_bits = dtype.is_bool or (dtype.is_narrow_float)
     return Type("u" if as_bits else dtype.kind, dtype.bits, lanes)
 
 

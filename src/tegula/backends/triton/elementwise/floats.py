@@ -7,16 +7,15 @@ from collections.abc import Sequence
 
 from tegula.backends.triton.source import GpuVal, common_shape, signed, unsigned, where
 from tegula.backends.triton.tiles import reduce_all
-from tegula.ir.semantics import FLOAT_FORMATS
 from tegula.ir.types import DTYPES, Number, float32, float64, int32, uint64
 
 
 def fraction_bits(x: GpuVal) -> int:
-    return FLOAT_FORMATS[x.dtype.name][0] - 1
+    return x.dtype.format.precision - 1
 
 
 def exponent_bias(x: GpuVal) -> int:
-    return FLOAT_FORMATS[x.dtype.name][1]
+    return x.dtype.format.max_exponent
 
 
 def bits_of(x: GpuVal) -> GpuVal:
