@@ -22,14 +22,13 @@ Source = nodes.Value | Expr | PtoValue
 """A value of the kernel, a scalar, or a tile that has been emitted."""
 
 
-class TileExport(Scalars):
-    def __init__(self, analysis: Analysis) -> None:
-        super().__init__()
-        self.analysis = analysis
-        self.tiles: dict[nodes.Value, PtoValue] = {}
+class TileExport:
+    def __init__(self, analysis: Analysis, scalars: Scalars) -> None:
+        self.analysis, self.scalars = analysis, scalars
+        self.emitted: dict[nodes.Value, PtoValue] = {}
 
     def refuse(self, reason: str) -> CompileError:
-        return refusal(self.place, reason)
+        return refusal(self.scalars.place, reason)
 
     def type_of(self, dtype: DType, shape: Shape) -> PtoTile:
         """Rows are padded to the length that the hardware needs."""
@@ -47,8 +46,8 @@ class TileExport(Scalars):
             scratch = operands[0].type
             if name.startswith("pto.trem"):
                 scratch = PtoTile((2, 2 * scratch.shape[1] + ROW_BYTES), scratch.element)
-            operands = [*operands, self.add("tegula.undefined", [], scratch)]
-        return self.add(name, operands, type, valid=tuple(map(self.extent, domain)), **fields)
+            operands = [*operands, self.scalars.add("tegula.undefined", [], scratch)]
+        return self.scalars.add(name, operands, type, valid=tuple(map(self.scalars.extent, domain)), **fields)
 
     def uniform(self, source: Source) -> Expr | None:
         return (
@@ -62,17 +61,17 @@ class TileExport(Scalars):
     def tile(self, source: Source, shape: Shape, corner: Corner, into: PtoValue | None = None) -> PtoValue:
         """The source, broadcast to `shape` within the corner."""
         if scalar := self.uniform(source):
-            value, type = self.value(scalar), self.type_of(scalar.dtype, shape)
+            value, type = self.scalars.value(scalar), self.type_of(scalar.dtype, shape)
             if value.type.dtype is scalar.dtype:
                 return self.emit("pto.texpands", [value], type, corner, into=into)
             # A constant cannot be unsigned, so its bits are seen as such.
             signed = self.emit("pto.texpands", [value], self.type_of(value.type.dtype, shape), whole(shape))
-            source = self.add("pto.treshape", [signed], type)
+            source = self.scalars.add("pto.treshape", [signed], type)
         elif isinstance(source, nodes.Value):
             type = self.type_of(source.dtype, shape)
-            if source not in self.tiles:
+            if source not in self.emitted:
                 raise self.refuse("it has no operation that computes with positions, as `arange` does")
-            (height, width), (rows, columns), tile = matrix(source.shape), matrix(shape), self.tiles[source]
+            (height, width), (rows, columns), tile = matrix(source.shape), matrix(shape), self.emitted[source]
             if width < columns:
                 line = self.type_of(source.dtype, (height, columns))
                 tile = self.emit(
@@ -94,7 +93,7 @@ class TileExport(Scalars):
         if len(sources) == 2 and scalars[1] and takes_scalar(name, type.element.dtype):
             instruction, operands = (
                 SPELLINGS.get(((name,), ("tile", "scalar"))),
-                [*operands, self.value(scalars[1])],
+                [*operands, self.scalars.value(scalars[1])],
             )
         else:
             instruction = SPELLINGS.get(((name,), ("tile",) * len(sources)))

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_right
+from collections.abc import Callable
 from functools import cached_property, partial
 from itertools import islice
+from typing import TypeVar
 
 from tegula.errors import Span
 from tegula.pto.errors import PtoError
@@ -22,6 +24,7 @@ _TOKEN = re.compile(
     re.VERBOSE,
 )
 END = ""
+T = TypeVar("T")
 
 
 class Tokens:
@@ -37,6 +40,7 @@ class Tokens:
         self.items: list[str] = [*_TOKEN.findall(code), END]
         self._matches = _TOKEN.finditer(code)
         self._starts: list[int] = []
+        self._lines: dict[int, str] = {}
 
     @property
     def next(self) -> str:
@@ -59,6 +63,18 @@ class Tokens:
             if self.items[self.at] != token:
                 raise self.unexpected(f"`{token}`")
             self.at += 1
+
+    def listed(self, read: Callable[[], T]) -> list[T]:
+        items = [read()]
+        while self.accept(","):
+            items.append(read())
+        return items
+
+    def enclosed(self, opening: str, read: Callable[[], T], closing: str) -> list[T]:
+        self.expect(opening)
+        items = [] if self.next == closing else self.listed(read)
+        self.expect(closing)
+        return items
 
     def unexpected(self, wanted: str) -> PtoError:
         found = f"`{brief(self.next)}`" if self.next else "the end of the text"
@@ -87,10 +103,6 @@ class Tokens:
             # One character for one keeps the caret in place, and control codes off the terminal.
             self._lines[number] = re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", " ", self._text[start:stop])
         return self._lines[number]
-
-    @cached_property
-    def _lines(self) -> dict[int, str]:
-        return {}
 
 
 def brief(text: str) -> str:
