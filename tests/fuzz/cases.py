@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+from collections import Counter
 from typing import NamedTuple
 from unittest import mock
 
@@ -13,6 +14,7 @@ from tegula.backends.cpu import target
 from tegula.backends.cpu.lowering import tiles
 from tegula.backends.cpu.lowering.indices import column_major
 from tests.fuzz.arrays import Array, Guarded
+from tests.fuzz.isolation import Mismatch
 from tests.support import define
 
 
@@ -31,6 +33,12 @@ class Case(NamedTuple):
     by_columns: bool = False
     """Keep tiles in scratch by columns, as the compiler does by itself only for loops like attention's."""
 
+    def check(self, backend):
+        return Counter(launches=len(self.launches), finished=compare(self, [backend]))
+
+    def simplifications(self):
+        return [_without_small_cache, _by_rows, _packed]
+
     def reproducer(self, backend):
         launches = "".join(f"    {launch!r},\n" for launch in self.launches)
         return (
@@ -40,8 +48,21 @@ class Case(NamedTuple):
         )
 
 
-class Mismatch(AssertionError):
-    pass
+def _by_rows(case):
+    return case._replace(by_columns=False)
+
+
+def _without_small_cache(case):
+    return case._replace(small_cache=False)
+
+
+def _packed(case):
+    def packed(launch):
+        arrays = {name: each for name, each in launch.arguments.items() if hasattr(each, "layout")}
+        changed = {name: each._replace(layout="packed") for name, each in arrays.items()}
+        return launch._replace(arguments=launch.arguments | changed)
+
+    return case._replace(launches=[packed(launch) for launch in case.launches])
 
 
 class Outcome(NamedTuple):

@@ -52,15 +52,15 @@ def tile(p, dtype, shape, depth, form=None):
 
 
 def condition(p):
-    data = tile(p, p.dtype("iuf"), (), p.pick(0, 1))
+    data = tile(p, p.dtype("iuf"), (), p.pick(0, 1)).filled()
     simple = [f"{p.index()} {p.pick('<', '>', '==', '!=', '>=')} {p.pick(0, 1, 2, 'n')}" for _ in range(2)]
     compound = [f"{simple[0]} and {data} > 0", f"not {simple[0]} or {simple[1]}", f"0 <= {p.index()} < n"]
     return p.pick(*simple, f"{data} > 1", p.pick(*compound))
 
 
 def boxed(p, operand):
-    """A tile that can be reduced. A few are left as they are, since refusals are compared too."""
-    return operand.filled(p.pick(0, 1)) if p.chance(0.95) and operand.region == MIXED else operand
+    """A tile with nothing undefined. A few are left as they are, since refusals are compared too."""
+    return operand.filled(p.pick(0, 1)) if p.chance(0.97) and operand.region == MIXED else operand
 
 
 def _leaf(p, dtype, shape):
@@ -311,7 +311,7 @@ def _reshaped(p, dtype, shape, depth):
     size = math.prod(shape)
     factor = p.pick(*(factor for factor in range(1, 20) if size % factor == 0))
     a = tile(p, dtype, p.pick(shape[::-1], [size], [factor, size // factor], [size // factor, factor]), depth)
-    return a._replace(text=f"tg.reshape({a}, {list(shape)})", shape=shape, region=a.region and MIXED)
+    return a.moved(f".reshape({list(shape)})", shape)._replace(text=f"tg.reshape({a}, {list(shape)})")
 
 
 def _sliced(p, dtype, shape, depth):
@@ -332,7 +332,9 @@ def _sliced(p, dtype, shape, depth):
 def _picked(extent, p, dtype, shape, depth):
     axis = p.random.randint(0, len(shape))
     a = tile(p, dtype, (*shape[:axis], extent, *shape[axis:]), depth)
-    return a.moved(f".squeeze({axis})" if extent == 1 else f"[{':, ' * axis}{p.pick(0, 1, -1)}]", shape)
+    if extent == 1:
+        return a.moved(f".squeeze({axis})", shape)
+    return a.then(f"[{':, ' * axis}{p.pick(0, 1, -1)}]", shape=shape, region=a.region and MIXED)
 
 
 def _stretched(p, dtype, shape, depth):
@@ -347,7 +349,8 @@ def _concatenated(p, dtype, shape, depth):
     cuts = sorted({0, shape[axis], *(p.random.randint(0, shape[axis]) for _ in range(2))})
     parts = [tile(p, dtype, _with(shape, axis, b - a), p.pick(0, depth)) for a, b in pairwise(cuts)]
     text = f"tg.concat({listed(parts)[1:-1]}, axis={axis})"
-    return Tile(text, dtype, shape, max(part.bound for part in parts), joined(*parts) and MIXED)
+    region = MIXED if any(part.region == MIXED for part in parts) else joined(*parts) and text
+    return Tile(text, dtype, shape, max(part.bound for part in parts), region)
 
 
 def _limited(p, dtype, shape, depth):
@@ -371,7 +374,8 @@ def _banded(p, dtype, shape, depth):
 
 def _looked_up(p, dtype, shape, depth):
     """A gather by computed indices, some of which are absent or outside."""
-    indices, table = tile(p, p.dtype("iu"), shape, depth), p.array(dtype, [p.pick(4, 40)], counts=["0"])
+    indices = boxed(p, tile(p, p.dtype("iu"), shape, depth))
+    table = p.array(dtype, [p.pick(4, 40)], counts=["0"])
     if p.chance(0.7):
         return Tile(f"tg.gather({table}, [{indices}], pad_value=1)", dtype, shape, SMALL, indices.region)
     text = f"tg.gather({table}, [{indices.to(INT64)} % {table}.shape[0]])"

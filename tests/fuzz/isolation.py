@@ -5,26 +5,29 @@ import re
 import signal
 import time
 import traceback
+from collections import Counter
 from typing import NamedTuple
-
-from tests.fuzz.cases import Mismatch, compare
 
 _MOST_CPU_SECONDS = 60
 _CASES_PER_PROCESS = 500
+
+
+class Mismatch(AssertionError):
+    """Its second word names the kind of failure."""
 
 
 class Verdict(NamedTuple):
     fault: str = ""
     """The kind of failure, without the details that shrinking changes. Empty if the case passed."""
     details: str = ""
-    finished: int = 0
+    counts: Counter | None = None
     cpu_seconds: float = 0.0
 
 
 def judge(case, backend):
     start = time.process_time()
     try:
-        verdict = Verdict(finished=compare(case, [backend]))
+        verdict = Verdict(counts=case.check(backend))
     except Mismatch as error:
         verdict = Verdict(str(error).split()[1], str(error))
     except Exception as error:

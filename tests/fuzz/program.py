@@ -22,7 +22,7 @@ BOOL, INT32, INT64, FLOAT32, FLOAT64 = map(np.dtype, ["bool", "int32", "int64", 
 BYTES = np.dtype("int8"), np.dtype("uint8")
 ANY = math.inf
 MIXED = "mixed"
-"""The region of a tile that may be ragged, or combined from tiles whose regions differ."""
+"""The region of a tile that may have undefined elements, as when tiles whose regions differ are combined."""
 
 
 class Tile(NamedTuple):
@@ -81,6 +81,11 @@ def exact_up_to(dtype):
 def joined(*tiles):
     regions = {tile.region for tile in tiles} - {None}
     return MIXED if len(regions) > 1 else next(iter(regions), None)
+
+
+def own_region(shape):
+    """The region of a block's own tile, in any array."""
+    return f"own {shape}"
 
 
 def listed(items):
@@ -185,10 +190,35 @@ class Program(Choices):
         self.aliases[name] = original
         return name
 
+    def masked(self, tile, has_own_place=False):
+        """The value and the `mask=` of a write. Few would write an absent element, and so be refused."""
+        is_safe = tile.region in (None, own_region(tile.shape) if has_own_place else None) or self.chance(
+            0.02
+        )
+        if not is_safe and self.chance(0.5):
+            tile, is_safe = tile.filled(1), True
+        if is_safe:
+            return tile, self.mask(tile.shape)
+        # Not a variable that later statements know, since the tile may be inexact.
+        name = self.name("w")
+        self.line(f"{name} = {tile}")
+        return tile._replace(text=name), f", mask=tg.full_like({name}, 1).fill(0) != 0"
+
+    def mask(self, shape):
+        if self.chance(0.8):
+            return ""
+        lanes = f"tg.arange({shape[-1]})" if shape else "b"
+        tests = [f"{lanes} % 3 != {self.index()}", f"{lanes} < {self.index()} + {max(shape, default=0) // 2}"]
+        return f", mask={self.pick(*tests, f'{self.index()} > 0')}"
+
+    def store(self, tile, tensor, place=None):
+        """Without a place, to the block's own tile."""
+        tile, mask = self.masked(tile, place is None)
+        self.line(f"tg.store({tile}, {tensor}, {place or self.own_tile(tile.shape)}{mask})")
+
     def output(self, tile, **tolerance):
         """Stores a tile in an array that nothing else touches."""
-        array = self.array(tile.dtype, tile.shape, written=True, fresh=True, **tolerance)
-        self.line(f"tg.store({tile}, {array}, {self.own_tile(tile.shape)})")
+        self.store(tile, self.array(tile.dtype, tile.shape, written=True, fresh=True, **tolerance))
 
     def launch(self, seed, most_blocks):
         choose = random.Random(seed).choice

@@ -3,7 +3,7 @@
 import math
 
 from tests.fuzz.arrays import SMALL
-from tests.fuzz.program import ANY, INT32, Tile, listed
+from tests.fuzz.program import ANY, INT32, Tile, listed, own_region
 
 
 def positions(shape, axis):
@@ -28,7 +28,7 @@ def own_tile(p, dtype, shape, simplest=False):
     """The block's tile of an array, which other statements may write."""
     array, bound = _source(p, dtype, shape, written=not simplest and p.chance(0.3))
     place = p.own_tile(shape) if shape else f"offsets={listed(p.own_offsets(shape))}"
-    return _loaded(p, array, place, dtype, shape, bound, f"own {shape}")
+    return _loaded(p, array, place, dtype, shape, bound, own_region(shape))
 
 
 def anywhere(p, dtype, shape, depth=0):

@@ -1,9 +1,7 @@
 """Makes a failing kernel small, by editing the generator's choices and not the text, so it stays valid."""
 
-from tests.fuzz.generator import generate
 
-
-def shrink(seed, backend, verdict, worker, most_steps):
+def shrink(generate, seed, backend, verdict, worker, most_steps):
     """The smallest case found that fails in the same way, and its verdict."""
     (best, program), edits, tried = generate(seed), {}, set()
     # Each try at a hang takes the whole time limit.
@@ -34,24 +32,7 @@ def shrink(seed, backend, verdict, worker, most_steps):
         if len(case.source) < len(best.source) and adopt(case._replace(launches=case.launches[kept])):
             edits, program = edited.edits, edited
 
-    for simpler in _without_small_cache, _by_rows, _packed:
+    for simpler in best.simplifications():
         if (case := simpler(best)) != best:
             adopt(case)
     return best, verdict
-
-
-def _by_rows(case):
-    return case._replace(by_columns=False)
-
-
-def _without_small_cache(case):
-    return case._replace(small_cache=False)
-
-
-def _packed(case):
-    def packed(launch):
-        arrays = {name: each for name, each in launch.arguments.items() if hasattr(each, "layout")}
-        changed = {name: each._replace(layout="packed") for name, each in arrays.items()}
-        return launch._replace(arguments=launch.arguments | changed)
-
-    return case._replace(launches=[packed(launch) for launch in case.launches])

@@ -54,7 +54,7 @@ def _update(p, depth):
     if not (variables := {name: each for name, each in p.variables.items() if each.bound == ANY}):
         return define(p)
     total = p.member(variables)
-    step = _fitting(p, total, value(p, total.dtype, total.shape))
+    step = boxed(p, _fitting(p, total, value(p, total.dtype, total.shape)))
     forms = ["{0} = tg.maximum({0}, {1})", "{0} = tg.minimum({1}, {0})"]
     p.line(p.pick(*forms, *["{0} += {1}", "{0} -= {1}"] * (kind(total.dtype) != "b")).format(total, step))
 
@@ -69,8 +69,7 @@ def _masked(p, depth):
 
 
 def _output(p, depth):
-    made = value(p)
-    p.output(made.filled(1) if p.chance(0.3) else made)
+    p.output(value(p))
 
 
 def _writable(p, made, **options):
@@ -85,13 +84,13 @@ def _store(p, depth):
     offsets = p.own_offsets(made.shape)
     if not p.grid_rank:
         offsets = [p.pick(0, 1, -2, p.index()) for _ in offsets]
-    p.line(f"tg.store({made}, {array}, offsets={listed(offsets)})")
+    p.store(made, array, f"offsets={listed(offsets)}")
 
 
 def _store_converting(p, depth):
     made = value(p)
     array = p.array(p.dtype("f" if kind(made.dtype) == "f" else "iuf"), made.shape, "any", written=True)
-    p.line(f"tg.store({made}, {array}, {p.own_tile(made.shape)})")
+    p.store(made, array)
 
 
 def _private_view(p, dtype, shape):
@@ -104,7 +103,7 @@ def _private_view(p, dtype, shape):
 def _store_through_view(p, depth):
     made = value(p, shape=p.shape)
     tensor = _private_view(p, made.dtype, made.shape)
-    p.line(f"tg.store({made}, {tensor}, offsets={listed(p.pick(0, 0, p.index()) for _ in made.shape)})")
+    p.store(made, tensor, f"offsets={listed(p.pick(0, 0, p.index()) for _ in made.shape)}")
 
 
 def _interleave(p, depth):
@@ -112,7 +111,7 @@ def _interleave(p, depth):
     dtype, ways = p.dtype(), p.pick(2, 2, 3, 4)
     array = p.array(dtype, (*p.shape[:-1], p.shape[-1] * ways), written=True, fresh=True)
     for way in p.random.sample(range(ways), p.pick(1, ways)):
-        p.line(f"tg.store({value(p, dtype, p.shape)}, {array}[..., {way}::{ways}], {p.own_tile(p.shape)})")
+        p.store(value(p, dtype, p.shape), f"{array}[..., {way}::{ways}]", p.own_tile(p.shape))
 
 
 def _chain(p, depth):
@@ -127,7 +126,7 @@ def _chain(p, depth):
 
 
 def _store_vector(p, depth):
-    made, name = value(p, p.dtype("iuf"), p.shape[-1:]).small(), p.name("v")
+    made, name = value(p, p.dtype("iuf"), p.shape[-1:]).small().filled(), p.name("v")
     op = p.pick("set", "add", "atomic_add", "atomic_max")
     array = p.array(made.dtype, (1, *made.shape), counts=["b", "0"], written=True, fresh=True)
     p.line(f"{name} = tg.views.TensorView({array}, op={op!r})")
@@ -140,15 +139,16 @@ def _scatter(p, depth):
     pieces = zip(p.own_offsets(made.shape), reads.index_tiles(p, made.shape), made.shape)
     indices = [f"{own} + ({index}) % {extent}" for own, index, extent in pieces]
     widths = [(0, 2 * extent) for extent in made.shape]
-    p.line(f"tg.scatter({made}, {array}.pad({widths}), {listed(indices)})")
+    made, mask = p.masked(made)
+    p.line(f"tg.scatter({made}, {array}.pad({widths}), {listed(indices)}{mask})")
 
 
 def _atomic(p, depth):
     """On the block's own tile, so that the old values are certain."""
     name = p.pick("add", "max", "min")
-    made = value(p, p.dtype("iuf"))
+    made = boxed(p, value(p, p.dtype("iuf")))
     array = p.array(made.dtype, made.shape, "any", written=True)
-    old = f"tg.atomic_{name}({made}, {array}, {listed(p.own_offsets(made.shape))})"
+    old = f"tg.atomic_{name}({made}, {array}, {listed(p.own_offsets(made.shape))}{p.mask(made.shape)})"
     p.let(made._replace(text=old, bound=ANY, region=MIXED))
 
 
@@ -157,15 +157,15 @@ def _shared_atomic(p, depth):
     name = p.pick("atomic_add", "atomic_max", "atomic_min", "scatter_add")
     dtype = p.dtype("iuf")
     dtype = FLOAT32 if "add" in name and kind(dtype) == "f" and dtype.itemsize == 2 else dtype
-    made = value(p, dtype, p.shape)
+    made = boxed(p, value(p, dtype, p.shape))
     made = made.small() if "add" in name and kind(dtype) == "f" else made
     if name == "scatter_add":
         array = p.array(dtype, [20], counts=["0"], written=True, fresh=True)
-        place = [f"{value(p, INT64, made.shape)} % {array}.shape[0]"]
+        place = [f"{boxed(p, value(p, INT64, made.shape))} % {array}.shape[0]"]
     else:
         array = p.array(dtype, made.shape, counts=["0"] * len(made.shape), written=True, fresh=True)
         place = [p.pick(0, p.index()) for _ in made.shape]
-    p.line(f"tg.{name}({made}, {array}, {listed(place)})")
+    p.line(f"tg.{name}({made}, {array}, {listed(place)}{p.mask(made.shape)})")
 
 
 def _inexact(p, depth):
@@ -173,22 +173,23 @@ def _inexact(p, depth):
     operands = [value(p, dtype, p.shape) for _ in range(1 + (name == "pow"))]
     text = f"tg.{name}({', '.join(f'{each} + 0' for each in operands)})"
     # NumPy's float64 functions are allowed as much error as ours.
-    p.output(Tile(text, dtype, p.shape), ulps={2: 1, 4: 5, 8: 8}[dtype.itemsize])
+    p.output(Tile(text, dtype, p.shape, region=joined(*operands)), ulps={2: 1, 4: 5, 8: 8}[dtype.itemsize])
 
 
 def softmax(p, depth):
     dtype, axis = p.pick(FLOAT32, FLOAT32, FLOAT64), p.pick(-1, -1, -1, 0)
     scores = boxed(p, value(p, dtype, p.shape)).small()
     text = f"tg.softmax({scores} * {p.pick(1, 1, 8, 32)}, {axis})"
-    p.output(Tile(text, dtype, p.shape), ulps=16 + p.shape[axis], floor=UNDERFLOW)
+    p.output(Tile(text, dtype, p.shape, region=scores.region), ulps=16 + p.shape[axis], floor=UNDERFLOW)
 
 
 def _normal(p, depth):
-    p.output(Tile(f"tg.randn(n, {value(p, p.dtype('iu'), p.shape)})", FLOAT32, p.shape), ulps=16)
+    offsets = value(p, p.dtype("iu"), p.shape)
+    p.output(Tile(f"tg.randn(n, {offsets})", FLOAT32, p.shape, region=offsets.region), ulps=16)
 
 
 def _report(p, depth):
-    shown = value(p, p.dtype("iu"), p.pick((), (3,)))
+    shown = boxed(p, value(p, p.dtype("iu"), p.pick((), (3,))))
     holds = f"{shown}.min() != {p.pick(5, 9, 100)}"
     p.line(p.pick(f'print("block", b, {shown})', f"assert {holds}", f'assert {holds}, f"in block {{b}}"'))
 

@@ -16,10 +16,10 @@ from tegula.ir.semantics import evaluate
 from tegula.ir.type_rules import ROUND_MODES
 from tegula.ir.types import DTYPES
 from tests.fuzz.arrays import LAYOUTS, SMALL, Array, Guarded
-from tests.fuzz.cases import Case, Launch, Mismatch, compare
+from tests.fuzz.cases import Case, Launch, compare
 from tests.fuzz.expressions import ELEMENTARY, STEPS
 from tests.fuzz.generator import DISTINCT_FORMS, generate
-from tests.fuzz.isolation import Verdict, Worker, judge
+from tests.fuzz.isolation import Mismatch, Verdict, Worker, judge
 from tests.fuzz.shrinking import shrink
 from tests.support import define
 
@@ -119,7 +119,7 @@ def test_a_worker_survives_a_crash():
     crash = Case("import os, signal; os.kill(os.getpid(), signal.SIGKILL)", launches)
     try:
         assert worker.judge(crash, "cpu").fault == "SIGKILL"
-        assert worker.judge(Case("@tg.jit\ndef kernel():\n    pass", launches), "cpu")[:3] == ("", "", 1)
+        assert worker.judge(Case("@tg.jit\ndef kernel():\n    pass", launches), "cpu").counts["finished"] == 1
     finally:
         worker.close()
 
@@ -131,7 +131,7 @@ def test_a_failure_shrinks_to_a_valid_kernel_that_still_fails():
 
     sorting = [seed for seed in SEEDS if "tg.sort(" in generate(seed)[0].source]
     seed = max(sorting, key=lambda seed: len(generate(seed)[0].source))
-    small, _ = shrink(seed, "cpu", Verdict("sorts"), FailsOnSorting(), 500)
+    small, _ = shrink(generate, seed, "cpu", Verdict("sorts"), FailsOnSorting(), 500)
     assert "tg.sort(" in small.source and len(small.source) < len(generate(seed)[0].source) / 3
     assert not judge(small, "cpu").fault
     exec(small.reproducer("cpu"), {})

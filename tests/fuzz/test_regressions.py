@@ -36,17 +36,18 @@ def test_a_loop_refuses_to_lose_a_whole_loaded_tile(backend):
     """
     inputs = {"x": tile([1, 2, 3], (4,)), "rows": np.ones((2, 3), np.float32)}
     check({"x.sum()": 3}, setup, row=1, **inputs)
-    with pytest.raises(tg.LaunchError, match="would lose elements"):
+    with pytest.raises(tg.LaunchError, match="cannot accumulate an undefined element"):
         compute(["x.sum()"], setup, row=2, **inputs)
 
 
 def test_a_refusal_names_a_few_of_many_loads():
     setup = "t = x\n" + "t = t + tg.load(y, [4], offsets=[0])\n" * 20
-    with tg.backend("interpreter"), pytest.raises(tg.LaunchError, match=r"load of x .* and more\)") as raised:
+    with tg.backend("interpreter"), pytest.raises(tg.LaunchError, match=r"load of x .* and more;") as raised:
         compute(["t.sum()"], setup, x=tile([1, 2, 3], (4,)), y=np.ones(2, np.float32))
-    assert raised.value.message.count("the load of") == 8
+    assert raised.value.message.count("the load of") == 10
 
 
 def test_softmax_allows_regions_that_differ_along_another_axis(backend):
     x = np.ones((2, 4), np.float32)
-    check({"(a + b).softmax(0)": [[0, 0.5, 0.5, 0.5]] * 2}, a=tile(x), b=tile(x, (2, 4), (0, -1)))
+    expected = {"(a + b).softmax(0).fill(7)": [[7, 0.5, 0.5, 0.5]] * 2}
+    check(expected, a=tile(x), b=tile(x, (2, 4), (0, -1)))

@@ -4,7 +4,19 @@ from typing import NamedTuple
 
 from tests.fuzz.arrays import SMALL
 from tests.fuzz.expressions import boxed, tile
-from tests.fuzz.program import ANY, BYTES, FLOAT32, FLOAT64, INT32, MIXED, Tile, kind, spelled
+from tests.fuzz.program import (
+    ANY,
+    BYTES,
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    MIXED,
+    Tile,
+    joined,
+    kind,
+    own_region,
+    spelled,
+)
 from tests.fuzz.statements import UNDERFLOW, softmax, value
 from tests.support import bfloat16
 
@@ -14,7 +26,7 @@ def _norm(p, depth):
     weight = tile(p, FLOAT32, p.shape[-1:], 0).small()
     centred = p.pick(x, f"({x} - {x}.max(-1, keep_dims=True).fill(0))")
     scale = f"tg.rsqrt(({centred} * {centred}).mean(-1, keep_dims=True) + 1e-5)"
-    p.output(Tile(f"({centred} * {scale} * {weight})", FLOAT32, p.shape), ulps=8)
+    p.output(Tile(f"({centred} * {scale} * {weight})", FLOAT32, p.shape, region=joined(x, weight)), ulps=8)
 
 
 def _chunks(p, dtype, shape):
@@ -75,7 +87,11 @@ def _product_loop(p, depth):
     bias = tile(p, result, p.pick(p.shape, p.shape[1:]), p.pick(0, 1))
     # A lone product may be summed onto what is added to it, so that is scaled first.
     epilogue = p.pick(total, total, f"({total} * 2 + {bias})", f"tg.relu({total} - {bias})")
-    p.output(Tile(epilogue, result, p.shape).to(p.pick(result, result, p.dtype())))
+    p.output(
+        Tile(epilogue, result, p.shape, region=None if epilogue == total else bias.region).to(
+            p.pick(result, result, p.dtype())
+        )
+    )
 
 
 def _attention(p, depth):
@@ -106,7 +122,9 @@ def _attention(p, depth):
 def _transpose(p, depth):
     made = tile(p, None, p.shape, p.pick(0, 0, 1))
     out = p.array(made.dtype, p.shape[::-1], counts=["c", "r"], written=True, fresh=True)
-    p.line(f"tg.store(tg.transpose({made}), {out}, tile_id=[c, r])")
+    # The output is ragged as the transpose of the block's own tile is.
+    region = None if made.region == own_region(p.shape) else made.region
+    p.store(Tile(f"tg.transpose({made})", made.dtype, p.shape[::-1], region=region), out, "tile_id=[c, r]")
 
 
 class Style(NamedTuple):
