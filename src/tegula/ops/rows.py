@@ -10,15 +10,14 @@ from tegula.ops.arrays import Array, on_gpu, require, require_array, require_sha
 from tegula.ops.entry import operation
 from tegula.ops.launch import launch, row_tiling, tile_of_block, widened
 from tegula.ops.long_rows import (
-    gain_and_mean,
     normalise_in_steps,
     peak_and_total,
     scaled_and_shifted,
-    shrink_for,
     softmax_in_steps,
     summed,
 )
 from tegula.ops.options import integer, number
+from tegula.ops.variance import gain_and_mean, shrink_for
 
 
 @tg.jit

@@ -11,7 +11,8 @@ import tegula as tg
 from tegula import ops
 from tegula.ops.arrays import on_gpu
 from tegula.ops.launch import tiling, widened
-from tegula.ops.long_rows import corrected, gain_and_mean, step_sum, summed, without_overflow
+from tegula.ops.long_rows import step_sum, summed
+from tegula.ops.variance import corrected, gain_and_mean, without_overflow
 from tegula.torch.autocast import autocast_like
 from tegula.torch.operators import op
 from tegula.torch.shapes import launcher
