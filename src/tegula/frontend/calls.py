@@ -6,7 +6,7 @@ import inspect
 import math
 import sys
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
@@ -70,7 +70,7 @@ def call(callee: Any, arguments: list[Any], keywords: dict[str, Any], guards: Gu
         try:
             return guards.result(compute) if callee.__module__ == "tegula.runtime.settings" else compute()
         except TypeError:
-            check_arguments(name, callee, arguments, keywords)
+            check_arguments(name, inspect.signature(callee), arguments, keywords)
             raise
     owner = getattr(callee, "__self__", None)
     if isinstance(callee, type) and issubclass(callee, tuple) and hasattr(callee, "_fields"):
@@ -110,9 +110,8 @@ def _is_one_of(callee: object, functions: tuple[object, ...]) -> bool:
 
 
 def check_arguments(
-    name: str, function: Callable[..., Any], arguments: list[Any], keywords: dict[str, Any]
+    name: str, signature: inspect.Signature, arguments: list[Any], keywords: dict[str, Any]
 ) -> inspect.BoundArguments:
-    signature = inspect.signature(function)
     try:
         return signature.bind(*arguments, **keywords)
     except TypeError as error:

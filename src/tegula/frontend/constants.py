@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Sequence
+from types import BuiltinFunctionType
 from typing import Any
 
 import numpy as np
@@ -39,7 +40,7 @@ def _times_log2(count: int, number: int) -> float:
 
 def require_cheap(function: Callable[..., Any], operands: Sequence[Any]) -> None:
     """Refuses a call before it is made."""
-    bits = next((rule for known, rule in _BITS.items() if known is function), None)
+    bits = _BITS.get(function) if isinstance(function, BuiltinFunctionType) else None
     if bits and all(type(operand) is int for operand in operands):
         if bits(*operands) > MAX_CONSTANT_BITS:
             raise CompileError(
@@ -49,7 +50,7 @@ def require_cheap(function: Callable[..., Any], operands: Sequence[Any]) -> None
         for items, count in (operands, operands[::-1]):
             if isinstance(items, _SEQUENCES) and isinstance(count, int | np.integer):
                 _require_items(_count_items(items) * operator.index(count))
-    elif any(function is each for each in _CONSUMERS):
+    elif range in map(type, operands) and any(function is each for each in _CONSUMERS):
         for operand in operands:
             require_short(operand)
 

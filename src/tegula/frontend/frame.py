@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import ast
 import builtins
+import inspect
 import traceback
+from collections.abc import Callable
 from enum import IntEnum
+from functools import cache
 from typing import Any, NamedTuple
 
 from tegula.errors import CompileError, Span, TegulaError
@@ -96,6 +99,9 @@ class Frame:
         self.call_site = ir().span if caller else None
         self.entry: Region = caller.entry if caller else ir().region
         """The kernel's outermost region, which every block runs."""
+        self.signature_of: Callable[[Any], inspect.Signature] = (
+            caller.signature_of if caller else cache(inspect.signature)
+        )
         self._builder = ir()
         self._spans: dict[ast.AST, Span] = {}
         self.path = Path({}, frozenset())

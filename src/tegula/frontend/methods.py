@@ -7,7 +7,11 @@ from collections.abc import Callable, Iterator, Sequence
 from types import FunctionType
 from typing import Any
 
+from tegula.language.tile import Tile
+
 _LIBRARIES = {*sys.stdlib_module_names, "numpy", "tegula", "torch"}
+_COMMON_TYPES = {bool, int, float, str, tuple, list, Tile}
+"""These spare the compiler a search at nearly every step."""
 _NOT_OPERATORS = "__init__", "__new__", "__annotate_func__"
 _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 
@@ -22,6 +26,8 @@ def is_users_function(member: object) -> bool:
 
 
 def has_users_operators(value: object) -> bool:
+    if type(value) in _COMMON_TYPES:
+        return False
     members = (
         item for base in type(value).__mro__ if not _is_from_library(base) for item in vars(base).items()
     )

@@ -44,7 +44,7 @@ def _inline(caller: Frame, helper: KernelFunction, arguments: list[Any], keyword
     if len(caller.callers) >= MAX_HELPER_DEPTH:
         cause = f"{name} keeps calling itself" if helper in caller.callers else "helpers nest too deeply"
         raise CompileError(f"{cause}, past the limit of {MAX_HELPER_DEPTH} calls; use a loop")
-    bound = check_arguments(name, helper.function, arguments, keywords)
+    bound = check_arguments(name, caller.signature_of(helper.function), arguments, keywords)
     given = set(bound.arguments)
     bound.apply_defaults()
     for parameter in bound.arguments.keys() - given:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from tegula.ir.ops import OPS
 from tegula.ir.types import DType, Number, as_dtype, float64
 
 Array = NDArray[Any]
+_as_dtype = cache(as_dtype)  # NumPy takes microseconds to name a dtype.
 
 
 def evaluate(name: str, operands: Sequence[Array], dtype: DType, **attributes: Any) -> Array:
@@ -55,7 +57,7 @@ def _python_int_to_float(value: int, *, final: bool) -> float:
 
 
 def _dtype_of(array: Array) -> DType:
-    dtype = as_dtype(array.dtype)
+    dtype = _as_dtype(array.dtype)
     assert dtype is not None, array.dtype
     return dtype
 
