@@ -3,18 +3,18 @@
 import contextlib
 import ctypes
 import functools
-import inspect
 from unittest import mock
 
 import numpy as np
 import pytest
 
 import tegula as tg
+from tegula.backends.cpu.native.tables import fill_slots
 from tegula.backends.triton.abi import launch_checks
-from tegula.host.arrays import DeviceArray
+from tegula.host.arrays import DeviceArray, gpu_for, working_on
 from tegula.runtime import jit
 from tegula.runtime.compiled import CompiledKernel
-from tegula.runtime.gpu.launcher import GpuLauncher
+from tegula.runtime.gpu.code import GpuCode
 from tests.gpu.devices import the_gpu
 
 _MOST_BYTES = 2**28
@@ -67,14 +67,15 @@ def _run(backend, specialisation, grid, arguments):
     if set(function.reports()) - set(launch_checks(function)):
         _interpret("interpreter", specialisation, grid, arguments)
     arguments.arrays = staged
-    _launcher(specialisation).launch(specialisation, grid, arguments)
+    slots = bytes(fill_slots(grid, arguments.numbers()))
+    _code(specialisation, gpu_for(staged)).start_within(working_on(staged), slots)
     for host, copy in copies:
         host[:] = copy.cpu().numpy()
 
 
 @functools.cache
-def _launcher(specialisation):
-    return GpuLauncher(inspect.Signature(), None)
+def _code(specialisation, gpu):
+    return GpuCode(specialisation.function, specialisation.signature, gpu)
 
 
 def _stretches(arrays):

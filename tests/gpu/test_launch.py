@@ -1,5 +1,6 @@
-"""Launches on device arrays. Each mistake is made after a good launch, which has left a shortcut."""
+"""Launches on device arrays. Each mistake is made after a good launch, which the native launcher knows."""
 
+import ctypes
 import math
 import sys
 from unittest import mock
@@ -12,8 +13,8 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 import tegula as tg
 from tegula.backends.triton import abi, interpreting
-from tegula.host import gpus
-from tegula.runtime.gpu.launcher import GpuLauncher
+from tegula.host import dlpack, gpus
+from tegula.runtime.launcher import Launcher, native_engine
 from tegula.views import TensorView
 from tests.gpu.kernels import axpy, put, shifted
 from tests.pto.writing import Program
@@ -23,6 +24,7 @@ RAMP = np.arange(256, dtype=np.float32)
 
 @pytest.fixture
 def arrays(gpu):
+    native_engine(compiling=True)
     x, y, out = gpu.put(RAMP), gpu.put(-RAMP), gpu.put(0 * RAMP)
     axpy[4](x, y, out)
     return x, y, out
@@ -30,12 +32,12 @@ def arrays(gpu):
 
 @pytest.fixture
 def slow_launches():
-    """Counts the launches that take no shortcut."""
-    with mock.patch.object(GpuLauncher, "launch", autospec=True, side_effect=GpuLauncher.launch) as launch:
+    """Counts the launches that the native launcher leaves to Python."""
+    with mock.patch.object(Launcher, "launch", autospec=True, side_effect=Launcher.launch) as launch:
         yield launch
 
 
-def test_a_repeated_launch_takes_a_shortcut(gpu, arrays, slow_launches):
+def test_a_repeated_launch_is_matched_natively(gpu, arrays, slow_launches):
     assert arrays[2].tolist() == RAMP.tolist()
     x, y, out = gpu.put(RAMP + 1), gpu.put(RAMP), gpu.put(RAMP)
     versions = x._version, out._version
@@ -48,6 +50,39 @@ def test_a_repeated_launch_takes_a_shortcut(gpu, arrays, slow_launches):
         assert out.tolist() == (factor * (RAMP + 1) + RAMP).tolist()
     assert not slow_launches.called
     assert (x._version, out._version - 3) == versions
+
+
+@pytest.mark.parametrize("device_type", [dlpack.CUDA, dlpack.ROCM])
+def test_plain_tensors_are_matched_by_the_device_that_dlpack_names(
+    simulator, arrays, slow_launches, device_type
+):
+    """Simulated tensors are of a subclass, but real ones are read through torch's C functions."""
+    x, y, out = (torch.tensor(each) for each in (RAMP, RAMP, 0 * RAMP))
+    with tg.backend("cpu"):
+        axpy[4](x, y, torch.tensor(RAMP))
+    axpy[4](*(simulator.put(RAMP, 1) for _ in range(3)))
+    state, signature = (
+        native_engine(compiling=True)._state,
+        ctypes.PYFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 2),
+    )
+    original = state.torch_to_dltensor
+
+    @signature
+    def on_gpu(tensor, described):
+        status, result = signature(original)(tensor, described), dlpack.DLTensor.from_address(described)
+        result.device_type, result.device_id = device_type, index
+        return status
+
+    slow_launches.reset_mock()
+    state.torch_to_dltensor = ctypes.cast(on_gpu, ctypes.c_void_p).value
+    try:
+        for index in 0, 1, 0:
+            simulator.log.clear()
+            axpy[4](x, y, out.zero_())
+            assert [each.device for each in simulator.log] == [index] and out.tolist() == (3 * RAMP).tolist()
+    finally:
+        state.torch_to_dltensor = original
+    assert not slow_launches.called
 
 
 def test_other_sizes_and_layouts_are_noticed(gpu, arrays):
@@ -240,6 +275,6 @@ def test_compile_takes_the_target_from_the_arrays(arrays):
 def test_a_missing_triton_is_explained(arrays):
     with mock.patch.dict(sys.modules, triton=None), mock.patch.object(gpus, "_GPUS", {}):
         with pytest.raises(tg.LaunchError, match=r"'x' is on device cuda:0.* package triton.*tegula\[gpu\]"):
-            axpy[1](*(array[:7] for array in arrays))
+            tg.jit(axpy.function)[1](*arrays)
         with pytest.raises(tg.TegulaError, match=r"package triton.*tegula\[gpu\]"):
             axpy.compile(RAMP, RAMP, RAMP, target="cuda:sm_90").text("asm")

@@ -87,7 +87,7 @@ def test_a_machine_with_one_gpu(simulator):
             axpy[1](x, out, out, 1.0, BLOCK=32)
         assert out[:32].tolist() == (3 * RAMP[:32]).tolist()
         with pytest.raises(tg.LaunchError, match=r"'x' is on device cuda:1, which torch .* does not see"):
-            axpy[1](*three(simulator, 1))
+            tg.jit(axpy.function)[1](*three(simulator, 1))
 
 
 def test_dlpack_producers_are_told_the_stream(simulator):

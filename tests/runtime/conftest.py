@@ -12,12 +12,14 @@ import tegula as tg
 from tegula.backends.cpu import compiler
 from tegula.host.system import why_no_native_launcher
 from tegula.runtime import specialisation
-from tegula.runtime.cpu import native_engine
 from tegula.runtime.jit import Kernel
+from tegula.runtime.launcher import native_engine
 
 ROOT = Path(__file__).parents[2]
 PRELUDE = "import os, sys\nimport numpy as np\nimport tegula as tg\nfrom tests.runtime.kernels import *\n"
-NATIVE_PRELUDE = f"{PRELUDE}from tegula.runtime.cpu import native_engine\nnative_engine(compiling=True)\n"
+NATIVE_PRELUDE = (
+    f"{PRELUDE}from tegula.runtime.launcher import native_engine\nnative_engine(compiling=True)\n"
+)
 
 
 def _record_calls(monkeypatch: pytest.MonkeyPatch, owner: object, name: str) -> list[None]:

@@ -111,7 +111,7 @@ def test_torch_lends_its_threads_but_never_to_a_forked_child(scripts, native_lau
         + """
 def launch():
     import tegula as tg
-    from tegula.runtime.cpu import native_engine
+    from tegula.runtime.launcher import native_engine
     from tests.runtime.kernels import run_at_once
     native_engine(compiling=True)
     return run_at_once(2)

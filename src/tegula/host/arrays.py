@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 
 from tegula.errors import LaunchError
 from tegula.host import dlpack
-from tegula.host.gpus import gpu_of
+from tegula.host.gpus import Gpu, gpu_of
 from tegula.host.torch_interop import has_memory, tensor_type
 from tegula.host.torch_modes import OPERATOR_ADVICE, active_tracer
 from tegula.ir.signature import MAX_ARRAY_EXTENT, MAX_RANK
@@ -24,8 +25,6 @@ _UNVERSIONED = (
     "immutable; pass a NumPy array or a torch tensor to write into"
 )
 _NEGATED = "it is a lazily negated view (`is_neg()`); pass `resolve_neg()` of it"
-# DLPack's numbers for CUDA's memory, ROCm's, and CUDA's managed memory.
-_GPU_DEVICES = 2, 10, 13
 _NUMPY_DTYPES: dict[np.dtype[Any], DType] = {}
 
 
@@ -68,8 +67,7 @@ class Array:
     @property
     def reach(self) -> tuple[int, int]:
         """The distances in bytes from `address` to the lowest element and to the highest."""
-        ends = [] if 0 in self.shape else [(n - 1) * step for n, step in zip(self.shape, self.strides)]
-        return sum(end for end in ends if end < 0), sum(end for end in ends if end > 0)
+        return reach_of(self.shape, self.strides)
 
     def is_same_as(self, other: Array) -> bool:
         """Whether both have the same elements in the same places. Empty ones have no places to compare."""
@@ -144,6 +142,26 @@ def as_host_array(name: str, value: Any) -> HostArray | None:
     )
 
 
+def reach_of(shape: Shape, strides: Shape) -> tuple[int, int]:
+    """How far the lowest element and the highest are from element [0, ...], in the unit of the strides."""
+    ends = [] if 0 in shape else [(n - 1) * step for n, step in zip(shape, strides)]
+    return sum(end for end in ends if end < 0), sum(end for end in ends if end > 0)
+
+
+def gpu_for(arrays: Mapping[str, Array]) -> Gpu:
+    """The GPU that all of these arrays are on."""
+    name, array = next(iter(arrays.items()))
+    assert isinstance(array, DeviceArray)
+    return gpu_of(name, array.index)
+
+
+def working_on(arrays: Mapping[str, Array]) -> AbstractContextManager[int]:
+    """A context for work on arrays of one GPU, which gives its stream: the first array's."""
+    listed = [array for array in arrays.values() if isinstance(array, DeviceArray)]
+    borrowed = [array.owner for array in listed if array.stream is not None]
+    return gpu_for(arrays).working([array.stream for array in listed], borrowed)
+
+
 def library_of(value: object) -> str:
     return type(value).__module__.partition(".")[0]
 
@@ -214,7 +232,7 @@ def _from_dlpack(name: str, producer: Any) -> Array:
     stream, options = None, {}
     try:
         device, index = producer.__dlpack_device__()
-        if device in _GPU_DEVICES:
+        if device in dlpack.GPU_DEVICES:
             gpu = gpu_of(name, index)
             stream = gpu.stream_of(library_of(producer))
             options = {"stream": gpu.dlpack_stream(stream)}

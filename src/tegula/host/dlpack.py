@@ -8,9 +8,11 @@ from ctypes import POINTER, Structure, c_char_p, c_int32, c_int64, c_uint32, c_u
 from tegula.ir.types import DTYPES, DType
 
 VERSION = (1, 0)
-CPU = 1
+CPU, CUDA, ROCM = 1, 2, 10
 HOST_DEVICES = (CPU, 3, 11)
 """The CPU, and its memory as pinned by CUDA and by ROCm."""
+GPU_DEVICES = (CUDA, ROCM, 13)
+"""CUDA's memory, ROCm's, and CUDA's managed memory."""
 DEVICE_NAMES = {2: "cuda", 4: "opencl", 7: "vulkan", 8: "metal", 10: "rocm", 13: "cuda", 14: "oneapi"}
 READ_ONLY, IS_COPIED = 1, 2
 

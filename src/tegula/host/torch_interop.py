@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import ctypes
+import struct
 import sys
-from array import array
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -12,7 +12,7 @@ from typing import Any
 from tegula.host import dlpack
 from tegula.host.dynamo import untraced
 from tegula.host.system import OBJECT_HEADER_BYTES
-from tegula.host.torch_modes import WATCHING_KEYS, is_watched
+from tegula.host.torch_modes import WATCHING_KEYS
 from tegula.ir.types import as_dtype
 
 _SYMBOLS = {
@@ -21,6 +21,16 @@ _SYMBOLS = {
     "torch_is_neg": "_ZN2at6native6is_negERKNS_6TensorE",
     "torch_has_key": "_ZN3c104impl28tls_is_dispatch_key_includedENS_11DispatchKeyE",
 }
+NO_GPU = -1
+
+
+class TensorWords(ctypes.Structure):
+    """`gpu` is the number of the tensor's device, or `NO_GPU`. `storage_offset` counts elements."""
+
+    _fields_ = tuple(
+        (name, ctypes.c_int64)
+        for name in ("data_type", "gpu", "data", "storage_offset", "storage_bytes", "rank")
+    )
 
 
 def tensor_type() -> Any:
@@ -45,11 +55,22 @@ def has_memory(tensor: Any) -> bool:
     return bool((tensor.storage_offset() + last + 1) * tensor.element_size() <= storage.nbytes())
 
 
-def reading_functions(tensor: Any) -> dict[str, int] | None:
-    """The addresses of torch's C functions that read tensors like this one, if all can be trusted."""
+@cache
+def c_functions() -> dict[str, int]:
+    """The addresses of torch's C functions that the launcher calls, or none if one is missing."""
+    try:
+        library = ctypes.CDLL(sys.modules["torch"]._C.__file__)
+        found = {name: ctypes.cast(library[symbol], ctypes.c_void_p) for name, symbol in _SYMBOLS.items()}
+    except (AttributeError, OSError):
+        return {}
+    return {name: pointer.value or 0 for name, pointer in found.items()}
+
+
+def exchange_function(tensor: Any) -> int | None:
+    """The address of the C function that gives a `DLTensor`, if C alone can read tensors like this one."""
     torch, kind = sys.modules["torch"], type(tensor)
     # Other subclasses may override anything.
-    if kind not in (torch.Tensor, torch.nn.Parameter):
+    if kind not in (torch.Tensor, torch.nn.Parameter) or not c_functions():
         return None
     capsule = getattr(kind, "__dlpack_c_exchange_api__", None)
     if not (address := dlpack.capsule_address(capsule, b"dlpack_exchange_api")):
@@ -57,15 +78,8 @@ def reading_functions(tensor: Any) -> dict[str, int] | None:
     api = dlpack.ExchangeApi.from_address(address)
     # The other functions take an `at::Tensor`, which must be the first field of the Python object.
     first_field = ctypes.c_size_t.from_address(id(tensor) + OBJECT_HEADER_BYTES).value
-    if api.major != dlpack.VERSION[0] or first_field != tensor._cdata:
-        return None
-    try:
-        library = ctypes.CDLL(torch._C.__file__)
-        found = {name: ctypes.cast(library[symbol], ctypes.c_void_p) for name, symbol in _SYMBOLS.items()}
-    except (AttributeError, OSError):
-        return None
-    addresses = {name: pointer.value or 0 for name, pointer in found.items()}
-    return addresses | {"torch_to_dltensor": api.dltensor_from_py_object_no_sync}
+    is_trusted = api.major == dlpack.VERSION[0] and first_field == tensor._cdata
+    return api.dltensor_from_py_object_no_sync if is_trusted else None
 
 
 def watching_keys() -> int:
@@ -85,18 +99,31 @@ def version_bumper() -> Callable[[tuple[Any]], None]:
 
 @untraced
 def describe_tensor(tensor: Any) -> bytes | None:
-    """For a tensor without `reading_functions`, the words: data type, address, rank, shape and strides.
+    """For a tensor without an `exchange_function`: its `TensorWords`, and then its shape and strides.
 
     Gives None for one that cannot be used as it is.
     """
     try:
-        is_usable = not is_watched() and tensor.is_cpu and not tensor.is_neg() and has_memory(tensor)
-        if is_usable and (data_type := _data_type(tensor.dtype)):
-            shape = tensor.shape
-            return array("q", (data_type, tensor.data_ptr(), len(shape), *shape, *tensor.stride())).tobytes()
-    except (RuntimeError, TypeError):
-        pass
-    return None
+        if not ((is_cpu := tensor.is_cpu) or tensor.is_cuda) or tensor.is_neg():
+            return None
+        shape = tensor.shape
+        return _packer(len(shape))(
+            _data_type(tensor.dtype),
+            NO_GPU if is_cpu else tensor.get_device(),
+            tensor.data_ptr(),
+            tensor.storage_offset(),
+            tensor.untyped_storage().nbytes(),
+            len(shape),
+            *shape,
+            *tensor.stride(),
+        )
+    except (RuntimeError, TypeError, ValueError, struct.error):
+        return None
+
+
+@cache
+def _packer(rank: int) -> Callable[..., bytes]:
+    return struct.Struct(f"{len(TensorWords._fields_) + 2 * rank}q").pack
 
 
 @cache

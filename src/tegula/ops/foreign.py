@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 import tegula as tg
-from tegula.host.arrays import Array, DeviceArray, HostArray, as_array, library_of
+from tegula.host.arrays import Array, DeviceArray, HostArray, as_array, library_of, working_on
 from tegula.host.torch_interop import tensor_type
 from tegula.runtime.arguments import require_one_device
 
@@ -41,8 +41,6 @@ def call_with_foreign_arrays(function: Callable[..., Any], arguments: Mapping[st
 def _working_on(arrays: Mapping[str, Array]) -> Any:
     if not any(isinstance(array, DeviceArray) for array in arrays.values()):
         return nullcontext()
-    from tegula.runtime.gpu.launcher import working_on
-
     require_one_device(arrays)
     return working_on(arrays)
 

@@ -66,6 +66,10 @@ class Arguments:
             elif isinstance(argument, ScalarArgument):
                 yield self.values[name]
 
+    def numbers(self) -> list[Any]:
+        """As `ir_values`, with an address for each buffer."""
+        return [each.address if isinstance(each, Array) else each for each in self.ir_values()]
+
 
 def require_one_device(arrays: Mapping[str, Array]) -> None:
     """One of the arrays is on a GPU, so all must be there."""

@@ -31,8 +31,7 @@ from tegula.runtime.settings import are_launches_skipped, current_backend
 from tegula.runtime.specialisation import Specialisation, Specialisations, Tracer
 
 if TYPE_CHECKING:
-    from tegula.runtime.cpu import CpuLauncher
-    from tegula.runtime.gpu.launcher import GpuLauncher
+    from tegula.runtime.launcher import Launcher
 
 _VARIADIC = inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD
 _TRITON_OPTIONS = frozenset(("num_warps", "num_stages"))
@@ -50,9 +49,8 @@ class Launchable:
         self.parameters = parameters
         self.trace = trace
         self._specialisations = Specialisations(trace)
-        self._cpu: CpuLauncher | None = None
-        self._gpu: GpuLauncher | None = None
-        # It takes the grid and then the arguments. A back end's launcher replaces it, once there is one.
+        self._launcher: Launcher | None = None
+        # It takes the grid and then the arguments. The native launcher replaces it, once there is one.
         self._entry: Callable[..., None] = self._launch_cold
 
     def __repr__(self) -> str:
@@ -123,10 +121,7 @@ class Launchable:
     @untraced
     def _launch_cold(self, grid: Any, /, *args: Any, **kwargs: Any) -> None:
         """A caller may have kept `kernel[grid]` from before there was a launcher."""
-        (self._gpu.entry if self._gpu else self._launch_unmatched)(grid, *args, **kwargs)
-
-    def _launch_unmatched(self, grid: Any, /, *args: Any, **kwargs: Any) -> None:
-        (self._cpu.entry if self._cpu else self._launch)(grid, *args, **kwargs)
+        (self._launch if self._entry == self._launch_cold else self._entry)(grid, *args, **kwargs)
 
     @untraced
     def _launch(self, grid: Any, /, *args: Any, **kwargs: Any) -> None:
@@ -146,30 +141,19 @@ class Launchable:
             self._run(backend, specialisation, extents, arguments)
 
     def _run(self, backend: str, specialisation: Specialisation, grid: Grid, arguments: Arguments) -> None:
-        if arguments.on_gpu:
-            self._launch_on_gpu(backend, specialisation, grid, arguments)
-        elif backend != "cpu":
-            _interpret(backend, specialisation, grid, arguments)
-        else:
-            cpu = self._cpu or self._start_cpu()
-            cpu.launch(specialisation, grid, arguments)
-            self._entry = cpu.entry
-
-    def _launch_on_gpu(
-        self, backend: str, specialisation: Specialisation, grid: Grid, arguments: Arguments
-    ) -> None:
-        if backend == "interpreter":
+        if backend == "interpreter" and arguments.on_gpu:
             name, array = next(iter(arguments.arrays.items()))
             raise LaunchError(
                 f"argument {name!r} is on device {array.device}, but the interpreter runs on the cpu; "
                 "move the arrays there"
             )
-        if not self._gpu:
-            from tegula.runtime.gpu.launcher import GpuLauncher
-
-            self._gpu = GpuLauncher(self.parameters, self._launch_unmatched)
-        self._entry = self._gpu.entry
-        self._gpu.launch(specialisation, grid, arguments)
+        if backend == "cpu" or arguments.on_gpu:
+            launcher = self._launcher or self._new_launcher()
+            launcher.launch(specialisation, grid, arguments)
+            if launcher.entry:
+                self._entry = launcher.entry.call
+        else:
+            _interpret(backend, specialisation, grid, arguments)
 
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
         return Arguments(self.by_name(args, kwargs), self.constant_names)
@@ -183,16 +167,15 @@ class Launchable:
                 return self._specialisations.get(distinct).written
         return specialisation.written
 
-    def _start_cpu(self) -> CpuLauncher:
+    def _new_launcher(self) -> Launcher:
         with compile_lock:
-            from tegula.runtime.cpu import CpuLauncher
+            from tegula.runtime.launcher import Launcher
 
-            if not self._cpu:
-                self._cpu = CpuLauncher(
+            if not self._launcher:
+                self._launcher = Launcher(
                     self.parameters, self.constant_names, self._specialisations, self._launch
                 )
-                self._entry = self._cpu.entry
-            return self._cpu
+            return self._launcher
 
 
 class Kernel(Launchable, KernelFunction):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import TYPE_CHECKING
 
 from tegula.frontend.guards import Guards
+from tegula.host.gpus import Gpu
 from tegula.host.locking import compiling
 from tegula.ir.nodes import Function
 from tegula.ir.signature import Signature
@@ -25,7 +26,8 @@ class Specialisation:
         self.signature = signature
         self.function, self.guards = trace(signature)
         self.written = self.function.written_names()
-        self.cpu_variant: Variant | None = None
+        self.variants: dict[Gpu | None, Variant] = {}
+        """Its code for each GPU, and under None for the CPU."""
 
 
 class Specialisations:

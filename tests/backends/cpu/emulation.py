@@ -26,7 +26,7 @@ HAS_TOOLS = all(map(shutil.which, TOOLS))
 
 
 class Emulator:
-    """Stands in for a kernel's `CpuLauncher`."""
+    """Stands in for a kernel's `Launcher`."""
 
     def __init__(self, folder):
         self._folder, self._libraries, self.launches = folder, {}, 0
@@ -97,12 +97,12 @@ class Emulator:
     def in_use(self):
         def bind(kernel, grid):
             def launch(*args, **kwargs):
-                kept = kernel._cpu, kernel._entry
-                kernel._cpu, self.entry = self, None
+                kept = kernel._launcher, kernel._entry
+                kernel._launcher, self.entry = self, None
                 try:
                     kernel._launch(grid, *args, **kwargs)
                 finally:
-                    kernel._cpu, kernel._entry = kept
+                    kernel._launcher, kernel._entry = kept
 
             return launch
 

@@ -6,7 +6,7 @@ import torch
 
 import tegula as tg
 from tegula.errors import CheckError
-from tegula.runtime.cpu import CpuLauncher
+from tegula.runtime.launcher import Launcher
 from tegula.testing import check
 from tegula.views import TensorView
 from tests.pto.kernels import strips
@@ -29,13 +29,13 @@ def miscompile(monkeypatch):
     """Makes the CPU back end change `out` after each launch."""
 
     def install(damage):
-        launch = CpuLauncher.launch
+        launch = Launcher.launch
 
         def faulty(self, specialisation, grid, arguments):
             launch(self, specialisation, grid, arguments)
             damage(arguments.arrays["out"].view)
 
-        monkeypatch.setattr(CpuLauncher, "launch", faulty)
+        monkeypatch.setattr(Launcher, "launch", faulty)
 
     with tg.backend("cpu"):
         yield install

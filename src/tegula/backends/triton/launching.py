@@ -30,20 +30,20 @@ class LoadedKernel:
         # Triton would unload the module with this object, but a queued launch or a graph may still need it.
         self._compiled.module = None
 
-    def start(self, grid: Grid, stream: int, values: Sequence[int | float]) -> None:
-        """Queues the kernel, with an address or a number for each of `parameters`."""
-        self._launcher(*self._launcher_arguments(grid, stream, values))
-
     def direct_call(
         self, grid: Grid, stream: object, values: Sequence[object]
     ) -> tuple[Callable[..., None], tuple[Any, ...]]:
-        """The function that `start` ends in, and its arguments, among which the given objects reappear.
+        """A function that queues the kernel, and its arguments, among which the given objects reappear.
+
+        `values` stand for the address or the number of each of `parameters`.
 
         Triton's launcher is a Python wrapper round a C function, whose arguments differ between releases and
         vendors. So a copy of the wrapper is run, to see what it passes on.
         """
-        arguments = self._launcher_arguments(grid, stream, values)
-        metadata, calls = self._compiled.metadata, list[tuple[Any, ...]]()
+        compiled = self._compiled
+        # The Nones are a profiler's metadata and its two hooks.
+        arguments = *grid, stream, compiled.function, compiled.packed_metadata, None, None, None, *values
+        metadata, calls = compiled.metadata, list[tuple[Any, ...]]()
         # With these, the wrapper has work to do at every launch.
         extras = "global_scratch_size", "profile_scratch_size", "instrumentation_mode"
         if hasattr(self._launcher, "launch") and not any(getattr(metadata, each, 0) for each in extras):
@@ -51,16 +51,3 @@ class LoadedKernel:
             wrapper.launch = lambda *passed: calls.append(passed)
             wrapper(*arguments)
         return (self._launcher.launch, calls[0]) if len(calls) == 1 else (self._launcher, arguments)
-
-    def _launcher_arguments(self, grid: Grid, stream: object, values: Sequence[object]) -> tuple[Any, ...]:
-        # The Nones are a profiler's metadata and its two hooks.
-        return (
-            *grid,
-            stream,
-            self._compiled.function,
-            self._compiled.packed_metadata,
-            None,
-            None,
-            None,
-            *values,
-        )

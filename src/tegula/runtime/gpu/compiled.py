@@ -10,14 +10,15 @@ from typing import Any, NoReturn
 from tegula.backends.triton import compiler
 from tegula.backends.triton.abi import named_target
 from tegula.errors import TegulaError
+from tegula.host.arrays import gpu_for
 from tegula.host.dynamo import untraced
 from tegula.host.gpus import INSTALL_ADVICE
 from tegula.host.locking import compiling
 from tegula.ir.nodes import Function
 from tegula.runtime.arguments import Arguments
 from tegula.runtime.compiled import CompiledKernel
-from tegula.runtime.gpu.launcher import gpu_for, target_of
-from tegula.runtime.gpu.values import launch_facts, numbers_of
+from tegula.runtime.gpu.code import target_of
+from tegula.runtime.gpu.values import launch_facts
 
 _SHARED_STAGES = "tile", "pto1", "pto2"
 
@@ -30,7 +31,7 @@ class GpuKernel(CompiledKernel):
     def __init__(self, function: Function, target: str | None, examples: Arguments) -> None:
         kind: Any = target_of(gpu_for(examples.arrays)) if target is None else named_target(target)
         super().__init__(function, kind, examples)
-        self._facts = launch_facts(function, (1, 1, 1), examples, numbers_of(examples))
+        self._facts = launch_facts(function, examples.signature, (1, 1, 1), examples.numbers())
 
     def __repr__(self) -> str:
         return f"<compiled kernel {self.function.name} for {self.target}>"

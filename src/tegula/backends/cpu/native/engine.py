@@ -36,9 +36,9 @@ class _MethodDefinition(ctypes.Structure):
 
 
 class Engine:
-    """There is one in a process. Its launchers act only while `backend_variable` holds `backend_name`."""
+    """There is one in a process. `backend_variable` holds the interned name of the chosen back end."""
 
-    def __init__(self, object_code: bytes, backend_variable: ContextVar[str], backend_name: str) -> None:
+    def __init__(self, object_code: bytes, backend_variable: ContextVar[str]) -> None:
         memory = _calloc(1, ctypes.sizeof(State) + layout.CACHE_LINE)
         self._state = state = State.from_address(memory + -memory % layout.CACHE_LINE)
         state.num_threads, state.main_thread = 1, threading.main_thread().ident
@@ -50,7 +50,8 @@ class Engine:
         words = [word for dtype in usual for word in (id(dtype.numpy), dlpack.data_type(dtype))]
         self._usual_dtypes = (c_size_t * (len(words) + 1))(*words)
         state.usual_dtypes = ctypes.addressof(self._usual_dtypes)
-        state.backend_variable, state.backend_name = backend_variable, sys.intern(backend_name)
+        state.backend_variable = backend_variable
+        state.cpu_name, state.triton_name = sys.intern("cpu"), sys.intern("triton")
         state.none, state.false, state.bool_type = py_object(None), False, bool
         state.tuple_type, state.list_type, state.ndarray_type = tuple, list, np.ndarray
 
@@ -93,11 +94,15 @@ class Engine:
         state.bump_versions = torch_interop.version_bumper()
         state.profiler_globals = vars(sys.modules[torch_modes.PROFILER_MODULE])
         state.profiler_flag, state.start_event = torch_modes.PROFILER_FLAG, untraced(torch_modes.start_event)
-        if not (functions := torch_interop.reading_functions(example)):
-            return Kind.DESCRIBED_TENSOR
-        state.watching_keys = torch_interop.watching_keys()
+        state.is_watched = untraced(torch_modes.is_watched)
+        if functions := torch_interop.c_functions():
+            state.watching_keys = torch_interop.watching_keys()
         for name, address in functions.items():
             setattr(state, name, address)
+        if not (exchange := torch_interop.exchange_function(example)):
+            return Kind.DESCRIBED_TENSOR
+        state.torch_to_dltensor = exchange
+        state.exchanged_type = torch_interop.tensor_type()
         return Kind.EXCHANGED_TENSOR
 
     def learn_constant(self, value: Any) -> None:

@@ -116,9 +116,12 @@ class State(Structure):
         *fields(c_void_p, "torch_to_dltensor torch_storage_bytes torch_storage_offset torch_is_neg"),
         ("torch_has_key", c_void_p),
         ("watching_keys", c_int64),
-        *fields(py_object, "describe_tensor bump_versions profiler_globals profiler_flag start_event"),
-        *fields(py_object, "backend_variable backend_name"),
-        *fields(py_object, "none false bool_type tuple_type list_type ndarray_type"),
+        *fields(py_object, "describe_tensor is_watched bump_versions"),
+        *fields(py_object, "profiler_globals profiler_flag start_event"),
+        *fields(py_object, "backend_variable cpu_name triton_name"),
+        *fields(py_object, "none false bool_type tuple_type list_type"),
+        # The usual types of arrays, which save a look-up.
+        *fields(py_object, "ndarray_type exchanged_type"),
     )
 
 
@@ -136,11 +139,14 @@ class VariantTable(Structure):
         *fields(c_void_p, "codes constants written"),
         # Triples (dict, key, value), pairs (cell, value) and callables, each ended by a null.
         *fields(c_void_p, "guarded_items guarded_cells guard_checks"),
+        *fields(c_int64, "slot_count gpu"),
+        *fields(py_object, "name start"),
+        # On a GPU, `start` is called with the bytes of the slots. The rest is for the CPU.
         ("run", c_void_p),
-        *fields(c_int64, "scratch_bytes prints slot_count"),
+        *fields(c_int64, "scratch_bytes prints"),
         # The weighted sums of the slots are the hashes in a `Timing`.
         *fields(c_void_p, "size_weights scalar_weights"),
-        *fields(py_object, "name on_print on_failure on_no_memory"),
+        *fields(py_object, "on_print on_failure on_no_memory"),
         ("timings_made", c_int64),
         ("timings", Timing * HISTORY_LENGTH),
     )

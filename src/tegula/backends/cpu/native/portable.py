@@ -17,7 +17,7 @@ from tegula.backends.cpu import abi
 from tegula.backends.cpu.native.layout import CHUNK_GROWTH
 
 if TYPE_CHECKING:
-    from tegula.backends.cpu.native.tables import Slots, Variant
+    from tegula.backends.cpu.native.tables import CpuCode, Slots
 
 _CHUNK_TIME = 2_000_000
 """Nanoseconds. A chunk ends with a wait for the GIL, so it is longer than the native pool's."""
@@ -31,29 +31,29 @@ _Run = ctypes.CFUNCTYPE(
 _Hook = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)
 
 
-def launch(variant: Variant, slots: Slots, threads: int, arguments: object) -> None:
+def launch(code: CpuCode, slots: Slots, threads: int, arguments: object) -> None:
     """Runs every block. `arguments` owns the memory, and is kept for as long as any thread may use that."""
     if blocks := math.prod(slots[abi.GRID_SLOT : abi.GRID_SLOT + 3]):
         # Lines that a kernel prints come in the order of its blocks.
-        threads = 1 if variant.reporter.prints else min(threads, blocks)
-        _Job(variant, slots, blocks, threads, arguments).run()
+        threads = 1 if code.reporter.prints else min(threads, blocks)
+        _ThreadedJob(code, slots, blocks, threads, arguments).run()
 
 
-class _Job:
+class _ThreadedJob:
     """Blocks are handed out in order, and none from `_limit` on needs to run."""
 
-    def __init__(self, variant: Variant, slots: Slots, blocks: int, threads: int, arguments: object) -> None:
-        self._variant, self._slots, self._threads, self._arguments = variant, slots, threads, arguments
+    def __init__(self, code: CpuCode, slots: Slots, blocks: int, threads: int, arguments: object) -> None:
+        self._code, self._slots, self._threads, self._arguments = code, slots, threads, arguments
         self._next, self._limit = 0, blocks
         self._busy_helpers = 0
         self._changed = threading.Condition()
         self._failures: dict[int, Slots] = {}
         self._errors: list[BaseException] = []
         # Other threads hear no signals, and one that called back during Python's exit could crash it.
-        self._needs_hook = variant.reporter.prints or threading.current_thread() is threading.main_thread()
+        self._needs_hook = code.reporter.prints or threading.current_thread() is threading.main_thread()
 
     def run(self) -> None:
-        reporter = self._variant.reporter
+        reporter = self._code.reporter
         try:
             self._work(self._threads - 1)
             self._await_helpers()
@@ -90,9 +90,9 @@ class _Job:
                 self._changed.notify()
 
     def _work(self, more_helpers: int) -> None:
-        memory = np.empty(self._variant.scratch_bytes + abi.SCRATCH_ALIGNMENT, np.uint8)
+        memory = np.empty(self._code.scratch_bytes + abi.SCRATCH_ALIGNMENT, np.uint8)
         scratch = memory.ctypes.data + -memory.ctypes.data % abi.SCRATCH_ALIGNMENT
-        run, report = _Run(self._variant.run_address), (ctypes.c_int64 * abi.REPORT_SLOTS)()
+        run, report = _Run(self._code.run_address), (ctypes.c_int64 * abi.REPORT_SLOTS)()
         slots = type(self._slots).from_buffer_copy(self._slots)
         if self._needs_hook:
             next(answers := self._answer_hook())
@@ -131,7 +131,7 @@ class _Job:
                 report = yield goes_on
                 site, block = (ctypes.c_int64 * abi.REPORT_HEADER_SLOTS).from_address(report)
                 if site != abi.POLL:
-                    self._variant.reporter.on_print(report, ctypes.addressof(self._slots))
+                    self._code.reporter.on_print(report, ctypes.addressof(self._slots))
                 goes_on = block < self._limit
         except GeneratorExit:
             raise

@@ -18,6 +18,8 @@ from tegula.backends.cpu.native.layout import KernelTable, Kind, VariantTable, a
 from tegula.backends.cpu.native.loader import LoadedCode
 from tegula.backends.cpu.native.reporter import Reporter
 from tegula.host.dynamo import untraced
+from tegula.host.gpus import Gpu
+from tegula.host.torch_interop import NO_GPU
 from tegula.ir.nodes import Function
 from tegula.ir.signature import ArrayArgument, ConstantArgument, Signature
 
@@ -36,7 +38,7 @@ class Conditions(Protocol):
     checks: list[Callable[[], bool]]
 
 
-class _Memory:
+class _Keeper:
     """Keeps alive the arrays that a table points at, and the objects that those point at."""
 
     def __init__(self) -> None:
@@ -57,22 +59,35 @@ class _Memory:
         return self.words(map(self.pointer, values))
 
 
+class CpuCode:
+    """A kernel's machine code, loaded."""
+
+    def __init__(self, binary: abi.Binary, function: Function) -> None:
+        self._loaded = LoadedCode(binary.object_code, [abi.ENTRY])
+        self.run_address = self._loaded.addresses[abi.ENTRY]
+        self.scratch_bytes = min(binary.scratch_bytes, 2**62)
+        self.reporter = Reporter(function, binary.scratch_bytes)
+
+
+class DeviceCode(Protocol):
+    gpu: Gpu
+
+    def start(self, slots: bytes) -> None: ...
+
+
 class Variant:
     """Loaded code, with the arguments and the captured state that it is right for."""
 
     def __init__(
         self,
-        binary: abi.Binary,
+        code: CpuCode | DeviceCode,
         function: Function,
         signature: Signature,
         constant_names: Collection[str],
         conditions: Conditions,
     ) -> None:
-        self._code = LoadedCode(binary.object_code, [abi.ENTRY])
-        self._memory = memory = _Memory()
-        self.run_address = self._code.addresses[abi.ENTRY]
-        self.scratch_bytes = min(binary.scratch_bytes, 2**62)
-        self.reporter = reporter = Reporter(function, binary.scratch_bytes)
+        self.code: Any = code
+        self._memory = memory = _Keeper()
         self.constants: list[object] = []
         names, written = list(signature), function.written_names()
 
@@ -90,26 +105,25 @@ class Variant:
         present = map(memory.pointer, chain.from_iterable(conditions.items))
         # Looking up a name that must stay absent gives null.
         absent = ([*map(memory.pointer, pair), 0] for pair in conditions.absent)
-        size_weights, scalar_weights = _hash_weights(function, signature)
-        self._table = VariantTable(
+        self._table = table = VariantTable(
             codes=memory.words(codes),
             constants=memory.words(constants),
             written=memory.words(is_written),
             guarded_items=memory.words(chain(present, *absent)),
             guarded_cells=memory.objects(chain.from_iterable(conditions.cells)),
             guard_checks=memory.objects(map(untraced, conditions.checks)),
-            run=self.run_address,
-            scratch_bytes=self.scratch_bytes,
-            prints=reporter.prints,
-            slot_count=len(size_weights),
-            size_weights=memory.words(size_weights),
-            scalar_weights=memory.words(scalar_weights),
+            slot_count=abi.HEADER_SLOTS + len(function.parameters),
             name=function.name,
-            on_print=untraced(reporter.on_print),
-            on_failure=untraced(reporter.on_failure),
-            on_no_memory=untraced(reporter.on_no_memory),
         )
-        self.address = ctypes.addressof(self._table)
+        self.address = ctypes.addressof(table)
+        if isinstance(code, CpuCode):
+            table.gpu, table.run, table.scratch_bytes = NO_GPU, code.run_address, code.scratch_bytes
+            table.size_weights, table.scalar_weights = map(memory.words, _hash_weights(function, signature))
+            table.prints = code.reporter.prints
+            for name in "on_print", "on_failure", "on_no_memory":
+                setattr(table, name, untraced(getattr(code.reporter, name)))
+        else:
+            table.gpu, table.start = code.gpu.index, untraced(code.start)
 
 
 def fill_slots(grid: Sequence[int], values: Iterable[Any]) -> Slots:
@@ -137,8 +151,8 @@ def _hash_weights(function: Function, signature: Signature) -> tuple[list[int], 
     return list(map(operator.mul, weights, is_size)), list(map(operator.mul, weights, is_scalar))
 
 
-class Launcher:
-    """`entry(grid, *args, **kwargs)` runs the variant that fits, or else passes the call to `fallback`."""
+class NativeEntry:
+    """`call(grid, *args, **kwargs)` runs the variant that fits, or else passes the call to `fallback`."""
 
     def __init__(
         self,
@@ -148,7 +162,7 @@ class Launcher:
         fallback: Callable[..., None],
     ) -> None:
         self._engine = engine
-        memory, listed = _Memory(), parameters.parameters.values()
+        memory, listed = _Keeper(), parameters.parameters.values()
         self._table = KernelTable(
             parameter_count=len(listed),
             positional_count=sum(each.kind is not each.KEYWORD_ONLY for each in listed),
@@ -165,12 +179,12 @@ class Launcher:
         )
         self.offer([])
         holder = ctypes.addressof(self._table), self._table, memory
-        self.entry: Callable[..., None] = engine.new_entry(holder)
+        self.call: Callable[..., None] = engine.new_entry(holder)
 
     def offer(self, variants: Sequence[Variant]) -> None:
         """Replaces the variants to try, in one step, since other threads may be launching."""
         for constant in chain.from_iterable(variant.constants for variant in variants):
             self._engine.learn_constant(constant)
-        memory = _Memory()
+        memory = _Keeper()
         addresses = memory.words(variant.address for variant in variants)
         self._table.variants = addresses, memory, tuple(variants)

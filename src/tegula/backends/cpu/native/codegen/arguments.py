@@ -5,7 +5,7 @@ Every function here gives false for what it does not know or does not like, and 
 
 from __future__ import annotations
 
-from ctypes import Structure, c_int64, c_void_p
+from ctypes import Structure, c_int64, c_void_p, sizeof
 
 from tegula.backends.cpu import abi
 from tegula.backends.cpu.llvm.builder import (
@@ -40,6 +40,8 @@ from tegula.backends.cpu.native.codegen.support import (
 from tegula.backends.cpu.native.layout import KernelTable, Kind, NumpyArray, fields
 from tegula.host import dlpack
 from tegula.host.system import OBJECT_HEADER_BYTES
+from tegula.host.torch_interop import NO_GPU, TensorWords
+from tegula.host.torch_modes import WATCHING_KEYS
 from tegula.ir.signature import MAX_ARRAY_EXTENT, MAX_BLOCKS, MAX_GRID_EXTENT, MAX_RANK
 from tegula.ir.types import float64
 
@@ -54,7 +56,7 @@ class Passed(Structure):
         ("value", c_void_p),
         ("code", c_int64),
         ("slots", c_void_p),
-        *fields(c_int64, "rank itemsize shift is_empty is_writable is_tensor first_place"),
+        *fields(c_int64, "rank itemsize shift is_empty is_writable is_tensor first_place gpu"),
     )
 
 
@@ -82,6 +84,7 @@ def define_arguments(module: LlvmModule) -> None:
     _bind(module)
     _read_layout(module)
     _read_numpy(module)
+    _read_tensor(module)
     _read_described(module)
     _read_exchanged(module)
     define_is_same_array(module)
@@ -208,57 +211,60 @@ def _read_numpy(module: LlvmModule) -> None:
         source = Record(NumpyArray, array["value"])
         data_type = _numpy_data_type(source["dtype"])
         give_up_if(data_type.eq(0))
-        array.update(rank=source["ndim"], is_writable=source["flags"] & layout.NUMPY_WRITEABLE)
+        array.update(rank=source["ndim"], is_writable=source["flags"] & layout.NUMPY_WRITEABLE, gpu=NO_GPU)
         memory = source["data"], source["shape"], source["strides"]
         b.return_(b.call("read_layout", BOOL, array.address, data_type, *memory, b.const(I64, 1)))
+
+
+def _read_tensor(module: LlvmModule) -> None:
+    """read_tensor(array, tensor_words, shape, strides)"""
+    with define(module, "read_tensor", BOOL, PTR, PTR, PTR, PTR) as b:
+        array, tensor = Record(Passed, b.parameters[0]), Record(TensorWords, b.parameters[1])
+        (shape, strides), data, data_type = b.parameters[2:], tensor["data"], tensor["data_type"]
+        first, itemsize = tensor["storage_offset"], _itemsize(data_type)
+        array.update(rank=tensor["rank"], gpu=tensor["gpu"], is_writable=1)
+        give_up_if(
+            ~b.call("read_layout", BOOL, array.address, data_type, data.cast(PTR), shape, strides, itemsize)
+        )
+        # As `torch_interop.has_memory`. Torch's strides are never negative.
+        last = b.variable(first)
+        with b.range(0, array["rank"]) as axis:
+            last.set(last.get() + (word(I64, shape, axis) - 1) * word(I64, strides, axis))
+        has_memory = data.ne(first * itemsize) & ((last.get() + 1) * itemsize <= tensor["storage_bytes"])
+        b.return_(has_memory | array["is_empty"].ne(0))
 
 
 def _read_described(module: LlvmModule) -> None:
     with define(module, "read_described", BOOL, PTR) as b:
         array, state = Record(Passed, b.parameters[0]), process_state(b)
-        description, is_read = (
-            call_python(state["describe_tensor"], array["value"]),
-            b.variable(b.const(BOOL, 0)),
-        )
+        description = call_python(state["describe_tensor"], array["value"])
+        is_read = b.variable(b.const(BOOL, 0))
         with b.if_(description.ne(0) & description.ne(state["none"])):
-            words = b.call("PyBytes_AsString", PTR, description)
-            data_type, rank = word(I64, words, 0), word(I64, words, 2)
-            array.update(rank=rank, is_writable=1)
-            memory = word(PTR, words, 1), b.offset(words, 3, WORD), b.offset(words, rank + 3, WORD)
-            is_read.set(b.call("read_layout", BOOL, array.address, data_type, *memory, _itemsize(data_type)))
+            words = Record(TensorWords, b.call("PyBytes_AsString", PTR, description))
+            shape = b.offset(words.address, sizeof(TensorWords))
+            strides = b.offset(shape, words["rank"], WORD)
+            is_read.set(b.call("read_tensor", BOOL, array.address, words.address, shape, strides))
         release(description)
         b.return_(is_read.get())
-
-
-def _require_memory(handle: Val, tensor: Record, start: Val) -> None:
-    """As `torch_interop.has_memory`. Torch's strides are never negative."""
-    b, state = handle.builder, process_state(handle.builder)
-    offset, size, itemsize = b.allocate(I64), b.allocate(I64), _itemsize(tensor["dtype"])
-    give_up_if(b.call(state["torch_storage_offset"], I32, handle, offset).ne(0))
-    give_up_if(b.call(state["torch_storage_bytes"], I32, handle, size).ne(0))
-    first = b.load(I64, offset)
-    last, is_empty = b.variable(first), b.variable(b.const(BOOL, 0))
-    with b.range(0, tensor["ndim"]) as axis:
-        length = word(I64, tensor["shape"], axis)
-        last.set(last.get() + (length - 1) * word(I64, tensor["strides"], axis))
-        is_empty.set(is_empty.get() | length.eq(0))
-    is_null = start.cast(I64).eq(first * itemsize)
-    give_up_if((is_null | ((last.get() + 1) * itemsize > b.load(I64, size))) & ~is_empty.get())
 
 
 def _read_exchanged(module: LlvmModule) -> None:
     with define(module, "read_exchanged", BOOL, PTR) as b:
         array, state = Record(Passed, b.parameters[0]), process_state(b)
-        tensor = Record.on_stack(b, dlpack.DLTensor)
+        tensor, words = Record.on_stack(b, dlpack.DLTensor), Record.on_stack(b, TensorWords)
         _give_up_on_error(b, b.call(state["torch_to_dltensor"], I32, array["value"], tensor.address).ne(0))
-        give_up_if(tensor["device_type"].ne(dlpack.CPU) | tensor["strides"].eq(0))
-        array.update(rank=tensor["ndim"], is_writable=1)
-        memory = b.offset(tensor["data"], tensor["byte_offset"]), tensor["shape"], tensor["strides"]
-        data_type = tensor["dtype"]
-        handle = b.offset(array["value"], OBJECT_HEADER_BYTES)
+        device, handle = tensor["device_type"], b.offset(array["value"], OBJECT_HEADER_BYTES)
+        on_gpu = device.eq(dlpack.CUDA) | device.eq(dlpack.ROCM)
+        give_up_if(~(on_gpu | device.eq(dlpack.CPU)) | tensor["strides"].eq(0))
         give_up_if(b.call(state["torch_is_neg"], U8, handle).ne(0))
-        _require_memory(handle, tensor, memory[0])
-        b.return_(b.call("read_layout", BOOL, array.address, data_type, *memory, _itemsize(data_type)))
+        for name in "storage_offset", "storage_bytes":
+            give_up_if(b.call(state[f"torch_{name}"], I32, handle, words.at(name)).ne(0))
+        words.update(data_type=tensor["dtype"], rank=tensor["ndim"])
+        words["data"] = b.offset(tensor["data"], tensor["byte_offset"])
+        words["gpu"] = b.select(on_gpu, tensor["device_id"], NO_GPU)
+        b.return_(
+            b.call("read_tensor", BOOL, array.address, words.address, tensor["shape"], tensor["strides"])
+        )
 
 
 def define_is_same_array(module: LlvmModule) -> None:
@@ -273,7 +279,19 @@ def define_is_same_array(module: LlvmModule) -> None:
         b.return_(b.const(BOOL, 1))
 
 
-def _read_array(argument: Record, kind: Val) -> None:
+def _give_up_if_watched(b: LlvmBuilder) -> None:
+    """As `torch_modes.is_watched`, which is asked only if torch's C function is unknown."""
+    state = process_state(b)
+    for is_known in b.if_else(state["torch_has_key"].ne(0)):
+        if is_known:
+            for place in range(len(WATCHING_KEYS)):
+                key = (state["watching_keys"] >> 16 * place & 0xFFFF).cast(I32)
+                give_up_if(b.call(state["torch_has_key"], U8, key).ne(0))
+        else:
+            give_up_if(release(call_python(state["is_watched"])).ne(state["false"]))
+
+
+def _read_array(argument: Record, kind: Val, has_tensors: Val) -> None:
     b = kind.builder
     numpy, exchanged, described = (
         address_of(b, f"read_{way}") for way in ("numpy", "exchanged", "described")
@@ -282,6 +300,9 @@ def _read_array(argument: Record, kind: Val) -> None:
         kind.eq(Kind.ARRAY), numpy, b.select(kind.eq(Kind.EXCHANGED_TENSOR), exchanged, described)
     )
     argument["is_tensor"] = kind.ne(Kind.ARRAY)
+    with b.if_(argument["is_tensor"] > b.load(I64, has_tensors)):
+        _give_up_if_watched(b)
+        set_word(has_tensors, 0, 1)
     give_up_if(~b.call(reader, BOOL, argument.address))
 
 
@@ -328,15 +349,16 @@ def _read_arguments(module: LlvmModule) -> None:
             give_up_if(argument["value"].eq(0))
             argument.update(code=Kind.CONSTANT, slots=free_slot.get())
             with b.if_(word(I64, kernel["is_constant"], place).eq(0)):
-                type, code = type_of(argument["value"]), b.variable(b.const(I64, Kind.ARRAY))
-                with b.if_(type.ne(state["ndarray_type"])):
+                type = type_of(argument["value"])
+                is_ndarray = type.eq(state["ndarray_type"])
+                code = b.variable(b.select(is_ndarray, b.const(I64, Kind.ARRAY), Kind.EXCHANGED_TENSOR))
+                with b.if_(~is_ndarray & type.ne(state["exchanged_type"])):
                     code.set(look_up(state["argument_types"], type))
                     give_up_if(code.get().eq(0))
                 argument["code"] = code.get()
                 for holds_array in b.if_else(is_array(argument)):
                     if holds_array:
-                        _read_array(argument, code.get())
-                        b.store(b.load(I64, has_tensors) | argument["is_tensor"], has_tensors)
+                        _read_array(argument, code.get(), has_tensors)
                         _note_alias(passed, place)
                         free_slot.set(b.offset(free_slot.get(), 2 * argument["rank"] + 1, WORD))
                     else:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import ctypes
 
 from tegula.backends.cpu import abi
-from tegula.backends.cpu.llvm.builder import BOOL, F64, I32, I64, PTR, U8, VOID, LlvmBuilder, LlvmModule, Val
-from tegula.backends.cpu.native.codegen.arguments import Passed
+from tegula.backends.cpu.llvm.builder import BOOL, F64, I32, I64, PTR, VOID, LlvmModule, Val
+from tegula.backends.cpu.native.codegen.arguments import Passed, is_array
 from tegula.backends.cpu.native.codegen.support import (
     WORD,
     Record,
@@ -23,7 +23,7 @@ from tegula.backends.cpu.native.codegen.support import (
     word,
 )
 from tegula.backends.cpu.native.layout import Comparison, KernelTable, VariantTable
-from tegula.host.torch_modes import WATCHING_KEYS
+from tegula.host.torch_interop import NO_GPU
 from tegula.ir.signature import MAX_RANK
 
 _PY_EQ = 2
@@ -67,6 +67,7 @@ def _applies(module: LlvmModule) -> None:
         with b.range(0, count) as place:
             argument, constant = Record.item(Passed, passed, place), word(PTR, variant["constants"], place)
             give_up_if(argument["code"].ne(word(I64, variant["codes"], place)))
+            give_up_if(is_array(argument) & argument["gpu"].ne(variant["gpu"]))
             with b.if_(constant.ne(0)):
                 give_up_if(~b.call("is_same_constant", BOOL, argument["value"], constant))
         with each_until_null(variant["guarded_items"], 3) as (dictionary, key, value):
@@ -105,15 +106,6 @@ def _leading_address(holder: Val) -> Val:
     return b.call("PyLong_AsVoidPtr", PTR, b.call("PyTuple_GetItem", PTR, holder, b.const(I64, 0)))
 
 
-def _give_up_if_watched(b: LlvmBuilder) -> None:
-    """As `torch_modes.is_watched`. Where torch's function is unknown, `describe_tensor` has asked."""
-    state = process_state(b)
-    with b.if_(state["torch_has_key"].ne(0)):
-        for place in range(len(WATCHING_KEYS)):
-            key = (state["watching_keys"] >> 16 * place & 0xFFFF).cast(I32)
-            give_up_if(b.call(state["torch_has_key"], U8, key).ne(0), PTR)
-
-
 def _recognise(module: LlvmModule) -> None:
     """recognise(kernel, variants, slots, has_tensors, values, positional_count, keywords).
 
@@ -125,7 +117,8 @@ def _recognise(module: LlvmModule) -> None:
         backend = b.allocate(PTR)
         status = b.call("PyContextVar_Get", I32, state["backend_variable"], b.const(PTR, 0), backend)
         give_up_if(status.ne(0) | (positional < 1), PTR)
-        give_up_if(release(b.load(PTR, backend)).ne(state["backend_name"]), PTR)
+        is_cpu, is_triton = map(release(b.load(PTR, backend)).eq, (state["cpu_name"], state["triton_name"]))
+        give_up_if(~(is_cpu | is_triton), PTR)
         give_up_if(~b.call("read_grid", BOOL, word(PTR, values, 0), slots), PTR)
 
         count = kernel["parameter_count"]
@@ -133,11 +126,11 @@ def _recognise(module: LlvmModule) -> None:
         after_grid = b.offset(values, WORD), positional - 1, keywords
         give_up_if(~b.call("bind", BOOL, kernel.address, passed, *after_grid), PTR)
         give_up_if(~b.call("read_arguments", BOOL, kernel.address, passed, slots, has_tensors), PTR)
-        with b.if_(b.load(I64, has_tensors).ne(0)):
-            _give_up_if_watched(b)
         candidates, tried = _leading_address(variants), b.variable(b.const(I64, 0))
         with each_until_null(candidates) as (variant,):
-            with b.if_(b.call("applies", BOOL, variant, passed, count)):
+            # Under the back end "triton", only a launch on a GPU runs compiled code.
+            may_run = is_cpu | Record(VariantTable, variant)["gpu"].ne(NO_GPU)
+            with b.if_(may_run), b.if_(b.call("applies", BOOL, variant, passed, count)):
                 _promote(candidates, tried.get())
                 written = Record(VariantTable, variant)["written"]
                 give_up_if(~b.call("may_write", BOOL, written, passed, count), PTR)
@@ -150,6 +143,21 @@ def _promote(candidates: Val, place: Val) -> None:
     found, other = word(PTR, candidates, place), word(PTR, candidates, place >> 1)
     set_word(candidates, place >> 1, found)
     set_word(candidates, place, other)
+
+
+def _run(variant: Record, slots: Val) -> Val:
+    """Gives None, or null with an exception set."""
+    b = slots.builder
+    result = b.variable(b.const(PTR, 0))
+    for on_cpu in b.if_else(variant["gpu"].eq(NO_GPU)):
+        if on_cpu:
+            result.set(b.call("launch", PTR, variant.address, slots))
+        else:
+            content = b.call("PyBytes_FromStringAndSize", PTR, slots, variant["slot_count"] * WORD)
+            with b.if_(content.ne(0)):
+                result.set(call_python(variant["start"], content))
+                release(content)
+    return result.get()
 
 
 def _entry(module: LlvmModule) -> None:
@@ -174,7 +182,7 @@ def _entry(module: LlvmModule) -> None:
                     b.return_(b.const(PTR, 0))
         for is_known in b.if_else(variant.ne(0)):
             if is_known:
-                result.set(b.call("launch", PTR, variant, slots))
+                result.set(_run(Record(VariantTable, variant), slots))
                 release(event.get())
             else:
                 with b.if_(b.call("PyErr_Occurred", PTR).eq(0)):

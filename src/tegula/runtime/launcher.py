@@ -1,4 +1,4 @@
-"""Launches on the CPU: compiles and loads what is missing, and hands it to the native launcher."""
+"""Launches compiled code: compiles and loads what is missing, and hands it to the native launcher."""
 
 from __future__ import annotations
 
@@ -6,14 +6,16 @@ import inspect
 import sys
 from collections.abc import Callable, Collection
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from tegula.backends.cpu.native.tables import Launcher, Variant, fill_slots
+from tegula.backends.cpu.native.tables import CpuCode, DeviceCode, NativeEntry, Variant, fill_slots
 from tegula.backends.cpu.target import host_target, launch_target
-from tegula.host.arrays import HostArray
-from tegula.host.dynamo import untraced
+from tegula.host.arrays import gpu_for, working_on
+from tegula.host.gpus import Gpu
 from tegula.host.locking import compile_lock
 from tegula.host.system import why_no_native_launcher
+from tegula.ir.nodes import Function
+from tegula.ir.signature import Signature
 from tegula.runtime import settings
 from tegula.runtime.arguments import Arguments
 from tegula.runtime.cache import fetch_code, stored_code
@@ -44,7 +46,7 @@ def native_engine(*, compiling: bool) -> Engine | None:
         if code:
             from tegula.backends.cpu.native.engine import Engine
 
-            engine = Engine(code, settings.chosen_backend, "cpu")
+            engine = Engine(code, settings.chosen_backend)
             settings.watch_num_threads(engine.set_num_threads)
             _engine = engine
         return _engine
@@ -56,8 +58,8 @@ def _compile_runtime() -> bytes:
     return compile_runtime(host_target())
 
 
-class CpuLauncher:
-    """One kernel's side of the CPU back end. `entry` takes a grid and arguments, and may be replaced."""
+class Launcher:
+    """One kernel's side of the native launcher, which passes a call that it does not know to `fallback`."""
 
     def __init__(
         self,
@@ -70,50 +72,54 @@ class CpuLauncher:
         self._constant_names = constant_names
         self._specialisations = specialisations
         self._fallback = fallback
-        self._launcher: Launcher | None = None
         self._has_news = False
-        self.entry: Callable[..., None] = self._enter_cold
-
-    @untraced
-    def _enter_cold(self, /, *args: Any, **kwargs: Any) -> None:
-        """A caller may have kept this from before there was a native launcher."""
-        (self._launcher.entry if self._launcher else self._fallback)(*args, **kwargs)
+        self.entry: NativeEntry | None = None
 
     def launch(self, specialisation: Specialisation, grid: Grid, arguments: Arguments) -> None:
         """Runs a launch that Python has checked, and prepares the native launcher for more like it."""
+        gpu = gpu_for(arguments.arrays) if arguments.on_gpu else None
         # The launcher takes as long to compile as a kernel, and only a repeated launch gains from it.
-        engine = native_engine(compiling=specialisation.cpu_variant is not None)
-        variant = specialisation.cpu_variant or self._load(specialisation)
-        values = (each.address if isinstance(each, HostArray) else each for each in arguments.ir_values())
-        slots = fill_slots(grid, values)
-        if not engine:
+        engine = native_engine(compiling=gpu in specialisation.variants)
+        variant = specialisation.variants.get(gpu) or self._load(specialisation, gpu)
+        slots = fill_slots(grid, arguments.numbers())
+        if engine:
+            if self._has_news:
+                self._offer(engine)
+            for name, argument in arguments.signature.items():
+                engine.learn_argument(arguments.values[name], argument)
+        if gpu:
+            variant.code.start_within(working_on(arguments.arrays), bytes(slots))
+        elif engine:
+            engine.launch(variant.address, slots)
+        else:
             from tegula.backends.cpu.native import portable
 
-            portable.launch(variant, slots, settings.get_num_threads(), arguments)
-            return
-        if self._has_news:
-            self._offer(engine)
-        for name, argument in arguments.signature.items():
-            engine.learn_argument(arguments.values[name], argument)
-        engine.launch(variant.address, slots)
+            portable.launch(variant.code, slots, settings.get_num_threads(), arguments)
 
-    def _load(self, specialisation: Specialisation) -> Variant:
+    def _load(self, specialisation: Specialisation, gpu: Gpu | None) -> Variant:
         with compile_lock:
-            if not specialisation.cpu_variant:
-                function = specialisation.function
-                binary = CompiledKernel(function, launch_target()).binary
+            if gpu not in specialisation.variants:
+                function, signature = specialisation.function, specialisation.signature
+                code = _code(function, signature, gpu)
                 self._has_news = True
-                specialisation.cpu_variant = Variant(
-                    binary, function, specialisation.signature, self._constant_names, specialisation.guards
+                specialisation.variants[gpu] = Variant(
+                    code, function, signature, self._constant_names, specialisation.guards
                 )
-            return specialisation.cpu_variant
+            return specialisation.variants[gpu]
 
     def _offer(self, engine: Engine) -> None:
         with compile_lock:
-            if not self._launcher:
-                self._launcher = Launcher(engine, self._parameters, self._constant_names, self._fallback)
+            entry = self.entry or NativeEntry(engine, self._parameters, self._constant_names, self._fallback)
             # Only Python can take a view apart, and its variant has more parameters than the kernel.
             arity = len(self._parameters.parameters)
             native = (each for each in self._specialisations if len(each.signature) == arity)
-            self._launcher.offer([each.cpu_variant for each in native if each.cpu_variant])
-            self.entry, self._has_news = self._launcher.entry, False
+            entry.offer([variant for each in native for variant in each.variants.values()])
+            self.entry, self._has_news = entry, False
+
+
+def _code(function: Function, signature: Signature, gpu: Gpu | None) -> CpuCode | DeviceCode:
+    if gpu:
+        from tegula.runtime.gpu.code import GpuCode
+
+        return GpuCode(function, signature, gpu)
+    return CpuCode(CompiledKernel(function, launch_target()).binary, function)
