@@ -264,8 +264,11 @@ def _reduced(name, p, dtype, shape, depth):
 
 def _scanned(p, dtype, shape, depth):
     a, axis = boxed(p, tile(p, dtype, shape, depth)), _axis(p, shape)
-    a = a.small(2**24 // shape[axis]) if kind(dtype) == "f" else a
-    return a._replace(text=f"tg.cumsum({a}, {axis})", dtype=None, bound=a.bound * shape[axis])
+    name = p.pick("sum", "sum", "prod", "max", "min")
+    if kind(dtype) == "f" and name in ("sum", "prod"):
+        a = a.small(2**24 // shape[axis]).then(".clamp(-1, 1)" * (name == "prod"))
+    text = f"tg.cum{name}({a}, {axis}, reverse={p.chance(0.4)})"
+    return a._replace(text=text, dtype=None, bound=a.bound * shape[axis] if name == "sum" else ANY)
 
 
 def _sorted(name, p, dtype, shape, depth):

@@ -40,7 +40,12 @@ def test_float64_sums():
 @pytest.mark.parametrize("shape", [(2**20, 1), (2**14, 20)])
 def test_scans(shape):
     x = tenths(*shape)
-    check({"x.cumsum(0)": wide(x).cumsum(0), "x.T.cumsum(1)": wide(x).cumsum(0).T}, x=tile(x))
+    sums, backwards = wide(x).cumsum(0), wide(x)[::-1].cumsum(0)[::-1]
+    table = {"x.cumsum(0)": sums, "x.T.cumsum(1)": sums.T}
+    check(
+        table | {"x.cumsum(0, reverse=True)": backwards, "x.T.cumsum(1, reverse=True)": backwards.T},
+        x=tile(x),
+    )
 
 
 @pytest.mark.parametrize(("m", "n"), [(1, 1), (8, 1), (1, 16), (4, 32), (32, 2), (32, 32)])

@@ -4,6 +4,7 @@ import pytest
 from tests.support import DTYPES, FLOATS, check, sample, small, softmax, tile, typed, wide
 
 pytestmark = pytest.mark.usefixtures("backend")
+RUNNING = {"cumsum": np.add, "cumprod": np.multiply, "cummax": np.maximum, "cummin": np.minimum}
 
 
 def summed_as(dtype):
@@ -26,9 +27,29 @@ def test_reductions_of_every_dtype_on_a_ragged_tile(dtype):
             f"tg.reduce_mean(a, {axis})[{kept}]": exact.mean(axis),
             f"tg.argmax(a, {axis})[{kept}]": first + exact.argmax(axis),
             f"tg.argmin(a, {axis})[{kept}]": first + exact.argmin(axis),
-            f"tg.cumsum(a, {axis})[1:6, 2:21]": typed(exact.cumsum(axis), summed_as(dtype)),
         }
     check(table, a=tile(a, (7, 23), at=(-1, -2)))
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_running_operations_of_every_dtype_on_a_ragged_tile(dtype):
+    a, table = small((5, 19), dtype), {}
+    for name, ufunc in RUNNING.items():
+        result = dtype if name in ("cummax", "cummin") else summed_as(dtype)
+        for axis in 0, 1:
+            backwards = np.flip(ufunc.accumulate(np.flip(wide(a), axis), axis), axis)
+            table[f"tg.{name}(a, {axis})[1:6, 2:21]"] = typed(ufunc.accumulate(wide(a), axis), result)
+            table[f"a.{name}({axis}, reverse=True)[1:6, 2:21]"] = typed(backwards, result)
+    check(table, a=tile(a, (7, 23), at=(-1, -2)))
+
+
+def test_running_extremes_keep_a_nan():
+    a, table = sample((21, 21), np.float32), {}
+    a[np.diag_indices(21)] = np.nan
+    for axis in 0, 1:
+        table[f"a.cummax({axis})"] = np.maximum.accumulate(a, axis)
+        table[f"a.cummin({axis}, reverse=True)"] = np.flip(np.minimum.accumulate(np.flip(a), axis))
+    check(table, a=tile(a))
 
 
 @pytest.mark.parametrize("shape", [(1,), (131,), (33, 1), (3, 5, 18), (2, 3, 1, 7)], ids=str)

@@ -22,7 +22,7 @@ EVERYTHING = """
     source = x if n > 2 else y
     order = tg.argsort(a.fill(0), descending=True)
     picked = tg.gather(source, [0, 1, order % 5])
-    joined = tg.concat(tg.sort(a.fill(1))[:, :, ::2], tg.cumsum(picked, 1)[:, :, 4:], axis=2)
+    joined = tg.concat(tg.sort(a.fill(1))[:, :, ::2], picked.cummax(1, reverse=True)[:, :, 4:], axis=2)
     assert n < 100, "naïve \\"limit\\""
     tg.store(joined.transpose(0, 2, 1) @ tg.rand(7, tg.arange(32)).reshape(4, 8), out, offsets=[0, 0, 0])
     tg.atomic_max(a.to(tg.float64).max(), out, offsets=[0, 0, 0])"""
@@ -136,7 +136,7 @@ def one_line(line, *arguments):
 
 REFUSALS = {
     "no operation for argsort": lambda: strips("tg.argsort(a)"),
-    "no operation for cumsum": lambda: strips("tg.cumsum(a, 1)"),
+    "no operation for scan": lambda: strips("tg.cumsum(a, 1)"),
     "computes with positions": lambda: strips("a + tg.arange(64)"),
     "no float64": lambda: strips("a.to(tg.float64) * b"),
     "no pto.tmul for int8": lambda: strips("a * b", np.int8),

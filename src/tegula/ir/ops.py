@@ -104,7 +104,8 @@ _declare("take", rules.take, "a indices")
 
 # `combine` is add, mul, maximum or minimum. Reduced axes stay, with extent 1.
 _declare("reduce", rules.reduce, "a mask", "combine axes")
-_declare("cumsum", rules.along_axis, "a", "axis")
+# The running results of the same, from the first position or else from the last.
+_declare("scan", rules.scan, "a", "combine axis reverse")
 # The first positions of a stable order of the last axis: NaN is largest, masked-out elements go last.
 _declare("argsort", rules.argsort, "a mask", "descending")
 # `acc` plus the product of a[..., m, k] and b[..., k, n] over the given intervals, in the result's dtype.

@@ -163,10 +163,14 @@ def reduce(op: Op, combine: Any, axes: Any) -> bool:
     )
 
 
-def along_axis(op: Op, axis: Any) -> bool:
+def along_axis(op: Op, axis: Any, combine: Any = "add") -> bool:
     shape = op["a"].shape
     fits = is_below(axis, len(shape)) and _spread(op.operands, shape) and _gives(op, shape)
-    return fits and _can_combine("add", op.result.dtype)
+    return fits and _can_combine(combine, op.result.dtype)
+
+
+def scan(op: Op, combine: Any, axis: Any, reverse: Any) -> bool:
+    return along_axis(op, axis, combine) and isinstance(reverse, bool)
 
 
 def argsort(op: Op, descending: Any) -> bool:

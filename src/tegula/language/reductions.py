@@ -110,12 +110,36 @@ def argmin(input: TileLike, *dims: Ints, keep_dims: bool = False, axis: Ints | N
     return _first_extreme("minimum", tile, _axes(tile, dims, axis), keep_dims)
 
 
+def _scan(combine: str, tile: Tile, axis: int, reverse: bool) -> Tile:
+    value, axis = to_value(tile, tile.dtype.compute_type), axis_of(axis, tile.ndim)
+    running = ir().pure(
+        "scan", [value], value.tile_type, combine=combine, axis=axis, reverse=flag(reverse, "reverse")
+    )
+    return wrap(ir().convert(running, tile.dtype), tile.weak)
+
+
 @builtin
-def cumsum(input: TileLike, axis: int) -> Tile:
-    """The running sum along `axis`, in the dtype that `reduce_sum` uses."""
-    tile = _for_summing(input)
-    type = TileType(tile.dtype, tile.shape)
-    return wrap(ir().pure("cumsum", [tile.value], type, axis=axis_of(axis, tile.ndim)), tile.weak)
+def cumsum(input: TileLike, axis: int, *, reverse: bool = False) -> Tile:
+    """The running sum along `axis`, in the dtype that `reduce_sum` uses. `reverse` runs from the end."""
+    return _scan("add", _for_summing(input), axis, reverse)
+
+
+@builtin
+def cumprod(input: TileLike, axis: int, *, reverse: bool = False) -> Tile:
+    """The running product along `axis`, in the dtype that `reduce_sum` uses. `reverse` runs from the end."""
+    return _scan("mul", _for_summing(input), axis, reverse)
+
+
+@builtin
+def cummax(input: TileLike, axis: int, *, reverse: bool = False) -> Tile:
+    """The largest element so far along `axis`, and NaN from a NaN on. `reverse` runs from the end."""
+    return _scan("maximum", as_tile(input), axis, reverse)
+
+
+@builtin
+def cummin(input: TileLike, axis: int, *, reverse: bool = False) -> Tile:
+    """The smallest element so far along `axis`, and NaN from a NaN on. `reverse` runs from the end."""
+    return _scan("minimum", as_tile(input), axis, reverse)
 
 
 @builtin

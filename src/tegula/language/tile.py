@@ -139,6 +139,9 @@ class Tile(Traced):
     argmax = reductions.argmax
     argmin = reductions.argmin
     cumsum = reductions.cumsum
+    cumprod = reductions.cumprod
+    cummax = reductions.cummax
+    cummin = reductions.cummin
     softmax = reductions.softmax
     sort = ordering.sort
     argsort = ordering.argsort

@@ -75,7 +75,7 @@ _spell(1, "slice", "a", "starts steps")
 _spell(1, "concat", "*tiles", "axis")
 _spell(1, "take", "a indices")
 _spell(1, "reduce", "a mask", "combine axes")
-_spell(1, "cumsum", "a", "axis")
+_spell(1, "cumsum", "a", "axis", op="scan", combine="add", reverse=False)
 _spell(1, "argsort", "a mask", "descending")
 _spell(1, "matmul", "a b acc m_start m_stop k_start k_stop n_start n_stop", "precision")
 _spell(1, "local_buffer", "", "size")
@@ -86,6 +86,8 @@ _spell(1, "prefetch", "buffer offsets mask")
 _spell(1, "check assume", "condition *values", "parts")
 _spell(1, "print", "*values", "parts")
 _spell(1, "loop", "count proceed *initial", "unroll")
+
+_spell(2, "scan", "a", "combine axis reverse")
 
 # An elementwise operation that is newer than the rows above goes by its own name.
 for _op in OPS.values():

@@ -79,7 +79,7 @@ def _main_dtype(function: Function) -> DType:
 
 def _is_arithmetic(op: Op) -> bool:
     is_elementwise = op.definition.elementwise and op.name not in _FREE
-    return (is_elementwise or op.name == "cumsum") and op.result.dtype.is_float and bool(op.result.shape)
+    return (is_elementwise or op.name == "scan") and op.result.dtype.is_float and bool(op.result.shape)
 
 
 class _Tally:

@@ -95,7 +95,7 @@ class Update(NamedTuple):
     """What a nest does to `memory[offset]` at each index where `mask` holds.
 
     "write" stores the value. "accumulate" combines it into the element, and "atomic" does so atomically,
-    leaving the old element in `result`. "scan" stores the running sum along the innermost axis.
+    leaving the old element in `result`. "scan" stores the running result along the innermost axis.
     """
 
     kind: Literal["write", "accumulate", "atomic", "scan"]

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tegula.backends.interpreter.memory import Array
-from tegula.backends.interpreter.rules import REARRANGING, RULES, product_slices, whole_order
+from tegula.backends.interpreter.rules import REARRANGING, RULES, accumulated, product_slices, whole_order
 from tegula.ir import semantics
 from tegula.ir.nodes import Op
 from tegula.ir.types import DType
@@ -77,7 +77,7 @@ def within_ulps(interval: Enclosure, ulps: Any, dtype: DType) -> Enclosure:
 
 def is_inexact(op: Op) -> bool:
     """Whether back ends may differ, given the same operands."""
-    sums = op.name in ("matmul", "cumsum") or op.attributes.get("combine") in ("add", "mul")
+    sums = op.name == "matmul" or op.attributes.get("combine") in ("add", "mul")
     return op.result.dtype.is_float and (op.definition.approximate or sums)
 
 
@@ -145,7 +145,7 @@ def _may_jump(op: Op, operands: Sequence[Array], intervals: Sequence[Enclosure])
 
 
 def _reduction(op: Op, operands: Sequence[Array], intervals: Sequence[Enclosure], result: Array) -> Enclosure:
-    dtype, combine, (tile, *mask) = op.result.dtype, op.attributes.get("combine", "add"), operands
+    dtype, combine, (tile, *mask) = op.result.dtype, op.attributes["combine"], operands
     if not is_inexact(op):
         ends = Enclosure(*(np.asarray(RULES[op.name](op, end, *mask)) for end in intervals[0]))
         return ends.or_anything(combine == "mul" and ends.low != ends.high, dtype)
@@ -155,7 +155,11 @@ def _reduction(op: Op, operands: Sequence[Array], intervals: Sequence[Enclosure]
 
     size, radius = magnitude(tile), intervals[0].radius(tile)
     if combine == "mul":
-        count = np.broadcast_to(mask[0], tile.shape).sum(op.attributes["axes"], keepdims=True)
+        count = (
+            np.broadcast_to(mask[0], tile.shape).sum(op.attributes["axes"], keepdims=True)
+            if mask
+            else accumulated(op, np.add, np.ones(tile.shape))
+        )
         inherited = total(size + radius) - total(size)
     else:
         count, inherited = total(np.ones(tile.shape)), total(radius)
@@ -204,4 +208,4 @@ def _take(op: Op, operands: Sequence[Array], intervals: Sequence[Enclosure], res
     return Enclosure(*(np.where(unsure, widest, own) for widest, own in zip(hull, taken)))
 
 
-_RULES = {"reduce": _reduction, "cumsum": _reduction, "matmul": _matmul, "argsort": _argsort, "take": _take}
+_RULES = {"reduce": _reduction, "scan": _reduction, "matmul": _matmul, "argsort": _argsort, "take": _take}

@@ -13,7 +13,7 @@ import numpy as np
 
 from tegula.backends.interpreter.memory import Array, FlatMemory, touched
 from tegula.backends.interpreter.observer import Point, Shadow
-from tegula.backends.interpreter.rules import REARRANGING, RULES, product_slices
+from tegula.backends.interpreter.rules import REARRANGING, RULES, accumulated, product_slices
 from tegula.errors import CheckError, LaunchError, Span, TegulaError
 from tegula.ir.nodes import Op
 from tegula.ir.reports import name_block
@@ -121,8 +121,8 @@ def _inherited(op: Op, operands: Sequence[Array], tags: Sequence[Array]) -> Any:
             return np.minimum(RULES["take"](op, tags[0], operands[1]), tags[1])
         case "reduce" | "argsort":
             return np.where(operands[1], tags[0], _CLEAN).min(op.attributes.get("axes", -1), keepdims=True)
-        case "cumsum":
-            return np.minimum.accumulate(tags[0], op.attributes["axis"])
+        case "scan":
+            return accumulated(op, np.minimum, tags[0])
         case "matmul":
             m, k, n = product_slices(operands[3:])
             rows = tags[0][..., m, k].min(-1, keepdims=True, initial=0)

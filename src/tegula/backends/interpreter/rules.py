@@ -46,9 +46,16 @@ def _for_long_sums(a: Array) -> Array:
     return a.astype(np.float64) if a.dtype == np.float32 else a
 
 
-def _cumsum(op: Op, a: Array) -> Array:
-    terms = _for_long_sums(a)
-    return np.cumsum(terms, op.attributes["axis"], terms.dtype).astype(a.dtype)
+def accumulated(op: Op, ufunc: np.ufunc, a: Array) -> Array:
+    """The running results of `ufunc`, along the axis and in the direction of a scan."""
+    axis = op.attributes["axis"]
+    flipped = (axis,) if op.attributes["reverse"] else ()
+    return np.flip(ufunc.accumulate(np.flip(a, flipped), axis, a.dtype), flipped)
+
+
+def _scan(op: Op, a: Array) -> Array:
+    combine = op.attributes["combine"]
+    return accumulated(op, _UFUNCS[combine], _for_long_sums(a) if combine == "add" else a).astype(a.dtype)
 
 
 def whole_order(op: Op, a: Array, mask: Array) -> Array:
@@ -115,7 +122,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "concat": lambda op, *tiles: np.concatenate(tiles, op.attributes["axis"]),
     "take": lambda op, a, indices: np.take_along_axis(a, indices, -1),
     "reduce": _reduce,
-    "cumsum": _cumsum,
+    "scan": _scan,
     "argsort": lambda op, a, mask: whole_order(op, a, mask)[..., : op.result.shape[-1]],
     "matmul": _matmul,
     "no_buffer": lambda op: None,

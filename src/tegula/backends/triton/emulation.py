@@ -116,9 +116,10 @@ def _reduce(x: Any, axis: int, combine: Callable[..., Any]) -> Any:
     return _tensor(data.squeeze(axis), x.dtype)
 
 
-def _scan(x: Any, axis: int, combine: Callable[..., Any]) -> Any:
-    data, distance = np.moveaxis(x.handle.data, axis, 0), 1
+def _scan(x: Any, axis: int, combine: Callable[..., Any], reverse: bool) -> Any:
+    step = -1 if reverse else 1
+    data, distance = np.moveaxis(x.handle.data, axis, 0)[::step], 1
     while distance < len(data):
         totals = _combined(combine, np.roll(data, distance, 0), data, x.dtype)
         data, distance = np.concatenate([data[:distance], totals[distance:]]), 2 * distance
-    return _tensor(np.moveaxis(data, 0, axis), x.dtype)
+    return _tensor(np.moveaxis(data[::step], 0, axis), x.dtype)

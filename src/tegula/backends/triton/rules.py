@@ -53,8 +53,12 @@ def _reduce(block: GpuBlock, op: Op, x: GpuVal, mask: GpuVal) -> GpuVal:
     return kept.to(x.dtype)
 
 
-def _cumsum(block: GpuBlock, op: Op, x: GpuVal) -> GpuVal:
-    return tiles.cumsum(_computable(block.whole(op.operands[0])), op.attributes["axis"]).to(x.dtype)
+def _scan(block: GpuBlock, op: Op, x: GpuVal) -> GpuVal:
+    combine, axis, reverse = (op.attributes[name] for name in ("combine", "axis", "reverse"))
+    lanes = _computable(block.whole(op.operands[0]))
+    if reverse:
+        lanes = where(tiles.inside(block.code, op.result.shape, [axis]), lanes, identity(combine, x.dtype))
+    return tiles.scan(lanes, combine, axis, reverse).to(x.dtype)
 
 
 def _ignore(block: GpuBlock, op: Op, *_: GpuVal) -> None:
@@ -75,7 +79,7 @@ RULES: dict[str, Rule] = {
     "concat": _concat,
     "take": _take,
     "reduce": _reduce,
-    "cumsum": _cumsum,
+    "scan": _scan,
     "argsort": sorting.argsort,
     "matmul": matmul.matmul,
     "no_buffer": memory.no_buffer,

@@ -27,7 +27,7 @@ _RULES: dict[str, Callable[..., Rebuilt]] = {
     "reduce": reductions.reduce,
     "average": reductions.average,
     "softmax": reductions.softmax,
-    "cumsum": reductions.cumsum,
+    "scan": reductions.scan,
     "argsort": reductions.argsort,
     "take": reductions.take,
     "matmul": reductions.matmul,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection
 
+from tegula.ir.folding import identity
 from tegula.ir.nodes import Op, Value
 from tegula.ir.types import Shape
 from tegula.passes.edges.covers import Cover
@@ -81,10 +82,11 @@ def average(state: State, op: Op, value: Value, total: Value) -> Rebuilt:
     )
 
 
-def cumsum(state: State, op: Op, value: Value) -> Rebuilt:
+def scan(state: State, op: Op, value: Value) -> Rebuilt:
     edges = state.edges(op["a"])
     cover = _taken_in(state, edges, value.shape, from_end(op, [op.attributes["axis"]]), "scan")
-    return state.copy(op, [state.selected(cover, value.shape, value, 0)]), edges
+    nothing = state.builder.constant(identity(op.attributes["combine"], value.dtype), value.dtype)
+    return state.copy(op, [state.selected(cover, value.shape, value, nothing)]), edges
 
 
 def softmax(state: State, op: Op, value: Value, _: Value) -> Rebuilt:

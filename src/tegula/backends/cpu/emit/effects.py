@@ -9,7 +9,7 @@ from operator import attrgetter
 from tegula.backends.cpu.emit import access
 from tegula.backends.cpu.emit.atomics import emit_atomic
 from tegula.backends.cpu.emit.expressions import Emitter
-from tegula.backends.cpu.emit.reductions import Carrier, Partials, RunningSum, combined
+from tegula.backends.cpu.emit.reductions import Carrier, Partials, RunningResult, combined
 from tegula.backends.cpu.llvm.builder import Val
 from tegula.backends.cpu.loops import Nest, Update
 from tegula.backends.cpu.target import LINE_BYTES
@@ -23,7 +23,7 @@ class Effects:
         self.emit = emit
         self.partials: dict[int, Partials] = {}
         self.carriers: list[Carrier] = []
-        self.running: RunningSum | None = None
+        self.running: RunningResult | None = None
         self.streams: dict[int, tuple[Val, int]] = {}
         """Whether an effect's whole vectors bypass the caches, and in pieces of how many bytes."""
 
@@ -67,8 +67,7 @@ class Effects:
         emit = self.emit
         if effect.kind == "scan":
             assert self.running
-            value = emit.spread(effect.value, lanes)
-            return self.running.add(value if mask is None else emit.builder.select(mask, value, 0))
+            return self.running.add(emit.spread(effect.value, lanes), mask)
         if effect.kind != "accumulate":
             return emit.spread(effect.value, lanes)
         if place in self.partials:

@@ -11,7 +11,7 @@ from tegula.backends.cpu.costs import JAMMED_ROWS, LONG_CHAIN, can_jam
 from tegula.backends.cpu.emit.effects import is_product
 from tegula.backends.cpu.emit.expressions import Emitter
 from tegula.backends.cpu.emit.hoisting import hoisted
-from tegula.backends.cpu.emit.reductions import Carrier, Partials, RowGroup, RunningSum
+from tegula.backends.cpu.emit.reductions import Carrier, Partials, RowGroup, RunningResult
 from tegula.backends.cpu.emit.rows import RowEmitter
 from tegula.backends.cpu.emit.runs import in_boxes
 from tegula.backends.cpu.emit.transposes import emit_transposing
@@ -60,7 +60,7 @@ class _Loops:
             carriers = effects.carriers
             effects.carriers = [*carriers, Carrier(sums)] if sums and is_long else carriers
             if nest.effects[0].kind == "scan" and len(axes) == 1:
-                effects.running = RunningSum(emit, nest.effects[0].memory.dtype, is_long)
+                effects.running = RunningResult(emit, nest.effects[0], is_long)
             span, facts = own_range(nest, axes[0], axes[1:])
             nest = assuming(nest, facts)
             self._loop(hoisted(emit, nest, axes) if len(axes) > 1 else nest, axes, span)

@@ -14,7 +14,7 @@ from tegula.backends.cpu.llvm.builder import I32, Val, Variable
 from tegula.backends.cpu.loops import Update
 from tegula.ir.folding import identity
 from tegula.ir.index import Const, Expr
-from tegula.ir.types import DType, float32, float64
+from tegula.ir.types import float32, float64
 
 
 def combined(effect: Update, new: Val, old: Val) -> Val:
@@ -133,21 +133,24 @@ def first_lanes(count: Val, lanes: int) -> Val:
     return builder.const(I32.times(lanes), range(lanes)) < builder.splat(count.cast(I32), lanes)
 
 
-class RunningSum:
-    """The sum of a scan so far. A long one is kept in float64, which is as quick to add to."""
+class RunningResult:
+    """The result of a scan so far. A long sum is kept in float64, which is as quick to add to."""
 
-    def __init__(self, emit: Emitter, dtype: DType, is_long: bool) -> None:
-        self._carry = emit.builder.variable(
-            emit(Const(0, float64 if is_long and dtype is float32 else dtype))
-        )
+    def __init__(self, emit: Emitter, effect: Update, is_long: bool) -> None:
+        self._emit, self._effect, dtype = emit, effect, effect.memory.dtype
+        self._dtype = float64 if is_long and dtype is float32 and effect.combine == "add" else dtype
+        self._carry = emit.builder.variable(emit(Const(identity(effect.combine, dtype), self._dtype)))
 
-    def add(self, value: Val) -> Val:
-        builder, lanes = value.builder, value.type.lanes
+    def add(self, value: Val, mask: Val | None) -> Val:
+        builder, lanes, effect = value.builder, value.type.lanes, self._effect
+        nothing = _nothing(self._emit, effect, lanes)
+        value = value if mask is None else builder.select(mask, value, nothing)
         distance = 1
         while distance < lanes:
             picks = [lane - distance if lane >= distance else lanes for lane in range(lanes)]
-            value += builder.shuffle(value, builder.const(value.type, 0), picks)
+            value = combined(effect, value, builder.shuffle(value, nothing, picks))
             distance *= 2
         before = self._carry.get()
-        self._carry.set(before + builder.extract(value, lanes - 1).cast(before.type))
-        return value + builder.splat(before.cast(value.type.times(1)), lanes)
+        total = builder.extract(value, lanes - 1).cast(before.type)
+        self._carry.set(emit_elementwise(effect.combine, [total, before], self._dtype, self._dtype))
+        return combined(effect, value, builder.splat(before.cast(value.type.times(1)), lanes))

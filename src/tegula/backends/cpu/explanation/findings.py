@@ -140,7 +140,7 @@ class _Findings:
         notes = [
             " x ".join(str(extent(axis)) for axis in axes) + " elements",
             *[f"vectors along axis {axes.index(nest.axes[-1])}"] * (nest.axes[-1] is not axes[-1]),
-            *["sums within each vector, then carries"] * (nest.effects[0].kind == "scan"),
+            *["scans within each vector, then carries"] * (nest.effects[0].kind == "scan"),
             *["prepares a product"] * is_packing,
             *["transposes blocks in registers"] * nest.transposing,
             *["reduces"] * any(effect.kind == "accumulate" for effect in nest.effects),

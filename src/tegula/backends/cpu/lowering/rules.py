@@ -5,18 +5,18 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from tegula.backends.cpu.costs import LONG_CHAIN
 from tegula.backends.cpu.loops import Address, Read, Update
-from tegula.backends.cpu.lowering.indices import element, index_of, inside, row_major, unravel, variables
+from tegula.backends.cpu.lowering.indices import element, index_of, inside, row_major, unravel
 from tegula.backends.cpu.lowering.matmul import lower_matmul
+from tegula.backends.cpu.lowering.scans import lower_scan
 from tegula.backends.cpu.lowering.tiles import OVERWRITTEN, Tiles, reads_only_at
 from tegula.backends.cpu.lowering.writer import stored_tile
 from tegula.backends.cpu.routines import Argsort, Prefetch
 from tegula.backends.cpu.target import LINE_BYTES
 from tegula.ir.folding import identity
-from tegula.ir.index import Const, Expr, Var, apply, nonnegative, where
+from tegula.ir.index import Const, Expr, apply, where
 from tegula.ir.nodes import Op
-from tegula.ir.types import Shape, bool_, broadcast_shapes, float32, float64, int64, uint64
+from tegula.ir.types import Shape, bool_, broadcast_shapes, float64, int64, uint64
 
 _SORTING = "room for sorting"
 
@@ -65,27 +65,6 @@ def _reduce(tiles: Tiles, op: Op, tile: Expr, mask: Expr) -> Expr:
     offset = tiles.layout(index_of(shape), shape)
     tiles.nest(index_of(op.operands[0].shape), Update("accumulate", memory, offset, tile, mask, combine))
     return result
-
-
-def _cumsum(tiles: Tiles, op: Op, tile: Expr) -> Expr:
-    shape, axis = op.result.shape, op.attributes["axis"]
-    index, memory = index_of(shape), tiles.scratch(op.result.dtype, shape, "the running sums")
-    if not isinstance(index[axis], Var):
-        return tile
-    offset = row_major(index, shape)
-    if index[axis] is variables(index)[-1]:
-        effects = [Update("scan", memory, offset, tile)]
-    elif tile.dtype is float32 and shape[axis] > LONG_CHAIN:
-        row = shape[axis + 1 :]
-        sums, place = tiles.scratch(float64, row, "long sums"), row_major(index[axis + 1 :], row)
-        total = Read(sums, place, nonnegative(index[axis] - 1)) + apply("convert", tile, dtype=float64)
-        rounded = apply("convert", total, dtype=float32)
-        effects = [Update("write", sums, place, total), Update("write", memory, offset, rounded)]
-    else:
-        before = Read(memory, offset - math.prod(shape[axis + 1 :]), nonnegative(index[axis] - 1))
-        effects = [Update("write", memory, offset, before + tile)]
-    tiles.nest(index, *effects, ordered=True)
-    return stored_tile(memory, shape)
 
 
 def _sort_key(tile: Expr) -> Expr:
@@ -178,7 +157,7 @@ RULES: dict[str, Callable[..., Expr | None]] = {
     "take": _take,
     "concat": _concat,
     "reduce": _reduce,
-    "cumsum": _cumsum,
+    "scan": lower_scan,
     "argsort": _argsort,
     "matmul": lower_matmul,
     "load": _load,
