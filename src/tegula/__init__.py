@@ -50,6 +50,7 @@ from tegula.language.arithmetic import (
     where,
 )
 from tegula.language.creation import arange, full, full_like, ramp, zeros, zeros_like
+from tegula.language.indexing import take_along_axis
 from tegula.language.masking import mask
 from tegula.language.memory import (
     atomic_add,
@@ -237,6 +238,7 @@ __all__ = [
     "static_range",
     "store",
     "sub",
+    "take_along_axis",
     "tan",
     "tanh",
     "tensor",

@@ -154,7 +154,6 @@ UNEQUAL = {"a": tile([1, 2, 3], (4,)), "b": tile([10, 20], (4,))}
         "(a + b)[:, None].sum(1)",
         "(a + b).reshape(2, 2).sum()",
         "(a.reshape(2, 2) + b.reshape(2, 2)).sum()",
-        "(tg.concat(a, b) + tg.concat(b, a)).max()",
         "tg.gather(x, [(a + b).to(tg.int64) * 0]).fill(0)",
         "tg.atomic_add(a + b, x, [0]).fill(0)",
         "a.sum() if (a + b)[2] > 0 else b.sum()",
@@ -162,7 +161,7 @@ UNEQUAL = {"a": tile([1, 2, 3], (4,)), "b": tile([10, 20], (4,))}
 )
 def test_a_mismatch_is_refused_with_its_loads_and_its_remedy(expression):
     loads = r"load of a at \S+:3 has \[0:3\], the load of b at \S+:4 has \[0:2\]"
-    with pytest.raises(tg.LaunchError, match=rf"undefined.*{loads}; give [^;]* pad_value= \(in block 0"):
+    with pytest.raises(tg.LaunchError, match=rf"undefined.*{loads}; give a pad_value=.*valid.*block 0"):
         compute([expression], **UNEQUAL, x=np.zeros(4, np.float32))
 
 
@@ -183,10 +182,11 @@ def test_a_mismatch_is_refused_with_its_loads_and_its_remedy(expression):
         "tg.load(x, [2], offsets=[a[7].to(tg.int64), 0]).fill(0)",
         "a.valid(0, a[7].to(tg.int64)).sum()",
         "a[-7:3].sum()",
+        "(tg.concat(a, b) + tg.concat(b, a)).max()",
     ],
 )
 def test_what_is_past_the_end_is_refused(expression):
-    with pytest.raises(tg.LaunchError, match="give the load that falls short a pad_value="):
+    with pytest.raises(tg.LaunchError, match="give a pad_value= to the load"):
         compute([expression], **RAGGED, x=np.ones((2, 5), np.float32))
 
 
@@ -280,7 +280,7 @@ def test_writes(statement):
     [
         ("tg.store(b, out, offsets=[4])", r"absent.*load of y at \S+ has \[0:3\].*pad_value=0.*mask="),
         ("tg.store(b, out, offsets=[0], mask=tg.arange(8) != 5)", "absent"),
-        ("tg.store(tg.concat(b, b), out, offsets=[-1])", "absent"),
+        ("tg.store(tg.concat(b, b), out, offsets=[-1])", "absent.*a concat keeps each part.*one by one"),
         ("tg.scatter(b, out, [tg.arange(8)])", "absent"),
         ("tg.store(a + b, out[:4], offsets=[0])", "undefined"),
         ("tg.store(a, out, offsets=[0], mask=b > 0)", "mask with an undefined"),

@@ -178,7 +178,10 @@ def test_a_loop_over_a_tile_visits_its_present_rows(size):
         for place, value in enumerate(a):
             count, digits = count + 1, digits * 10 + value
         for first, second in zip(a, b):
-            pairs += first * second
+            if first < 0:
+                continue
+            term = first * second
+            pairs += term
         for each in reversed(tg.concat(b, a)):
             backwards = backwards * 10 + each
     """

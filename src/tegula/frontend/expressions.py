@@ -194,7 +194,7 @@ class Evaluator:
         with self.frame.at(target):
             raise CompileError(
                 "only variables can be assigned to; write to a tensor with tg.store, "
-                "and make a changed tile with tg.where"
+                "and make a changed tile with t.at[i].set(value) or tg.where"
             )
 
     def _items(self, nodes: Sequence[ast.expr]) -> list[Any]:

@@ -77,7 +77,7 @@ def _rows_in(item: Any) -> list[Row]:
 
 def _is_retyped(old: Any, new: Any) -> bool:
     is_typed = isinstance(old, Traced) and isinstance(new, Traced) and not old.weak
-    return is_typed and old.value.type != new.value.type
+    return isinstance(old, Unusable) or (is_typed and old.value.type != new.value.type)
 
 
 @builtin

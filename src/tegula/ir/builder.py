@@ -169,6 +169,12 @@ class Builder:
         operands = [self.transpose(value, swap), self.broadcast(self.clamp(positions, 0, last), turned)]
         return self.transpose(self.pure("take", operands, TileType(value.dtype, turned)), swap)
 
+    def put(self, tile: Value, part: Value, firsts: Sequence[Value], steps: Sequence[int]) -> Value:
+        if part.shape == tile.shape and all(first.constant == 0 for first in firsts) and set(steps) <= {1}:
+            return part
+        steps = tuple(step if extent > 1 else 1 for step, extent in zip(steps, part.shape))
+        return self.pure("put", [tile, part, *firsts], tile.tile_type, steps=steps)
+
     def reduce(self, combine: str, value: Value, axes: Shape, mask: Value | None = None) -> Value:
         """Reduced axes stay, with extent 1."""
         shape = tuple(1 if axis in axes else extent for axis, extent in enumerate(value.shape))

@@ -101,6 +101,8 @@ _declare("slice", rules.slice, "a", "starts steps")
 _declare("concat", rules.concat, "*tiles", "axis")
 # Along the last axis, result[..., i] = a[..., indices[..., i]]. Indices are in range.
 _declare("take", rules.take, "a indices")
+# `a`, with `value` at the positions `first + i * step` of each axis. What falls outside is dropped.
+_declare("put", rules.put, "a value *firsts", "steps")
 
 # `combine` is add, mul, maximum or minimum. Reduced axes stay, with extent 1.
 _declare("reduce", rules.reduce, "a mask", "combine axes")
@@ -165,12 +167,18 @@ _declare("definite", rules.unchanged, "a", early=True)
 _declare("enabled", rules.truth, "inside chosen", early=True)
 # `total` divided by the number of elements of `a` that count along `axes`.
 _declare("average", rules.same_dtype, "a total", "axes", early=True)
-# One position of an axis, which stays with extent 1. A negative index counts from the last present element.
-_declare("pick", rules.same_dtype, "a", "axis index", early=True)
+# The position along `axis` that an index names. With `clips`, one before the first element names that.
+_declare("position", rules.anything, "a index", "axis clips", early=True)
+# One position of an axis, which stays with extent 1.
+_declare("pick", rules.same_dtype, "a first", "axis", early=True)
+# A slice from `first`. `key` has its step, and its start and stop if one of them is a negative constant.
+_declare("window", rules.same_dtype, "a first", "axis key", early=True)
+# As `take`, but an index may name an absent element.
+_declare("look_up", rules.take, "a indices", early=True)
+# As `put`, where `old` is the part that `value` replaces or is added to.
+_declare("assign", rules.unchanged, "a old value *firsts", "steps adds", early=True)
 # A reshape that only adds and drops axes of extent 1. `places` pairs old axes with new ones, from the end.
 _declare("rerank", rules.reshape, "a", "places", early=True)
-# `key` is the start, stop and step of a Python slice with a negative bound.
-_declare("slice_from_end", rules.same_dtype, "a", "axis key", early=True)
 # The value of a variable as an unrolled iteration starts, and as it ends.
 _declare("carry_in", rules.unchanged, "a", early=True)
 _declare("carry_out", rules.unchanged, "a carried_in", early=True)

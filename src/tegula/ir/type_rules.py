@@ -152,6 +152,18 @@ def take(op: Op) -> bool:
     return _picks_in_rows(op) and _gives(op, op["indices"].shape)
 
 
+def put(op: Op, steps: Any) -> bool:
+    a, value = op.named("a", "value")
+    return (
+        _are_integers(steps)
+        and len(steps) == len(a.shape) == len(value.shape)
+        and all(0 < abs(step) * extent < 2**40 for step, extent in zip(steps, value.shape))
+        and _types(op.rest) == [TileType(int64)] * len(steps)
+        and value.dtype is a.dtype
+        and unchanged(op)
+    )
+
+
 def reduce(op: Op, combine: Any, axes: Any) -> bool:
     source = op["a"]
     return (

@@ -26,7 +26,10 @@ if TYPE_CHECKING:
 
 def origin(cause: str) -> str:
     """How error messages name the operation being compiled."""
-    return f"{cause} at {ir().span}"
+    span = ir().span
+    # Several loads often share a line.
+    column = f":{span.start + 1}" if span and span.text.count("load(") > 1 else ""
+    return f"{cause} at {span}{column}"
 
 
 def alongside(input: TileLike, other: TileLike) -> Tile:

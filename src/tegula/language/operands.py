@@ -108,13 +108,13 @@ def shape_of(operand: object) -> Shape:
     return operand.value.shape if isinstance(operand, Traced) else ()
 
 
-def _category(dtype: DType) -> int:
+def category(dtype: DType) -> int:
     return dtype.is_integer + 2 * dtype.is_float
 
 
 def _promote_pair(a: OperandKind, b: OperandKind) -> OperandKind:
-    if _category(a.dtype) != _category(b.dtype):
-        return max(a, b, key=lambda kind: _category(kind.dtype))
+    if category(a.dtype) != category(b.dtype):
+        return max(a, b, key=lambda kind: category(kind.dtype))
     if a.weak != b.weak:
         return b if a.weak else a
     if a.dtype is b.dtype:
@@ -166,7 +166,7 @@ def to_value(operand: Any, dtype: DType | None = None, *, wrapping: bool = False
         raise CompileError(
             f"the integer {describe(operand)} does not fit {dtype}; convert with .to(a wider dtype)"
         )
-    if kind.weak and _category(kind.dtype) <= _category(dtype):
+    if kind.weak and category(kind.dtype) <= category(dtype):
         return builder.constant(operand, dtype)
     return builder.convert(builder.constant(_plain(operand), kind.dtype), dtype)
 

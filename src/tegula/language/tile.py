@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from tegula.errors import CompileError
 from tegula.ir.types import DType, Shape
-from tegula.language import absence, arithmetic, ordering, product, reductions, shapes, unary
+from tegula.language import absence, arithmetic, indexing, ordering, product, reductions, shapes, unary
 from tegula.language.operands import Traced, describe
 from tegula.language.program import require_unrollable
 
@@ -50,6 +50,11 @@ class Tile(Traced):
     def T(self) -> Tile:
         """The tile with its axes reversed."""
         return self.transpose()
+
+    @property
+    def at(self) -> indexing.At:
+        """`t.at[key].set(value)` and `t.at[key].add(value)` give changed copies."""
+        return indexing.At(self)
 
     def __repr__(self) -> str:
         return describe(self)
@@ -99,7 +104,7 @@ class Tile(Traced):
     __lt__, __le__ = arithmetic.less, arithmetic.less_equal
     __gt__, __ge__ = arithmetic.greater, arithmetic.greater_equal
     __abs__, __neg__, __invert__ = unary.abs, unary.negative, unary.bitwise_not
-    __getitem__ = shapes.subscript
+    __getitem__ = indexing.subscript
 
     abs = unary.abs
     bitcast = unary.bitcast
@@ -145,6 +150,7 @@ class Tile(Traced):
     softmax = reductions.softmax
     sort = ordering.sort
     argsort = ordering.argsort
+    take_along_axis = indexing.take_along_axis
     topk = ordering.topk
     broadcast_to = shapes.broadcast_to
     expand_dims = shapes.expand_dims

@@ -9,13 +9,13 @@ from tegula.views.arithmetic import Index, as_scalar, clamp, maximum, minimum
 from tegula.views.transforms import Slice, constant_step
 
 
-def expanded(key: Any, rank: int) -> list[Any]:
+def expanded(key: Any, rank: int, complaint: str) -> list[Any]:
     """The items of a subscript, without `...`."""
     items = list(key) if isinstance(key, tuple) else [key]
     spare = rank - sum(item is not None and item is not ... for item in items)
     gaps = [place for place, item in enumerate(items) if item is ...]
     if spare < 0 or len(gaps) > 1:
-        raise TegulaError(f"a view with {rank} axes takes at most {rank} indices and one `...`")
+        raise TegulaError(complaint)
     for place in gaps:
         items[place : place + 1] = [slice(None)] * spare
     return items

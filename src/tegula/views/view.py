@@ -159,7 +159,9 @@ class View:
     def __getitem__(self, key: Any) -> Self:
         """Slices, integers, None and `...` work as in NumPy. A step is a constant."""
         view, axis = self, 0
-        for item in expanded(key, self.ndim):
+        for item in expanded(
+            key, self.ndim, f"a view with {self.ndim} axes takes at most {self.ndim} indices and one `...`"
+        ):
             if item is None:
                 view = view._replacing([], Insert(1), axis)
             elif not isinstance(item, slice):

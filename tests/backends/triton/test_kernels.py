@@ -159,3 +159,9 @@ def test_a_check_in_a_pipelined_loop_names_the_first_failing_iteration():
     assert_close(out, np.full((16, 16), 32))
     with pytest.raises(tg.LaunchError, match=r"went as far as 130 \(in block 0\)"):
         kernel[1](out, np.ones((16, 32), np.float16), 300)
+
+
+def test_atomics_on_unaligned_halves_are_refused():
+    out = np.zeros(9, np.uint8)[1:].view(np.uint16)
+    with tg.backend("triton"), pytest.raises(tg.LaunchError, match="not aligned"):
+        kernel_of(["out"], "tg.scatter_add(1000, out, [tg.arange(4)])")[1](out)

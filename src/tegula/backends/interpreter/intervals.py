@@ -208,4 +208,16 @@ def _take(op: Op, operands: Sequence[Array], intervals: Sequence[Enclosure], res
     return Enclosure(*(np.where(unsure, widest, own) for widest, own in zip(hull, taken)))
 
 
-_RULES = {"reduce": _reduction, "scan": _reduction, "matmul": _matmul, "argsort": _argsort, "take": _take}
+def _put(op: Op, operands: Sequence[Array], intervals: Sequence[Enclosure], result: Array) -> Enclosure:
+    ends = (RULES["put"](op, *pair, *operands[2:]) for pair in zip(*intervals[:2]))
+    return Enclosure(*ends).or_anything(any(first.is_open for first in intervals[2:]), op.result.dtype)
+
+
+_RULES = {
+    "put": _put,
+    "reduce": _reduction,
+    "scan": _reduction,
+    "matmul": _matmul,
+    "argsort": _argsort,
+    "take": _take,
+}

@@ -119,6 +119,8 @@ def _inherited(op: Op, operands: Sequence[Array], tags: Sequence[Array]) -> Any:
             return np.where(zeroed[0] | zeroed[1], _CLEAN, np.minimum(*tags))
         case "take":
             return np.minimum(RULES["take"](op, tags[0], operands[1]), tags[1])
+        case "put":
+            return reduce(np.minimum, tags[2:], RULES["put"](op, *tags[:2], *operands[2:]))
         case "reduce" | "argsort":
             return np.where(operands[1], tags[0], _CLEAN).min(op.attributes.get("axes", -1), keepdims=True)
         case "scan":

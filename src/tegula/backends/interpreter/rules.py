@@ -32,6 +32,14 @@ def _slice(op: Op, a: Array) -> Array:
     return a[np.ix_(*(start + step * np.arange(extent) for start, step, extent in picks))]
 
 
+def _put(op: Op, a: Array, value: Array, *firsts: Array) -> Array:
+    places = [at + step * np.arange(n) for at, step, n in zip(firsts, op.attributes["steps"], value.shape)]
+    inside = [(each >= 0) & (each < extent) for each, extent in zip(places, a.shape)]
+    result = a.copy()
+    result[np.ix_(*map(np.compress, inside, places))] = value[np.ix_(*inside)]
+    return result
+
+
 def _reduce(op: Op, a: Array, mask: Array) -> Array:
     combine, dtype = op.attributes["combine"], op.result.dtype
     kept = np.where(mask, a, semantics.as_array(identity(combine, dtype), dtype))
@@ -121,6 +129,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "slice": _slice,
     "concat": lambda op, *tiles: np.concatenate(tiles, op.attributes["axis"]),
     "take": lambda op, a, indices: np.take_along_axis(a, indices, -1),
+    "put": _put,
     "reduce": _reduce,
     "scan": _scan,
     "argsort": lambda op, a, mask: whole_order(op, a, mask)[..., : op.result.shape[-1]],

@@ -13,6 +13,7 @@ from tegula.backends.triton.abi import Facts, Grid, facts_of, pieces
 from tegula.backends.triton.checks import LaunchChecks
 from tegula.backends.triton.generator import generate
 from tegula.backends.triton.loading import language_lock, load, require_triton
+from tegula.errors import LaunchError
 from tegula.ir import reports
 from tegula.ir.nodes import Function, Op
 from tegula.ir.types import BufferType
@@ -47,8 +48,18 @@ def host_facts(function: Function, grid: Grid, arguments: Sequence[Any]) -> tupl
     return facts_of(function, grid, values, reach), values
 
 
+def _require_whole_words(function: Function, arguments: Sequence[Any]) -> None:
+    """An atomic on 16 bits swaps the word around them. A real GPU refuses all unaligned arrays."""
+    origins = function.buffer_origins()
+    updated = {each for op in function.body.walk() if op.name == "atomic" for each in origins[op["buffer"]]}
+    for name, parameter, array in zip(function.names, function.parameters, arguments):
+        if parameter in updated and parameter.dtype.bits == 16 and not array.flags.aligned:
+            raise LaunchError(f"argument {name!r} is not aligned, which a GPU's atomics need; pass a copy")
+
+
 def run(function: Function, grid: Grid, arguments: Sequence[Any]) -> None:
     """Runs every block. `arguments` holds a NumPy array for each buffer and a number for each scalar."""
+    _require_whole_words(function, arguments)
     facts, values = host_facts(function, grid, arguments)
     program = _kernel(function, facts).program
     LaunchChecks(function).run(grid, values)

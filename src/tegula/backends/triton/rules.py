@@ -8,7 +8,7 @@ from tegula.backends.triton.elementwise.conversion import widened
 from tegula.backends.triton.source import GpuVal, where
 from tegula.ir.folding import identity
 from tegula.ir.nodes import Op
-from tegula.ir.types import bool_, int32
+from tegula.ir.types import bool_, int32, int64
 
 
 def _iota(block: GpuBlock, op: Op) -> GpuVal:
@@ -38,6 +38,18 @@ def _concat(block: GpuBlock, op: Op, *_: GpuVal) -> GpuVal:
 def _take(block: GpuBlock, op: Op, x: GpuVal, indices: GpuVal) -> GpuVal:
     shape = tiles.padded((*op.result.shape[:-1], op.operands[0].shape[-1]))
     return tiles.gather(x.broadcast(shape), indices, -1)
+
+
+def _put(block: GpuBlock, op: Op, x: GpuVal, part: GpuVal, *firsts: GpuVal) -> GpuVal:
+    """Registers have no addresses, so every lane chooses."""
+    lanes, size = tiles.padded(op.result.shape), op["value"].shape
+    part, chosen = part.with_rank(len(lanes)), block.code.constant(True, bool_)
+    for axis, (first, step) in enumerate(zip(firsts, op.attributes["steps"])):
+        if (op.rest[axis].constant, step, size[axis]) != (0, 1, op.result.shape[axis]):
+            offsets = (block.code.positions(lanes, axis).to(int64) - first) * (1 if step > 0 else -1)
+            chosen &= (offsets >= 0) & (offsets < size[axis] * abs(step)) & (offsets % abs(step)).eq(0)
+            part = tiles.gather(part, offsets // abs(step), axis)
+    return where(chosen, part, x)
 
 
 def _computable(x: GpuVal) -> GpuVal:
@@ -78,6 +90,7 @@ RULES: dict[str, Rule] = {
     "slice": _slice,
     "concat": _concat,
     "take": _take,
+    "put": _put,
     "reduce": _reduce,
     "scan": _scan,
     "argsort": sorting.argsort,

@@ -7,6 +7,7 @@ import itertools
 from collections import defaultdict
 
 from tegula.ir.nodes import Function, Op, Value, reached, region_flows
+from tegula.ir.types import Shape
 from tegula.passes.edges.covers import Axis, Cover, Interval
 from tegula.passes.edges.extents import Edges, origins_of
 from tegula.passes.edges.reductions import Rebuilt
@@ -113,11 +114,12 @@ def accumulate(state: State, op: Op, places: list[int], operands: list[Value]) -
     )
     if limits and not (is_product and not limits.gaps and not update.received.without([None])):
         result = state.selected(limits, shape, result, operands[places[0]])
-    return result, _updated(state, before, update, counted, op)
+    return result, updated(state, before, update, counted, shape)
 
 
-def _updated(state: State, before: Edges, update: Edges, counted: Cover, op: Op) -> Edges:
-    builder, shape = state.builder, op.result.shape
+def updated(state: State, before: Edges, update: Edges, counted: Cover, shape: Shape) -> Edges:
+    """An accumulator's edges after it has taken in the `counted` elements of an update."""
+    builder = state.builder
     if not counted:
         return before._replace(unpadded=state.covers.join(before.unpadded, update.unpadded, shape))
     is_filled, is_binding = state.covers.is_filled(counted), state.covers.is_binding(counted)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from tegula.ir.copying import Copier
 from tegula.ir.nodes import Function, Op, Region, Value
 from tegula.ir.types import TileType, int64
-from tegula.passes.edges import memory, reductions, shapes
+from tegula.passes.edges import indexing, memory, reductions, shapes
 from tegula.passes.edges.accumulators import Steps, accumulate
 from tegula.passes.edges.extents import Edges, origins_of
 from tegula.passes.edges.parts import Part, Parts
@@ -20,9 +20,12 @@ _RULES: dict[str, Callable[..., Rebuilt]] = {
     "reshape": shapes.reshape,
     "rerank": shapes.rerank,
     "concat": shapes.concat,
-    "slice": shapes.slice_from_start,
-    "slice_from_end": shapes.slice_from_end,
-    "pick": shapes.pick,
+    "slice": indexing.slice_from_start,
+    "position": indexing.position,
+    "window": indexing.window,
+    "pick": indexing.pick,
+    "look_up": indexing.look_up,
+    "assign": indexing.assign,
     "has_rows": shapes.has_rows,
     "reduce": reductions.reduce,
     "average": reductions.average,

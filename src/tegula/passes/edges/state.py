@@ -11,21 +11,25 @@ from tegula.ir.nodes import Function, Op, Region, Value
 from tegula.ir.type_rules import MAX_SHOWN_VALUES
 from tegula.ir.types import Shape
 from tegula.passes.edges.covers import Cover, Covers
-from tegula.passes.edges.extents import MOST_ORIGINS, Edges, Extents, Origin
+from tegula.passes.edges.extents import CONCAT, MOST_ORIGINS, Edges, Extents, Origin
 
 Built = TypeVar("Built", bound=Value | None)
-PADDING = "give the load that falls short a pad_value="
+_PADDING = "give a pad_value= to the load that lacks the element"
+_CUTTING = "or, to leave it out, cut the load that has it with a slice of its tensor or .valid(axis, n)"
+_JOINING = (
+    "a concat keeps each part at its full size, which leaves gaps: store or combine the parts one by one"
+)
 
 
 class Complaint(NamedTuple):
     problem: str
     culprit: Edges
-    remedy: str = PADDING
+    remedy: str = _PADDING
 
 
 def undefined(verb: str, culprit: Edges) -> Complaint:
     cause = "a tile met a larger one, or was indexed past its end"
-    return Complaint(f"cannot {verb} an undefined element, where {cause}", culprit)
+    return Complaint(f"cannot {verb} an undefined element, where {cause}", culprit, f"{_PADDING}; {_CUTTING}")
 
 
 class State:
@@ -111,8 +115,14 @@ class State:
         if not (have.gaps or wanted.gaps or any(gate.shape for gate in gates)):
             return self.refuse(failing, complaint)
         with self.when(failing):
-            missing = builder.invert(self.covers.mask(have, shape))
-            self.refuse(builder.all([missing, self.covers.mask(wanted, shape), *gates]), complaint)
+            missing = [builder.invert(self.covers.mask(have, shape)), self.covers.mask(wanted, shape), *gates]
+            if have.gaps and any(origin.label == CONCAT for origin in complaint.culprit.origins):
+                # Padding would fill such a gap, and leave the later parts out of place.
+                is_gap = builder.all([*missing, self.covers.mask(Cover(have.intervals), shape)])
+                self.refuse(
+                    is_gap, complaint._replace(remedy=f"{_JOINING}. To keep their places, {_PADDING}")
+                )
+            self.refuse(builder.all(missing), complaint)
 
     def require_defined(self, edges: Edges, shape: Shape, verb: str, within: Cover | None = None) -> None:
         if disputed := edges.disputed:
@@ -121,11 +131,11 @@ class State:
 
     def require_value(self, scalar: Value, verb: str) -> None:
         edges = self.edges(scalar)
-        complaint = Complaint(f"cannot {verb} an element that is absent or undefined", edges)
+        complaint = Complaint(f"cannot {verb} an element that is absent or undefined", edges, f"{_PADDING}; {_CUTTING}")
         self.require(self.extents.valued(edges), Cover(), (), complaint)
 
     def refuse(self, failing: Value, complaint: Complaint) -> None:
-        origins = self._described(complaint.culprit.origins)
+        origins = self._described([each for each in complaint.culprit.origins if each.label != CONCAT])
         pieces = [piece for place, each in enumerate(origins) for piece in (", " if place else ": ", *each)]
         self.builder.check(self.builder.invert(failing), complaint.problem, *pieces, f"; {complaint.remedy}")
 

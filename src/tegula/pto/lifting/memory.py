@@ -134,6 +134,8 @@ def confine(ir: Builder, name: str, operands: list[Value], size: Value) -> list[
         )
     elif name == "take":
         return [operands[0], ir.clamp(operands[1], 0, operands[0].shape[-1] - 1)]
+    elif name == "put":
+        return [*operands[:2], *(ir.clamp(first, -(2**40), 2**40) for first in operands[2:])]
     elif name == "interval":
         return [ir.clamp(bound, 0, size) for bound in operands]
     elif name == "matmul":

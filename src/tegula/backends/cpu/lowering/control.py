@@ -55,7 +55,7 @@ class Lowering(Tiles):
 
     def _region(self, region: Region) -> None:
         for op in region.ops:
-            self.step = self.usage.spans[op].start
+            self.step, self.region_steps = self.usage.spans[op].start, self.usage.spans[region]
             self.work_on(op, *op.operands)
             operands = [self.tiles[operand] for operand in op.operands]
             if op.definition.elementwise:

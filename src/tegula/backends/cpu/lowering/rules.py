@@ -8,6 +8,7 @@ from collections.abc import Callable
 from tegula.backends.cpu.loops import Address, Read, Update
 from tegula.backends.cpu.lowering.indices import element, index_of, inside, row_major, unravel
 from tegula.backends.cpu.lowering.matmul import lower_matmul
+from tegula.backends.cpu.lowering.replacing import lower_put
 from tegula.backends.cpu.lowering.scans import lower_scan
 from tegula.backends.cpu.lowering.tiles import OVERWRITTEN, Tiles, reads_only_at
 from tegula.backends.cpu.lowering.writer import stored_tile
@@ -155,6 +156,7 @@ RULES: dict[str, Callable[..., Expr | None]] = {
     "transpose": _transpose,
     "slice": _slice,
     "take": _take,
+    "put": lower_put,
     "concat": _concat,
     "reduce": _reduce,
     "scan": lower_scan,

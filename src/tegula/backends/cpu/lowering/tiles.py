@@ -44,6 +44,8 @@ class Tiles(Writer):
         self.stored: dict[Value, int] = {}
         """The values that were put in scratch, with their order."""
         self.step = 0
+        self.region_steps = range(0)
+        """Those of the innermost region. Only a value that it defines may be stored inside it."""
         self.open_loops: list[range] = []
         self.other_branches: list[range] = []
         self._readers: dict[Value, None] = {}
@@ -138,7 +140,7 @@ class Tiles(Writer):
             if (
                 fitting
                 and reads_only_at(tile, memory, offset)
-                and set(self._live_readers([memory], step)) <= {value}
+                and set(self.live_readers([memory], step)) <= {value}
             ):
                 yield memory
 
@@ -151,7 +153,7 @@ class Tiles(Writer):
             for use in reversed(self.usage.uses[value])
         )
 
-    def _live_readers(self, memories: Iterable[Memory], step: int) -> list[Value]:
+    def live_readers(self, memories: Iterable[Memory], step: int) -> list[Value]:
         """The values that are still needed, and would change if these memories did."""
         written = list(memories)
         horizon = self.open_loops[0].start if self.open_loops else self.step
@@ -164,7 +166,7 @@ class Tiles(Writer):
         """Stores every live value that reads what an operation may change. Gives that as one memory."""
         writes = [inner for inner in op.walk() if inner.definition.effect is Effect.WRITE]
         changed = Memory("changed", bool_, 1, origins=frozenset().union(*map(self.ordering.affected, writes)))
-        for value in self._live_readers([changed], self.step) if writes else ():
+        for value in self.live_readers([changed], self.step) if writes else ():
             self.store(value, OVERWRITTEN)
         return changed
 

@@ -123,7 +123,9 @@ class TileUsage:
 
     def _note_slots(self, op: Op) -> None:
         if op.name == "matmul" and op.result in self.slots:
-            self.slots.setdefault(op.operands[2], self.slots[op.result])
+            self.slots.setdefault(op["acc"], self.slots[op.result])
+        if op.name == "put" and op.result in self.slots:
+            self.slots.setdefault(op["a"], self.slots[op.result])
         for source, destination in region_flows(op):
             if destination.op is None or op.name == "if":
                 self.slots.setdefault(source, destination)
