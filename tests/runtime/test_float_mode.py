@@ -58,6 +58,16 @@ def test_neither_constants_nor_arithmetic_take_the_callers_mode(backend, mode):
         np.testing.assert_array_equal(outs, [expected] * 3)
 
 
+def test_a_subnormal_constant_is_not_taken_for_zero(misses):
+    kernel = kernel_of(["out", "K: tg.ConstExpr"], "tg.store(K, out, offsets=[0])")
+    bits = np.int32([0, 1, 2, 0, 1, 2])
+    outs = np.full((len(bits), 1), np.float32(1))
+    with flushing():
+        for out, constant in zip(outs, bits.view(np.float32)):
+            kernel[1](out, constant)
+    assert outs.view(np.int32).ravel().tolist() == bits.tolist() and len(misses) == 3
+
+
 def test_threads_that_were_started_while_flushing_keep_subnormals(each_launcher):
     source = """
         import torch

@@ -272,6 +272,25 @@ def test_an_undeclared_write_is_refused(way):
 
 
 @BOTH_WAYS
+def test_an_undeclared_write_to_an_inference_tensor_is_refused(way):
+    def accumulate(total, x):
+        product_kernel[1](total[1:], total[1:], x[1:], 1.0)
+
+    declared, undeclared = (tt.op(accumulate, mutates=name) for name in ("total", "x"))
+
+    def outer(first, second):
+        declared(first, second)
+
+    with torch.inference_mode():
+        # Python makes the first launches, and the native launcher the later ones.
+        for _ in range(3):
+            way(declared)(torch.ones(3), torch.ones(3))
+            for operator, name in (undeclared, "total"), (tt.op(outer, mutates="second"), "first"):
+                with pytest.raises(tg.TegulaError, match=f"wrote to its argument '{name}'"):
+                    way(operator)(torch.ones(3), torch.ones(3))
+
+
+@BOTH_WAYS
 def test_results_have_the_declared_form(way):
     def pair(x) -> tuple[Tensor, Tensor]:
         return [x + 1] * len(x)

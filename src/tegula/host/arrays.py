@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -164,12 +164,6 @@ def working_on(arrays: Mapping[str, Array]) -> AbstractContextManager[int]:
 
 def library_of(value: object) -> str:
     return type(value).__module__.partition(".")[0]
-
-
-def mark_written(values: Iterable[object]) -> None:
-    """Tells autograd that the torch tensors among these change, so that it refuses a saved one."""
-    if tensors := [value for value in values if isinstance(value, tensor_type())]:
-        sys.modules["torch"].autograd.graph.increment_version(tensors)
 
 
 def numpy_dtype(name: str, described: np.dtype[Any]) -> DType:

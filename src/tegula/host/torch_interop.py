@@ -5,7 +5,8 @@ from __future__ import annotations
 import ctypes
 import struct
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
@@ -22,6 +23,9 @@ _SYMBOLS = {
     "torch_has_key": "_ZN3c104impl28tls_is_dispatch_key_includedENS_11DispatchKeyE",
 }
 NO_GPU = -1
+
+written_addresses: ContextVar[set[int] | None] = ContextVar("written_addresses", default=None)
+"""While it holds a set, launches add the address of each tensor that they write."""
 
 
 class TensorWords(ctypes.Structure):
@@ -95,6 +99,14 @@ def version_bumper() -> Callable[[tuple[Any]], None]:
     if tuple(map(int, torch.__version__.split(".")[:2])) >= (2, 5):
         return torch._C._increment_version
     return lambda tensors: torch.autograd.graph.increment_version(*tensors)
+
+
+def mark_written(values: Iterable[object]) -> None:
+    """Tells autograd that the torch tensors among these change, so that it refuses a saved one."""
+    if tensors := [value for value in values if isinstance(value, tensor_type())]:
+        sys.modules["torch"].autograd.graph.increment_version(tensors)
+        if (addresses := written_addresses.get()) is not None:
+            addresses.update(tensor.data_ptr() for tensor in tensors)
 
 
 @untraced

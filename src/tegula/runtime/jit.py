@@ -15,11 +15,11 @@ from tegula.errors import LaunchError
 from tegula.frontend.guards import Guards
 from tegula.frontend.source import KernelFunction
 from tegula.frontend.trace import trace
-from tegula.host.arrays import HostArray, mark_written
+from tegula.host.arrays import HostArray
 from tegula.host.dynamo import traced_as, untraced
 from tegula.host.float_mode import default_float_mode
 from tegula.host.locking import compile_lock
-from tegula.host.torch_interop import tensor_type
+from tegula.host.torch_interop import mark_written, tensor_type
 from tegula.host.torch_modes import announce, is_watched, profiled
 from tegula.ir.nodes import Function
 from tegula.ir.signature import ArrayArgument, Signature

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from tegula.errors import TegulaError
+from tegula.host.torch_interop import written_addresses
 from tegula.torch.schema import result_types, returns_tuple
 
 
@@ -29,9 +30,11 @@ class Contract:
 
     def run(self, *args: Any, **kwargs: Any) -> Any:
         tensors = tensors_in(args)
-        # Tensors from inference mode have no version.
         versions = [(each, each._version) for each in tensors if not each.is_inference()]
-        result = self._function(*args, **kwargs)
+        if len(versions) == len(tensors):
+            result = self._function(*args, **kwargs)
+        else:
+            result = self._run_unversioned(tensors, args, kwargs)
         for tensor, version in versions:
             if tensor._version != version:
                 self._require_declared(tensor, args)
@@ -52,6 +55,26 @@ class Contract:
             f"{self._subject} returned this {type(result).__name__}, but its operator gives {wanted}; "
             "annotate the result, as in `-> tuple[Tensor, Tensor]`"
         )
+
+    def _run_unversioned(self, tensors: list[Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """Tensors from inference mode have no version, so the launches are asked what they write."""
+        addresses: set[int] = set()
+        outer = written_addresses.get()
+        token = written_addresses.set(addresses)
+        try:
+            result = self._function(*args, **kwargs)
+        finally:
+            written_addresses.reset(token)
+            if outer is not None:
+                outer |= addresses
+        for tensor in tensors:
+            if addresses and tensor.layout is torch.strided:
+                storage = tensor.untyped_storage()
+                start = storage.data_ptr()
+                for address in addresses:
+                    if start <= address < start + storage.nbytes():
+                        self._require_declared(tensor, args)
+        return result
 
     def _require_declared(self, tensor: Any, args: Sequence[Any]) -> None:
         # Views of one tensor share its version.

@@ -9,10 +9,10 @@ from typing import Any, Self
 import numpy as np
 
 from tegula.errors import LaunchError, TegulaError
-from tegula.host.arrays import HostArray, as_host_array, mark_written
+from tegula.host.arrays import HostArray, as_host_array
 from tegula.host.arrays import as_array as as_launch_array
 from tegula.host.dynamo import untraced
-from tegula.host.torch_interop import tensor_type
+from tegula.host.torch_interop import mark_written, tensor_type
 from tegula.ir.types import as_dtype
 from tegula.views.adaptor import TensorAdaptor
 from tegula.views.arithmetic import Condition, as_array, as_length

@@ -92,6 +92,7 @@ class Engine:
         state = self._state
         state.describe_tensor = torch_interop.describe_tensor
         state.bump_versions = torch_interop.version_bumper()
+        state.written_addresses = torch_interop.written_addresses
         state.profiler_globals = vars(sys.modules[torch_modes.PROFILER_MODULE])
         state.profiler_flag, state.start_event = torch_modes.PROFILER_FLAG, untraced(torch_modes.start_event)
         state.is_watched = untraced(torch_modes.is_watched)
@@ -111,7 +112,7 @@ class Engine:
         if kind in (int, str, np.str_) or isinstance(value, np.integer):
             known[kind] = Comparison.EQUALITY
         elif kind in (float, np.float16, np.float32, np.float64):
-            known[kind] = Comparison.FLOAT_BITS
+            known[kind] = Comparison(8 * np.dtype(kind).itemsize)
         elif isinstance(value, tuple | list) and not hasattr(value, "__dict__"):
             known[kind] = Comparison.TUPLE_ITEMS if isinstance(value, tuple) else Comparison.LIST_ITEMS
             for item in value:

@@ -58,9 +58,12 @@ class Comparison(IntEnum):
     """How two constants of one type are told apart, when they are not one object."""
 
     EQUALITY = 1
-    FLOAT_BITS = 2
-    TUPLE_ITEMS = 3
-    LIST_ITEMS = 4
+    TUPLE_ITEMS = 2
+    LIST_ITEMS = 3
+    # Floats go by their bits, whose number these are. Converting one could flush a subnormal to 0.
+    FLOAT16 = 16
+    FLOAT32 = 32
+    FLOAT64 = 64
 
 
 NUMPY_WRITEABLE = 0x400
@@ -116,7 +119,7 @@ class State(Structure):
         *fields(c_void_p, "torch_to_dltensor torch_storage_bytes torch_storage_offset torch_is_neg"),
         ("torch_has_key", c_void_p),
         ("watching_keys", c_int64),
-        *fields(py_object, "describe_tensor is_watched bump_versions"),
+        *fields(py_object, "describe_tensor is_watched bump_versions written_addresses"),
         *fields(py_object, "profiler_globals profiler_flag start_event"),
         *fields(py_object, "backend_variable cpu_name triton_name"),
         *fields(py_object, "none false bool_type tuple_type list_type"),

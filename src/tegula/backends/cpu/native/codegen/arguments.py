@@ -306,14 +306,19 @@ def _read_array(argument: Record, kind: Val, has_tensors: Val) -> None:
     give_up_if(~b.call(reader, BOOL, argument.address))
 
 
+def scalar_bits(number: Val, count: Val) -> Val:
+    """The bits of a Python float or of a NumPy scalar."""
+    b = number.builder
+    # The value follows the header, as in `numpy/arrayscalars.h`, and padding follows the value.
+    return b.load(U64, b.offset(number, OBJECT_HEADER_BYTES)) & b.const(U64, -1) >> (64 - count)
+
+
 def _read_scalar(argument: Record, code: Val) -> None:
     b, value, slot = code.builder, argument["value"], argument["slots"]
     data_type = code >> layout.DTYPE_SHIFT
     for is_numpy in b.if_else((code & 255).eq(Kind.NUMPY_SCALAR)):
         if is_numpy:
-            # The value follows the header, as in `numpy/arrayscalars.h`, and padding follows the value.
-            bits = b.load(U64, b.offset(value, OBJECT_HEADER_BYTES))
-            b.store(bits & b.const(U64, -1) >> (64 - 8 * _itemsize(data_type)), slot)
+            b.store(scalar_bits(value, 8 * _itemsize(data_type)), slot)
             continue
         for is_float in b.if_else(data_type.eq(dlpack.data_type(float64))):
             if is_float:

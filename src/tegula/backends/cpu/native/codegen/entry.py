@@ -5,8 +5,8 @@ from __future__ import annotations
 import ctypes
 
 from tegula.backends.cpu import abi
-from tegula.backends.cpu.llvm.builder import BOOL, F64, I32, I64, PTR, VOID, LlvmModule, Val
-from tegula.backends.cpu.native.codegen.arguments import Passed, is_array
+from tegula.backends.cpu.llvm.builder import BOOL, I32, I64, PTR, VOID, LlvmModule, Val
+from tegula.backends.cpu.native.codegen.arguments import Passed, address, is_array, scalar_bits
 from tegula.backends.cpu.native.codegen.support import (
     WORD,
     Record,
@@ -47,8 +47,8 @@ def _is_same_constant(module: LlvmModule) -> None:
         comparison = look_up(process_state(b)["constant_types"], type_of(pair[0]))
         with b.if_(comparison.eq(Comparison.EQUALITY)):
             b.return_(b.call("PyObject_RichCompareBool", I32, *pair, b.const(I32, _PY_EQ)).eq(1))
-        with b.if_(comparison.eq(Comparison.FLOAT_BITS)):
-            passed, known = (b.call("PyFloat_AsDouble", F64, value).bitcast(I64) for value in pair)
+        with b.if_(comparison >= Comparison.FLOAT16):
+            passed, known = (scalar_bits(value, comparison) for value in pair)
             b.return_(passed.eq(known))
         for kind, api in ((Comparison.TUPLE_ITEMS, "PyTuple"), (Comparison.LIST_ITEMS, "PyList")):
             with b.if_(comparison.eq(kind)):
@@ -85,7 +85,7 @@ def _applies(module: LlvmModule) -> None:
 
 
 def _bump_versions(module: LlvmModule) -> None:
-    """bump_versions(written, passed, parameter_count) tells autograd of writes. False if Python raised."""
+    """bump_versions(written, passed, count) is as `torch_interop.mark_written`. False if Python raised."""
     with define(module, "bump_versions", BOOL, PTR, PTR, I64) as b:
         written, passed, count = b.parameters
         with b.range(0, count) as place, b.if_(word(I64, written, place).ne(0)):
@@ -98,7 +98,22 @@ def _bump_versions(module: LlvmModule) -> None:
                 result = release(call_python(process_state(b)["bump_versions"], tensors))
                 release(tensors)
                 give_up_if(result.eq(0))
+                _note_address(array)
         b.return_(b.const(BOOL, 1))
+
+
+def _note_address(array: Record) -> None:
+    b = array.address.builder
+    state, found = process_state(b), b.allocate(PTR)
+    give_up_if(b.call("PyContextVar_Get", I32, state["written_addresses"], b.const(PTR, 0), found).ne(0))
+    # The variable keeps its set alive.
+    addresses = release(b.load(PTR, found))
+    with b.if_(addresses.ne(state["none"]), rare=True):
+        number = b.call("PyLong_FromLongLong", PTR, address(array))
+        give_up_if(number.eq(0))
+        status = b.call("PySet_Add", I32, addresses, number)
+        release(number)
+        give_up_if(status.ne(0))
 
 
 def _leading_address(holder: Val) -> Val:
