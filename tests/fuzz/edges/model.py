@@ -173,10 +173,7 @@ class Model(Language):
     def scatter_add(self, value, tensor, indices, mask=None):
         value, places, chosen = self._scattered(value, tensor, indices, mask)
         value.checked("an atomic of", chosen).used()
-        # Loaded indices limit an accumulator, as any loaded tile does.
-        limits = _together(*indices).broadcast_to(value.shape)
-        axes = [a._replace(counts=False) if limits.is_limited(n) else a for n, a in enumerate(value.axes)]
-        chosen = chosen & _contributing(replace(value, axes=tuple(axes)))
+        chosen = chosen & _contributing(value)
         np.add.at(tensor, _at(places, chosen), value.values[chosen])
 
 
