@@ -76,6 +76,9 @@ class Model(Language):
     def full_like(self, tile, value):
         return replace(tile, values=np.full(tile.shape, float(value)), fault="")
 
+    def accumulator(self, start):
+        return replace(start, axes=tuple(axis._replace(accumulates=axis.fits) for axis in start.axes))
+
     def step(self, function, total, *operands):
         """A step of an accumulator, which `function` makes from the accumulator and the operands."""
         update = _together(*operands).broadcast_to(total.shape).checked("accumulating")
@@ -147,9 +150,9 @@ class Model(Language):
         if index.origin in ("alone", "open"):
             raise NoVerdict("a scatter by the identity of an outside row")
         counted = index.counted()
-        unlimited = [n for n in range(len(shape)) if not value.is_limited(n)]
-        if (value.present & ~counted & index.counted(unlimited)).any():
-            raise NoVerdict("a scatter of loaded values by indices that have received nothing")
+        unlimited = [n for n in range(len(shape)) if not (value.is_limited(n) or value.axes[n].counts)]
+        if (index.present & ~counted).any() and (value.counted() & ~counted & index.counted(unlimited)).any():
+            raise NoVerdict("a scatter of real values by indices that have received nothing")
         enabled = _enabled(mask, value, counted | index.undefined | index.doubtful)
         if (enabled & index.undefined & value.present).any():
             raise Refused("indexing with an undefined element")
@@ -167,6 +170,8 @@ class Model(Language):
     def scatter(self, value, tensor, indices, mask=None):
         value, places, chosen = self._scattered(value, tensor, indices, mask)
         if (chosen & ~value.present).any():
+            if not (chosen & value.undefined).any() and any(map(_is_untouched, indices)):
+                raise NoVerdict("a scatter of absent values by an accumulator that has had no update")
             raise Refused("scattering an element that is absent or undefined")
         tensor[_at(places, chosen)] = value.values[chosen]
 
@@ -175,6 +180,10 @@ class Model(Language):
         value.checked("an atomic of", chosen).used()
         chosen = chosen & _contributing(value)
         np.add.at(tensor, _at(places, chosen), value.values[chosen])
+
+
+def _is_untouched(tile):
+    return any(axis.accumulates and not axis.counts for axis in tile.axes)
 
 
 def _has_counts(tile):

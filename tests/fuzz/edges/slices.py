@@ -245,6 +245,9 @@ class Slices(Language):
         arrays = [part.fitted(_with(spans, axis, old)) for part, old in zip(parts, olds)]
         return Slice(np.concatenate(arrays, axis), _with(spans, axis, _joined(olds, starts[-1], places)))
 
+    def accumulator(self, start):
+        return start
+
     def step(self, function, total, *operands):
         """`total[part] = function(total[part], ...)`, where a made accumulator is as large as its updates."""
         arrays, spans = Slice.aligned(*operands, Slice.made(np.zeros(total.shape)))

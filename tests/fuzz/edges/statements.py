@@ -82,10 +82,11 @@ def accumulation(p):
     start = p.pick(made(p, shape), made(p, shape), _value(p, shape))
     is_literal = not is_logical and p.chance(0.15)
     if is_literal:
-        p.line(f"{total} = 1.0  #: {total} = tg.full({list(shape)}, 1, None)")
+        start, modelled = "1.0", f"tg.full({list(shape)}, 1, None)"
         view += f".broadcast_to({list(shape)})"
     else:
-        p.line(f"{total} = {start}{' > 0' * is_logical}")
+        start = modelled = start + " > 0" * is_logical
+    p.line(f"{total} = {start}  #: {total} = tg.accumulator({modelled})")
 
     def step(p, operand_shape=None):
         if is_logical:

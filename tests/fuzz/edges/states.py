@@ -32,6 +32,7 @@ class Axis(NamedTuple):
     """The positions that any of them has."""
     took_gaps: bool = False
     """Whether an update of this accumulator had gaps, which may or may not count as received."""
+    accumulates: bool = False
 
     @classmethod
     def made(cls, extent, data=NO):
@@ -52,7 +53,8 @@ class Axis(NamedTuple):
         if loaded := [each for each in (self, other) if not each.fits]:
             return Axis.loaded(loaded[0].have & loaded[-1].have, loaded[0].reach | loaded[-1].reach)
         data, took_gaps = spanned(np.maximum(self.data, other.data)), self.took_gaps or other.took_gaps
-        return Axis(data, self.counts or other.counts, took_gaps=took_gaps)
+        accumulates = self.accumulates or other.accumulates
+        return Axis(data, self.counts or other.counts, took_gaps=took_gaps, accumulates=accumulates)
 
 
 class Hole(NamedTuple):
@@ -213,6 +215,8 @@ class States(Operators):
                 if lacking is not having:
                     certain, possible = _mismatches(having, lacking)
                     undefined, unsure = undefined | certain, unsure | possible
+        if undefined.any():
+            unsure = unsure | (box([a.reach if a.fits else spanned(a.reach) for a in axes], shape) & ~reach)
         result = cls(
             np.where(unknown, np.nan, function(*arrays)),
             ~union((~tile.present for tile in tiles), shape),
