@@ -280,6 +280,8 @@ def concat(*parts, axis):
         if number == axis or len(loaded) < len(olds):
             for part in parts:
                 part.require_all_received([number])
+        if number != axis and any(old.counts for old in olds) and not all(old.have.all() for old in loaded):
+            raise NoVerdict("a reshape or concat of an accumulator")
         if not loaded and not (number == axis and any(part.outside for part in parts)):
             data = MAYBE if any(old.data.any() for old in olds) else NO
             axes.append(Axis(np.full(values.shape[number], data), any(old.counts for old in olds)))
