@@ -86,8 +86,9 @@ def _sigmoid(a: Array) -> Array:
     return np.where(a < 0, small, 1) / (1 + small)
 
 
-def _erf(a: Array) -> Array:
-    return np.fromiter(map(math.erf, a.ravel().tolist()), np.float64, a.size).reshape(a.shape)
+def _namesake(name: str) -> Callable[..., Any]:
+    """NumPy's function of this name, or else that of `math`."""
+    return getattr(np, name, None) or np.vectorize(getattr(math, name), otypes=[np.float64])
 
 
 def _round_to_whole(a: Array, mode: str) -> Array:
@@ -155,52 +156,22 @@ RETYPING_RULES: dict[str, Callable[..., Array]] = {
     "bitcast": lambda a, dtype: a.view(dtype.numpy),
 }
 
+# An op that means what its namesake does needs no entry.
 RULES: dict[str, Callable[..., Any]] = {
-    "add": np.add,
     "sub": np.subtract,
     "mul": np.multiply,
     "div": _div,
-    "floor_divide": np.floor_divide,
-    "remainder": np.remainder,
-    "fmod": np.fmod,
     "pow": _pow,
     # Spelled out because NumPy's choice between 0 and -0 depends on the processor.
     "maximum": lambda a, b: np.where((a > b) | (a != a), a, b),
     "minimum": lambda a, b: np.where((a < b) | (a != a), a, b),
     "relu": lambda a: np.where(a <= 0, 0, a),
     "prelu": lambda a, b: np.where(a > 0, a, np.multiply(a, b)),
-    "left_shift": np.left_shift,
-    "right_shift": np.right_shift,
-    "bitwise_and": np.bitwise_and,
-    "bitwise_or": np.bitwise_or,
-    "bitwise_xor": np.bitwise_xor,
-    "bitwise_not": np.invert,
-    "equal": np.equal,
-    "not_equal": np.not_equal,
-    "less": np.less,
-    "less_equal": np.less_equal,
-    "abs": np.abs,
-    "negative": np.negative,
-    "ceil": np.ceil,
-    "floor": np.floor,
     "round": np.rint,
-    "sqrt": np.sqrt,
-    "reciprocal": np.reciprocal,
-    "cos": np.cos,
-    "cosh": np.cosh,
-    "erf": _erf,
-    "exp": np.exp,
-    "exp2": np.exp2,
-    "expm1": np.expm1,
-    "log": np.log,
-    "log1p": np.log1p,
-    "log2": np.log2,
     "rsqrt": lambda a: 1 / np.sqrt(a),
     "sigmoid": _sigmoid,
-    "sin": np.sin,
-    "sinh": np.sinh,
-    "tan": np.tan,
-    "tanh": np.tanh,
     "multiply_add": lambda a, b, c: a * b + c,
-    "where": np.where,
+}
+RULES |= {
+    name: _namesake(name) for name, op in OPS.items() if op.elementwise and name not in RULES | RETYPING_RULES
 }

@@ -13,7 +13,6 @@ import numpy as np
 import pytest
 
 from tegula.backends.cpu.elementwise import cost, emit_elementwise
-from tegula.backends.cpu.elementwise.rules import RULES
 from tegula.backends.cpu.llvm.builder import BOOL, I32, I64, PTR, U8, VOID, LlvmModule, register_type
 from tegula.backends.cpu.llvm.machine import emit_assembly, emit_object, target_machine
 from tegula.backends.cpu.target import Target, host_target, named_target
@@ -21,6 +20,7 @@ from tegula.ir import semantics
 from tegula.ir.ops import OPS
 from tegula.ir.semantics import Array
 from tegula.ir.types import DTYPES, DType, bfloat16, bool_, float16, float32, float64, int32
+from tegula.passes.elementwise import EXPANSIONS
 from tests.backends.numerics import (
     ELEMENTARY,
     ELEMENTWISE,
@@ -111,7 +111,7 @@ def plain_cases(dtype: DType, target: Target) -> list[Case]:
 
 
 def test_every_elementwise_op_has_a_meaning_and_a_rule() -> None:
-    assert set(RULES) == set(semantics.RULES) | set(semantics.RETYPING_RULES) == set(ELEMENTWISE)
+    assert set(EXPANSIONS) == set(semantics.RULES) | set(semantics.RETYPING_RULES) == set(ELEMENTWISE)
     assert cost("add", float32) < cost("exp", float32) < cost("exp", float64)
 
 

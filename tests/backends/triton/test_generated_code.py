@@ -11,7 +11,6 @@ from triton.backends.nvidia.compiler import get_ptxas
 import tegula as tg
 from tegula.backends.triton.abi import Facts, named_target
 from tegula.backends.triton.compiler import compile_kernel
-from tegula.backends.triton.elementwise.rules import FLOAT_RULES, INTEGER_RULES, MOVING_RULES
 from tegula.backends.triton.rules import RULES
 from tegula.ir.ops import OPS
 from tests.backends.triton.compiling import TARGETS
@@ -67,9 +66,6 @@ def test_every_operation_has_a_rule():
     assert set(RULES) == {
         name for name, op in OPS.items() if not (op.elementwise or op.debugging or op.early)
     }
-    computed = {name: op for name, op in OPS.items() if op.elementwise and name not in MOVING_RULES}
-    assert set(FLOAT_RULES) == {name for name, op in computed.items() if "f" in op.kinds}
-    assert set(INTEGER_RULES) == {name for name, op in computed.items() if "i" in op.kinds}
 
 
 @pytest.mark.parametrize(("kernel", "count"), [(product, 3), (attention, 4)], ids=["product", "attention"])

@@ -7,8 +7,7 @@ import math
 from tegula.backends.ordering import Order
 from tegula.backends.triton import tiles
 from tegula.backends.triton.block import GpuBlock
-from tegula.backends.triton.elementwise.conversion import widened
-from tegula.backends.triton.elementwise.rules import FLOAT_RULES, INTEGER_RULES
+from tegula.backends.triton.elementwise import apply
 from tegula.backends.triton.memory import as_pointer, locate, read
 from tegula.backends.triton.source import GpuVal, signed, unsigned, where
 from tegula.ir.nodes import Op
@@ -77,9 +76,8 @@ def _within_words(
     with code.block(f"while {unfinished}"):
         expected, pending = seen.get(), waiting.get()
         active = rows.eq(tiles.reduce(where(pending, rows, shape[0]), "minimum", 0))
-        rule = (FLOAT_RULES if dtype.is_float else INTEGER_RULES)[combine]
         current = (expected >> shift).to(narrow).bitcast(dtype)
-        combined = rule(widened(current), widened(values)).to(dtype).bitcast(narrow).to(uint32)
+        combined = apply(combine, [current, values], dtype).bitcast(narrow).to(uint32)
         wanted = expected & ~(shift.like(narrow.limits[1]) << shift) | combined << shift
         target, old, new = (
             tiles.reduce(where(active, x, 0), "maximum", 0) for x in (words, expected, wanted)

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from tegula.backends.ordering import Ordering
 from tegula.backends.triton.abi import ALIGNMENT, Facts, GpuTarget, Parameter, launch_checks
 from tegula.backends.triton.barriers import accesses_needing_barriers
-from tegula.backends.triton.elementwise.rules import elementwise
+from tegula.backends.triton.elementwise import elementwise
 from tegula.backends.triton.interiors import ragged_ends
 from tegula.backends.triton.multiples import misjudged
 from tegula.backends.triton.source import Code, GpuVal

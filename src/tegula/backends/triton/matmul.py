@@ -6,7 +6,7 @@ import math
 
 from tegula.backends.triton import memory, tiles
 from tegula.backends.triton.block import GpuBlock
-from tegula.backends.triton.elementwise.rules import elementwise
+from tegula.backends.triton.elementwise import elementwise
 from tegula.backends.triton.source import GpuVal, type_name, where
 from tegula.ir.nodes import Op, Region, Value
 from tegula.ir.types import Shape, bool_, float32, int8

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tegula.backends.triton import tiles
 from tegula.backends.triton.block import GpuBlock
-from tegula.backends.triton.elementwise.conversion import widened
+from tegula.backends.triton.elementwise import widened
 from tegula.backends.triton.sizing import has_tensor_products
 from tegula.backends.triton.source import GpuVal, listed, where
 from tegula.ir.nodes import Op

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tegula.backends.triton import atomics, control, matmul, memory, reports, sorting, tiles
 from tegula.backends.triton.block import GpuBlock, Rule
-from tegula.backends.triton.elementwise.conversion import widened
+from tegula.backends.triton.elementwise import widened
 from tegula.backends.triton.source import GpuVal, where
 from tegula.ir.folding import identity
 from tegula.ir.nodes import Op

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from tegula.backends.triton import tiles
 from tegula.backends.triton.block import GpuBlock
-from tegula.backends.triton.elementwise.conversion import widened
-from tegula.backends.triton.elementwise.floats import bits_of
+from tegula.backends.triton.elementwise import widened
 from tegula.backends.triton.source import GpuVal, signed, where
 from tegula.ir.nodes import Op
 from tegula.ir.types import int32, int64
@@ -18,7 +17,7 @@ def _ranks(x: GpuVal) -> GpuVal:
     """Signed integers in the order of the elements, in which the zeros are equal and NaN is largest."""
     if x.dtype.is_float:
         x = widened(x)
-        bits = bits_of(x)
+        bits = x.bitcast(signed(x.dtype))
         largest = bits.dtype.limits[1]
         return where(x.ne(x), largest, where(bits < 0, -(bits & largest), bits))
     if x.dtype.bits < 32:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tegula.backends.cpu.llvm.builder import BOOL, F64, I64, PTR, U8, VOID, LlvmModule, Type, Val
+from tegula.passes.elementwise.lanes import Lanes
 
 
 def per_register(function: Callable[..., Val], *operands: Val) -> Val:
@@ -35,22 +36,22 @@ def any_lane(mask: Val) -> Val:
     return mask.bitcast(Type("u", mask.type.lanes)).ne(0)
 
 
-def with_libm_fallback(result: Val, is_hard: Callable[[], Val], name: str, *operands: Val) -> Val:
+def with_libm_fallback(result: Lanes, is_hard: Callable[[], Lanes], name: str, *operands: Lanes) -> Lanes:
     """`result`, except that hard lanes take the value of a C library function of doubles.
 
     `is_hard` is called again inside the rare branch, so that the common path need not keep the mask.
     """
-    builder = result.builder
-    final = builder.variable(result)
-    with builder.if_(any_lane(is_hard()), rare=True):
+    builder, type = result.raw.builder, result.raw.type
+    final = builder.variable(result.raw)
+    with builder.if_(any_lane(is_hard().raw), rare=True):
         arrays = []
-        for value in (result, is_hard().cast(U8), *operands):
+        for value in (result.raw, is_hard().raw.cast(U8), *(operand.raw for operand in operands)):
             arrays.append(builder.allocate(value.type.times(1), value.type.lanes))
             builder.store(value, arrays[-1])
-        function = _libm_loop(builder.module, name, result.type.times(1), len(operands))
-        builder.call(function, VOID, builder.const(I64, result.type.lanes), *arrays)
-        final.set(builder.load(result.type, arrays[0]))
-    return final.get()
+        function = _libm_loop(builder.module, name, type.times(1), len(operands))
+        builder.call(function, VOID, builder.const(I64, type.lanes), *arrays)
+        final.set(builder.load(type, arrays[0]))
+    return result.holding(final.get())
 
 
 def _libm_loop(module: LlvmModule, name: str, element: Type, arity: int) -> str:

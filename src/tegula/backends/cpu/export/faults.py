@@ -6,10 +6,9 @@ import os
 from collections.abc import Sequence
 
 from tegula.backends.cpu import abi
-from tegula.backends.cpu.elementwise.conversion import convert
+from tegula.backends.cpu.elementwise import emit_elementwise
 from tegula.backends.cpu.export.interface import MESSAGE_BYTES, CStatus, Fault
 from tegula.backends.cpu.llvm.builder import (
-    F64,
     I32,
     I64,
     PTR,
@@ -75,7 +74,7 @@ def _printable(report: Val, slot: int, dtype: DType) -> tuple[str, Val]:
         return "%s", b.select(word(U8, report, slot).ne(0), _string(b, "True"), _string(b, "False"))
     value = word(register_type(dtype), report, slot)
     if dtype.is_float:
-        return f"%.{_DIGITS[dtype.bits]}g", convert(value, dtype, float64).cast(F64)
+        return f"%.{_DIGITS[dtype.bits]}g", emit_elementwise("convert", [value], dtype, float64)
     return ("%lld", value.cast(I64)) if dtype.kind == "i" else ("%llu", value.cast(U64))
 
 

@@ -1,1 +1,48 @@
-"""Elementwise operations under our rules, where those of Triton and of the hardware differ."""
+"""What a GPU adds to `passes.elementwise`, to make Triton source of each elementwise op."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from tegula.backends.triton.elementwise.arithmetic import GpuLanes, divide_naturals
+from tegula.backends.triton.source import GpuVal
+from tegula.ir.nodes import Op
+from tegula.ir.types import DType
+from tegula.passes.elementwise import expand
+
+# Which of a quotient and a remainder each division gives.
+_DIVISIONS = {"div": 0, "floor_divide": 0, "fmod": 1, "remainder": 1}
+
+
+def widened(x: GpuVal) -> GpuVal:
+    """16-bit floats are only moved and multiplied as matrices. All else is computed in float32."""
+    return x.to(x.dtype.compute_type)
+
+
+def apply(name: str, operands: Sequence[GpuVal], result: DType, **attributes: Any) -> GpuVal:
+    return expand(name, [GpuLanes(operand, operand.dtype) for operand in operands], result, **attributes).raw
+
+
+def elementwise(op: Op, operands: Sequence[GpuVal]) -> GpuVal:
+    if operands[0].dtype.is_integer and (result := _from_known_ranges(op, *operands)) is not None:
+        return result
+    return apply(op.name, operands, op.result.dtype, **op.attributes)
+
+
+def _from_known_ranges(op: Op, a: GpuVal, b: GpuVal | None = None) -> GpuVal | None:
+    """Plain instructions for operands that need no care. Triton's analysis of indices sees through these."""
+    if b is None:
+        return None
+    if op.name in _DIVISIONS and op.operands[0].bounds[0] >= 0 and op.operands[1].bounds[0] > 0:
+        return divide_naturals(a, b)[_DIVISIONS[op.name]]
+    if b.constant is None:
+        return None
+    if op.name in ("floor_divide", "remainder") and b.constant > 0:
+        # The complement of a negative number is natural, and flooring commutes with it.
+        sign = a >> a.dtype.bits - 1
+        quotient = (a ^ sign) // b ^ sign
+        return quotient if op.name == "floor_divide" else a - quotient * b
+    if op.name in ("left_shift", "right_shift") and 0 <= b.constant < a.dtype.bits:
+        return a << b if op.name == "left_shift" else a >> b
+    return None
