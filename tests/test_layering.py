@@ -21,6 +21,7 @@ runtime
 pto.module
 pto.__init__
 __init__
+tiling
 ops testing
 torch
 cli

@@ -6,10 +6,13 @@ import math
 from typing import Any
 
 import tegula as tg
-from tegula.ops.arrays import Array, on_gpu, require_array, require_shape, result, strides_of
+from tegula.ops.arrays import Array, require_array, require_shape, result, strides_of
 from tegula.ops.entry import operation
-from tegula.ops.launch import launch, tile_of_block, tiling, widened
+from tegula.ops.launch import launch, widened
 from tegula.ops.options import choice
+from tegula.tiling.devices import on_gpu
+from tegula.tiling.grids import tile_of_block
+from tegula.tiling.layouts import array_tiling
 
 TANH_SCALE, TANH_CUBIC = math.sqrt(2 / math.pi), 0.044715
 
@@ -53,7 +56,7 @@ def gelu(x: Array, bias: Array = None, approximate: str = "none", *, out: Array 
     require_array("x", x, bias is not None)
     activation = choice("approximate", approximate, _APPROXIMATIONS)
     require_shape("bias", bias, x.shape[-1:])
-    tile, grid = tiling(x.shape, strides_of(x), gpu=on_gpu(x))
+    tile, grid = array_tiling(x.shape, strides_of(x), gpu=on_gpu(x))
     return launch(_activate, grid, result(out, x), x, bias, activation, tile)
 
 
@@ -70,5 +73,5 @@ def swiglu(gate: Array, up: Array, *, out: Array = None) -> Array:
     require_array("gate", gate)
     require_array("up", up)
     require_shape("up", up, gate.shape)
-    tile, grid = tiling(gate.shape, strides_of(gate), strides_of(up), gpu=on_gpu(gate))
+    tile, grid = array_tiling(gate.shape, strides_of(gate), strides_of(up), gpu=on_gpu(gate))
     return launch(_swiglu, grid, result(out, gate), gate, up, tile)

@@ -11,11 +11,9 @@ import numpy as np
 
 import tegula as tg
 from tegula.ir.types import as_dtype
-from tegula.runtime.settings import chosen_backend
 
 Array = Any
 """A NumPy array or a torch tensor."""
-Shape = tuple[int, ...]
 
 dtype_of = lru_cache(maxsize=None)(as_dtype)
 
@@ -46,11 +44,6 @@ def require_shape(name: str, array: Array, shape: Sequence[int]) -> None:
     if array is not None and getattr(array, "shape", None) != shape:
         found = tuple(array.shape) if hasattr(array, "shape") else type(array).__name__
         raise tg.LaunchError(f"{name} must be an array of shape {tuple(shape)}, but got {found}")
-
-
-def on_gpu(array: Array) -> bool:
-    """Whether kernels on this array take a GPU's tiles, as they also do on Triton's interpreter."""
-    return (not isinstance(array, np.ndarray) and array.is_cuda) or chosen_backend.get() == "triton"
 
 
 def strides_of(array: Array) -> tuple[int, ...]:

@@ -8,13 +8,18 @@ from functools import lru_cache
 from typing import Any
 
 import tegula as tg
-from tegula.ops.arrays import Array, Shape, on_gpu, require, require_array, require_shape, result
+from tegula.ops.arrays import Array, require, require_array, require_shape, result
 from tegula.ops.entry import operation
-from tegula.ops.launch import exp_of_gap, launch, power_of_two, product_padding, widened
+from tegula.ops.launch import exp_of_gap, launch, product_padding, widened
 from tegula.ops.options import flag, function, integer, number
-
-# A window or a sequence of up to this many keys is mostly edge.
-_NARROW = 512
+from tegula.tiling.attention import (
+    NARROW_WINDOW,
+    attention_tiling,
+    queries_of_block,
+    tiles_for_repair,
+)
+from tegula.tiling.devices import on_gpu
+from tegula.tiling.grids import Shape
 
 
 @tg.jit
@@ -54,15 +59,6 @@ def absorbed(peak: Any, total: Any, scores: Any, exp: Any) -> Any:
     shift = tg.where(higher == -math.inf, 0, higher)
     weights, decay = exp(scores - shift), exp(peak - shift)
     return higher, total * decay + weights.sum(1, keep_dims=True), weights, decay
-
-
-@tg.jit
-def tiles_for_repair(tile: Any, query_tile: Any, gpu: Any) -> Any:
-    """A tile for rare work, and where it covers a tile of queries. On a GPU it must cost no registers."""
-    if not gpu:
-        return tile, [query_tile]
-    count = tg.ceildiv(tile[0], 16)
-    return (tile[0] // count, 16, *tile[2:]), range(query_tile * count, (query_tile + 1) * count)
 
 
 @tg.jit
@@ -122,8 +118,7 @@ def _attention(
     TILE: tg.ConstExpr[Any],
 ) -> None:
     assert out is not k and out is not v
-    # The last queries see the most keys, so they go first.
-    place = [tg.block_idx(2), tg.block_idx(1), tg.block_num(0) - 1 - tg.block_idx(0)]
+    place = queries_of_block()
     work = q, k, v, (scale, window, CAUSAL, SCORE_MOD)
     means, logs = _sweep(*work, place, TILE, None)
     if log_sum_exp is not None:
@@ -167,7 +162,7 @@ def attention(
     dtypes = require_array("q", q), require_array("k", k), require_array("v", v)
     if window is not None:
         window = integer("window", window, 1, sys.maxsize)
-    is_narrow = window is not None and window <= _NARROW
+    is_narrow = window is not None and window <= NARROW_WINDOW
     shape, tile, grid = _plan(q.shape, k.shape, v.shape, is_narrow, dtypes if on_gpu(q) else None)
     if tile[2] == 1 and not q.shape[3]:
         # Every score is an empty sum. A tile of no elements would make it absent instead of 0.
@@ -192,21 +187,5 @@ def _plan(
     shared_evenly = not heads or (k[1] > 0 and heads % k[1] == 0)
     agree = k[:3] == v[:3] and (k[0], k[3]) == (batch, dim) and shared_evenly
     require(agree, "the shapes of q {}, k {} and v {} do not fit together", q, k, v)
-    rows, keys = _gpu_tile(length, max(dim, v[3]), gpu_dtypes) if gpu_dtypes else _cpu_tile(length, is_narrow)
-    tile = rows, keys, dim or 1, v[3] or 1, gpu_dtypes is not None
-    return (batch, heads, length, v[3]), tile, (tg.ceildiv(length, rows), heads, batch)
-
-
-def _cpu_tile(length: int, is_narrow: bool) -> tuple[int, int]:
-    # Low tiles waste less at the edges of a mask, and at the end of the queries.
-    rows = 16 if length <= 16 else 48 if length <= 48 else 32 if is_narrow or length <= _NARROW else 64
-    return (1, 1024) if length == 1 else (rows, 128)
-
-
-def _gpu_tile(length: int, dim: int, dtypes: tuple[tg.DType, ...]) -> tuple[int, int]:
-    """The result and the scores stay in registers, as do the operands where tensor cores cannot be used."""
-    if len(set(dtypes)) == 1 and dtypes[0].bits == 16:
-        rows, keys = (128, 64) if dim <= 128 else (64, 32) if dim <= 256 else (16, 16)
-    else:
-        rows, keys = (32, 32) if dim <= 64 else (16, 16)
-    return min(rows, max(power_of_two(length), 16)), keys
+    tile, grid = attention_tiling(q, v, is_narrow, gpu_dtypes)
+    return (batch, heads, length, v[3]), (*tile, gpu_dtypes is not None), grid

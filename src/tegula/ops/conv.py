@@ -7,23 +7,17 @@ from functools import lru_cache
 from typing import Any
 
 import tegula as tg
-from tegula.ops.arrays import Array, on_gpu, require, require_array, result
+from tegula.ops.arrays import Array, require, require_array, result
 from tegula.ops.entry import operation
-from tegula.ops.launch import grid_for, launch, power_of_two, tile_of_block
-from tegula.ops.matmul import (
-    gpu_product_tile,
-    operand_bits,
-    product_dtype,
-    product_tile,
-    steps_of_run,
-    sum_of_products,
-)
+from tegula.ops.launch import launch
+from tegula.ops.matmul import product_dtype, sum_of_products
 from tegula.ops.options import integer
+from tegula.tiling.devices import threads_for
+from tegula.tiling.grids import tile_of_block
+from tegula.tiling.products import product_tiling
 
 _FEW_CHANNELS = 32
 _LARGEST_STEP = 2**24
-# The addresses of a patch take registers too.
-_LARGEST_GPU_TILE = 128, 128, 64
 
 Pair = tuple[int, int]
 
@@ -140,15 +134,10 @@ def conv2d(
     dtype = product_dtype(*dtypes)
     steps = _pair("stride", stride, 1), _pair("padding", padding, 0), _pair("dilation", dilation, 1)
     shape = _result_shape(x.shape, weight.shape, *steps)
-    matrix = shape[0] * shape[1] * shape[2], shape[3]
     out, numbers = result(out, x, shape, dtype), (number for pair in steps for number in pair)
-    terms = math.prod(weight.shape[:3])
-    if on_gpu(x):
-        bits = operand_bits(*dtypes)
-        m, n, k = map(min, gpu_product_tile(1, *matrix, bits), _LARGEST_GPU_TILE)
-        k = min(k, max(power_of_two(x.shape[3]), 16))
-        tile = m, n, k, steps_of_run(terms, k, dtype, bits)
-        return launch(_conv2d_by_taps, grid_for(matrix, (m, n)), out, x, weight, *numbers, tile)
-    tile = *product_tile(1, *matrix), 1024, steps_of_run(terms, 1024, dtype, 0)
+    matrix, threads = (math.prod(shape[:3]), shape[3]), threads_for(x)
+    tile, grid = product_tiling(matrix, math.prod(weight.shape[:3]), *dtypes, threads, x.shape[3])
+    if not threads:
+        return launch(_conv2d_by_taps, grid, out, x, weight, *numbers, tile)
     whole_rows = steps[2][1] == 1 and 0 < x.shape[3] < _FEW_CHANNELS
-    return launch(_conv2d, grid_for(matrix, tile[:2]), out, x, weight, *numbers, whole_rows, tile)
+    return launch(_conv2d, grid, out, x, weight, *numbers, whole_rows, tile)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -10,14 +9,14 @@ import tegula as tg
 from tegula.host.dynamo import untraced
 from tegula.ir.signature import MAX_ARRAY_EXTENT
 from tegula.ops.activations import ACTIVATIONS, finish
-from tegula.ops.arrays import Array, Shape, new_array, on_gpu, require, require_array, require_shape, result
+from tegula.ops.arrays import Array, new_array, require, require_array, require_shape, result
 from tegula.ops.entry import operation, refuse_gradient
-from tegula.ops.launch import grid_for, launch, power_of_two, tile_of_block
-from tegula.ops.matmul import product_tile
+from tegula.ops.launch import launch
 from tegula.ops.options import function, integer
+from tegula.tiling.devices import on_gpu, threads_for
+from tegula.tiling.grids import Shape, tile_of_block
+from tegula.tiling.products import int4_product_tiling, int4_weight_tiling
 
-_COLUMNS = 256
-_GPU_TILE_ELEMENTS = 4096
 # The widest tile of a product still holds a group this tall.
 _LARGEST_GROUP = 2**15
 
@@ -40,8 +39,7 @@ class Int4Weight(NamedTuple):
         """The float32 matrix that this stands for."""
         _require_weight("Int4Weight.dequantize", self)
         out = new_array(self.scales, self.shape, tg.float32)
-        tile = _group_tile(self.group_size, on_gpu(out))
-        grid = len(self.scales), tg.ceildiv(self.shape[1], tile[1])
+        tile, grid = int4_weight_tiling(self.shape, self.group_size, on_gpu(out))
         return launch(_dequantize, grid, out, self.words, self.scales, self.minima, tile)
 
 
@@ -82,11 +80,6 @@ def _require_weight(function: str, weight: Int4Weight) -> None:
         )
 
 
-def _group_tile(group_size: int, gpu: bool) -> tuple[int, int]:
-    """A tile that is one group tall."""
-    return group_size, max(_GPU_TILE_ELEMENTS // power_of_two(group_size), 1) if gpu else _COLUMNS
-
-
 @tg.jit
 def _quantize(words: Any, scales: Any, minima: Any, weight: Any, TILE: tg.ConstExpr[Any]) -> None:
     place = [tg.block_idx(0), tg.block_idx(1)]
@@ -110,8 +103,8 @@ def quantize_int4(weight: Array, group_size: int = 128) -> Int4Weight:
     packed, grouped = _part_shapes(k, n, group_size)
     words = new_array(weight, packed, tg.int32)
     scales, minima = (new_array(weight, grouped, tg.float32) for _ in range(2))
-    tile = _group_tile(group_size, on_gpu(weight))
-    _quantize[grouped[0], tg.ceildiv(n, tile[1])](words, scales, minima, weight, tile)
+    tile, grid = int4_weight_tiling((k, n), group_size, on_gpu(weight))
+    _quantize[grid](words, scales, minima, weight, tile)
     return Int4Weight(words, scales, minima, (k, n), group_size)
 
 
@@ -195,16 +188,5 @@ def matmul_int4(
     if len(shape) == 1:
         matmul_int4(x[None], weight, bias, activation, out=out[None])
         return out
-    if on_gpu(x):
-        tile = _gpu_tile(shape[-2], weight.group_size, dtype)
-    else:
-        tile = *product_tile(math.prod(shape[:-2]), shape[-2], n), weight.group_size, False
-    return launch(_matmul_int4, grid_for(out.shape, tile[:2]), out, x, *weight[:3], bias, activation, tile)
-
-
-def _gpu_tile(m: int, group_size: int, dtype: tg.DType) -> tuple[int, int, int, bool]:
-    columns = min(_group_tile(group_size, True)[1], 64)
-    # A matrix instruction needs 16 columns, for which a tall group leaves no room.
-    if m == 1 or columns < 16:
-        return 1, columns, group_size, False
-    return 64 if m > 16 and dtype.bits == 16 else 16, columns, group_size, dtype.bits == 16
+    tile, grid = int4_product_tiling(out.shape, weight.group_size, dtype, threads_for(x))
+    return launch(_matmul_int4, grid, out, x, *weight[:3], bias, activation, tile)

@@ -6,8 +6,9 @@ import math
 from typing import Any
 
 import tegula as tg
-from tegula.ops.launch import exp_of_gap, moved, tile_of_block, widened
+from tegula.ops.launch import exp_of_gap, widened
 from tegula.ops.variance import corrected, gain_and_mean, without_overflow
+from tegula.tiling.grids import moved, tile_of_block
 
 
 @tg.jit

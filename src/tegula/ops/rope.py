@@ -5,10 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 import tegula as tg
-from tegula.ops.arrays import Array, on_gpu, require, require_array, require_shape, result, strides_of
+from tegula.ops.arrays import Array, require, require_array, require_shape, result, strides_of
 from tegula.ops.entry import operation
-from tegula.ops.launch import launch, tile_of_block, tiling, widened
+from tegula.ops.launch import launch, widened
 from tegula.ops.options import flag
+from tegula.tiling.devices import on_gpu
+from tegula.tiling.grids import tile_of_block
+from tegula.tiling.layouts import array_tiling
 
 
 @tg.jit
@@ -37,7 +40,7 @@ def rope(x: Array, cos: Array, sin: Array, interleaved: bool = False, *, out: Ar
     for name, table in ("cos", cos), ("sin", sin):
         require_array(name, table)
         require_shape(name, table, (length, dim // 2))
-    tile, grid = tiling(x.shape, strides_of(x), whole=-1, gpu=on_gpu(x))
+    tile, grid = array_tiling(x.shape, strides_of(x), whole=-1, gpu=on_gpu(x))
     return launch(
         _rope, grid, result(out, x), x, cos, sin, (*tile[:-1], dim or 2), flag("interleaved", interleaved)
     )

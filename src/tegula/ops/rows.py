@@ -6,9 +6,9 @@ import math
 from typing import Any
 
 import tegula as tg
-from tegula.ops.arrays import Array, on_gpu, require, require_array, require_shape, result, strides_of
+from tegula.ops.arrays import Array, require, require_array, require_shape, result, strides_of
 from tegula.ops.entry import operation
-from tegula.ops.launch import launch, row_tiling, tile_of_block, widened
+from tegula.ops.launch import launch, widened
 from tegula.ops.long_rows import (
     normalise_in_steps,
     peak_and_total,
@@ -18,6 +18,9 @@ from tegula.ops.long_rows import (
 )
 from tegula.ops.options import integer, number
 from tegula.ops.variance import gain_and_mean, shrink_for
+from tegula.tiling.devices import on_gpu
+from tegula.tiling.grids import tile_of_block
+from tegula.tiling.layouts import row_tiling
 
 
 @tg.jit

@@ -11,11 +11,14 @@ from torch import Tensor
 import tegula as tg
 from tegula import ops
 from tegula.ops.activations import TANH_CUBIC, TANH_SCALE, finish
-from tegula.ops.arrays import on_gpu
-from tegula.ops.launch import tile_of_block, tiling, widened
+from tegula.ops.launch import widened
+from tegula.tiling.devices import on_gpu
+from tegula.tiling.grids import tile_of_block
+from tegula.tiling.groups import group_count, group_of_block
+from tegula.tiling.layouts import array_tiling
 from tegula.torch.operators import op
 from tegula.torch.shapes import launcher
-from tegula.torch.sums import as_matrix, group_count, group_of_block, new_gradient, new_sums, sum_rows
+from tegula.torch.sums import as_matrix, new_gradient, new_sums, sum_rows
 
 _gelu, _swiglu = launcher(ops.gelu), launcher(ops.swiglu)
 
@@ -41,10 +44,9 @@ _SLOPES = {"none": _gelu_erf_slope, "tanh": _gelu_tanh_slope}
 def _gelu_backward(
     dx: Any, bias_sums: Any, grad: Any, x: Any, bias: Any, SLOPE: tg.ConstExpr[Any], TILE: tg.ConstExpr[Any]
 ) -> None:
-    first, stop = group_of_block(x, TILE)
     column = tg.block_idx(1)
     total: Any = 0.0
-    for row in range(first, stop):
+    for row in group_of_block(x, TILE):
         slope = finish(widened(tg.load(x, TILE, tile_id=[row, column])), bias, column, SLOPE)
         change = slope * tg.load(grad, TILE, tile_id=[row, column])
         tg.store(change, dx, tile_id=[row, column])
@@ -59,10 +61,10 @@ def _launch_gelu_backward(
     dx: Tensor, dbias: Tensor | None, grad: Tensor, x: Tensor, bias: Tensor | None, approximate: str
 ) -> None:
     x = as_matrix(x)
-    tile, (columns, groups, _) = tiling(x.shape, x.stride(), gpu=on_gpu(x))
+    tile, (columns, groups, _) = array_tiling(x.shape, x.stride(), gpu=on_gpu(x))
     sums = None
     if dbias is not None:
-        groups = group_count(x, tile[0])
+        groups = group_count(x.shape[0], tile, on_gpu(x))
         sums = new_sums(x, groups)
     _gelu_backward[groups, columns](as_matrix(dx), sums, as_matrix(grad), x, bias, _SLOPES[approximate], tile)
     if dbias is not None:
@@ -95,7 +97,7 @@ def _swiglu_backward(dgate: Any, dup: Any, grad: Any, gate: Any, up: Any, TILE: 
 
 @launcher
 def _launch_swiglu_backward(dgate: Tensor, dup: Tensor, grad: Tensor, gate: Tensor, up: Tensor) -> None:
-    tile, grid = tiling(gate.shape, gate.stride(), up.stride(), grad.stride(), gpu=on_gpu(gate))
+    tile, grid = array_tiling(gate.shape, gate.stride(), up.stride(), grad.stride(), gpu=on_gpu(gate))
     _swiglu_backward[grid](dgate, dup, grad, gate, up, tile)
 
 

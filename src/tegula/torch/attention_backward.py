@@ -14,9 +14,15 @@ import torch
 from torch import Tensor
 
 import tegula as tg
-from tegula.ops.arrays import on_gpu
-from tegula.ops.attention import absorbed, is_finite, masked, modified, tiles_for_repair
+from tegula.ops.attention import absorbed, is_finite, masked, modified
 from tegula.ops.launch import widened
+from tegula.tiling.attention import (
+    attention_gradient_tiling,
+    queries_of_block,
+    suits_whole_heads,
+    tiles_for_repair,
+)
+from tegula.tiling.devices import on_gpu
 
 # Below this, the rounding of a log-sum-exp changes the weights no more than that of the scores does.
 _HUGE_SCORE = 64
@@ -183,8 +189,7 @@ def _by_queries(
     OPTIONS: tg.ConstExpr[Any],
     TILE: tg.ConstExpr[Any],
 ) -> None:
-    # The last queries see the most keys, so they go first.
-    place = [tg.block_idx(2), tg.block_idx(1), tg.block_num(0) - 1 - tg.block_idx(0)]
+    place = queries_of_block()
     work = grad, q, k, v, statistics, (scale, window, *OPTIONS)
     query_sum = _query_gradient(*work, place, TILE, False)
     if is_finite(query_sum.fill(0).sum()):
@@ -225,11 +230,8 @@ def attention_backward(
         each if each.shape[3] else each.new_zeros((*each.shape[:3], 1))
         for each in (dq, dk, dv, q, k, v, out, grad)
     )
-    (batch, heads, length, dim), (_, kv_heads, key_count, value_dim) = q.shape, v.shape
-    gpu = on_gpu(q)
-    side = _gpu_side(q, v) if gpu else 16 if max(length, key_count) <= 16 else 64 if length <= 1024 else 128
-    tile = side, side, dim, value_dim
-    by_queries = -(-length // side), heads, batch
+    dim, (batch, kv_heads, key_count, value_dim), gpu = q.shape[3], v.shape, on_gpu(q)
+    tile, by_queries, by_keys = attention_gradient_tiling(q, v, gpu)
 
     scale = dim**-0.5 if scale is None else scale
     window = None if window is None else min(window, key_count)
@@ -240,8 +242,8 @@ def attention_backward(
     # A product with a vector is a reduction, whose order depends on the kernel around it.
     ways_agree = q.dtype == k.dtype == v.dtype and min(dim, value_dim) > 1
     # Only `_by_queries` copes with hidden keys that are not finite.
-    if gpu or not (ways_agree and _suits_whole_heads(batch * kv_heads) and _is_all_finite(k)):
-        _by_keys[-(-key_count // side), kv_heads, batch](None, dk, dv, *shared)
+    if gpu or not (ways_agree and suits_whole_heads(batch * kv_heads) and _is_all_finite(k)):
+        _by_keys[by_keys](None, dk, dv, *shared)
         _by_queries[by_queries](dq, *shared)
     elif dq.dtype == statistics.dtype:
         _by_keys[1, kv_heads, batch](dq.zero_(), dk, dv, *shared)
@@ -254,15 +256,3 @@ def attention_backward(
 def _is_all_finite(tensor: Tensor) -> bool:
     """A sum is the quickest way to tell. One that overflows only costs time."""
     return math.isfinite(tensor.sum().item())
-
-
-def _suits_whole_heads(heads: int) -> bool:
-    """Whether five products, with some threads idle in the last round, beat seven."""
-    threads = tg.get_num_threads()
-    return 5 * -(-heads // threads) * threads <= 7 * heads
-
-
-def _gpu_side(q: Tensor, v: Tensor) -> int:
-    """Two accumulators and two square tiles stay in registers."""
-    dim = max(q.shape[3], v.shape[3])
-    return 16 if q.dtype != v.dtype or q.itemsize > 2 or dim > 128 else 64 if dim <= 64 else 32

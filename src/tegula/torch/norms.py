@@ -9,27 +9,18 @@ from torch import Tensor
 
 import tegula as tg
 from tegula import ops
-from tegula.ops.arrays import on_gpu
-from tegula.ops.launch import tiling, widened
+from tegula.ops.launch import widened
 from tegula.ops.long_rows import step_sum, summed
 from tegula.ops.variance import corrected, gain_and_mean, without_overflow
+from tegula.tiling.devices import on_gpu
+from tegula.tiling.groups import group_count, group_of_block
+from tegula.tiling.layouts import norm_gradient_tiling
 from tegula.torch.autocast import autocast_like
 from tegula.torch.operators import op
 from tegula.torch.shapes import launcher
-from tegula.torch.sums import (
-    as_matrix,
-    group_count,
-    group_of_block,
-    new_gradient,
-    new_sums,
-    sum_rows,
-    wide_dtype,
-)
+from tegula.torch.sums import as_matrix, new_gradient, new_sums, sum_rows, wide_dtype
 
 _layer_norm, _rms_norm = launcher(ops.layer_norm), launcher(ops.rms_norm)
-
-# A GPU's registers hold five tiles of this length. Longer rows have their statistics found beforehand.
-_GPU_LONGEST_ROW = 4096
 
 
 @tg.jit
@@ -114,11 +105,10 @@ def _norm_backward(
     TILE: tg.ConstExpr[Any],
     CENTRE: tg.ConstExpr[bool],
 ) -> None:
-    first, stop = group_of_block(x, TILE)
     column = 0 if found is None else tg.block_idx(1)
     dweight: Any = 0.0
     dbias: Any = 0.0
-    for row in range(first, stop):
+    for row in group_of_block(x, TILE):
         if found is None:
             gain, mean, drift, stretch = _statistics((grad, x, residual, weight), eps, row, [0], TILE, CENTRE)
         else:
@@ -147,12 +137,11 @@ def _launch_backward(
         None if each is None else as_matrix(each) for each in (*gradients[:2], grad, x, residual)
     )
     gpu, found, inputs = on_gpu(x), None, (grad, x, residual, weight, eps)
-    tile, (columns, rows, _) = tiling(x.shape, x.stride(), whole=1, gpu=gpu)
-    if gpu and tile[0] * tile[1] > _GPU_LONGEST_ROW:
-        tile, (columns, rows, _) = tiling(x.shape, x.stride(), gpu=True)
+    tile, (columns, rows, _), is_long = norm_gradient_tiling(x.shape, x.stride(), gpu)
+    if is_long:
         found = x.new_empty((len(x), 4), dtype=wide_dtype(x))
         _long_statistics[rows](found, *inputs, tile, centre)
-    groups = group_count(x, tile[0])
+    groups = group_count(x.shape[0], tile, gpu)
     sums = [None if each is None else new_sums(x, groups) for each in gradients[2:]]
     _norm_backward[groups, columns](dx, dresidual, *sums, found, *inputs, tile, centre)
     for gradient, matrix in zip(gradients[2:], sums):

@@ -9,9 +9,11 @@ from torch import Tensor
 
 import tegula as tg
 from tegula import ops
-from tegula.ops.arrays import on_gpu
-from tegula.ops.launch import moved, row_tiling, tile_of_block, widened
+from tegula.ops.launch import widened
 from tegula.ops.long_rows import peak_and_total, step_sum
+from tegula.tiling.devices import on_gpu
+from tegula.tiling.grids import moved, tile_of_block
+from tegula.tiling.layouts import row_tiling
 from tegula.torch.autocast import autocast_like
 from tegula.torch.operators import op
 from tegula.torch.shapes import launcher

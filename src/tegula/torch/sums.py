@@ -11,12 +11,9 @@ import torch
 from torch import Tensor
 
 import tegula as tg
-from tegula.ops.arrays import on_gpu
-from tegula.ops.launch import covering, widened
-
-# A group has enough rows to make its sums a small part of the traffic. A GPU needs more blocks.
-_CPU_LEAST_ROWS, _CPU_MOST_GROUPS = 32, 256
-_GPU_LEAST_ROWS, _GPU_MOST_GROUPS = 8, 1024
+from tegula.ops.launch import widened
+from tegula.tiling.devices import on_gpu
+from tegula.tiling.groups import group_of_block, sum_tiling
 
 
 def as_matrix(tensor: Tensor) -> Tensor:
@@ -33,40 +30,21 @@ def new_gradient(tensor: Tensor | None, is_needed: bool = True) -> Tensor | None
     return tensor.new_empty(tensor.shape) if tensor is not None and is_needed else None
 
 
-def group_count(matrix: Tensor, tile_rows: int) -> int:
-    least, most = (
-        (_GPU_LEAST_ROWS, _GPU_MOST_GROUPS) if on_gpu(matrix) else (_CPU_LEAST_ROWS, _CPU_MOST_GROUPS)
-    )
-    return min(-(-matrix.shape[0] // max(least, tile_rows)), most)
-
-
 def new_sums(matrix: Tensor, groups: int) -> Tensor:
     return matrix.new_empty((groups, matrix.shape[1]), dtype=wide_dtype(matrix))
 
 
 @tg.jit
-def group_of_block(matrix: Any, tile: Any) -> Any:
-    """Where this block's group starts and stops, in rows of tiles. Groups run along grid axis 0."""
-    count, group, groups = tg.num_tiles(matrix, 0, tile), tg.block_idx(0), tg.block_num(0)
-    return count * group // groups, count * (group + 1) // groups
-
-
-@tg.jit
 def _sum_groups(sums: Any, matrix: Any, TILE: tg.ConstExpr[Any]) -> None:
-    first, stop = group_of_block(matrix, TILE)
     total: Any = 0.0
-    for row in range(first, stop):
+    for row in group_of_block(matrix, TILE):
         total += widened(tg.load(matrix, TILE, tile_id=[row, tg.block_idx(1)])).sum(0).to(tg.float64)
     tg.store(total, sums, tile_id=[tg.block_idx(0), tg.block_idx(1)])
 
 
 def sum_rows(out: Tensor, matrix: Tensor) -> None:
-    gpu = on_gpu(matrix)
-    height = min(covering(matrix.shape[0]), 64) if gpu else _CPU_LEAST_ROWS
-    tile = height, min(covering(matrix.shape[1]), 2048 // height if gpu else 1024)
-    columns = -(-matrix.shape[1] // tile[1])
-    if matrix.shape[0] > (_GPU_MOST_GROUPS if gpu else _CPU_MOST_GROUPS):
-        groups = group_count(matrix, tile[0])
+    tile, (groups, columns) = sum_tiling(matrix.shape, on_gpu(matrix))
+    if groups > 1:
         sums = new_sums(matrix, groups)
         _sum_groups[groups, columns](sums, matrix, tile)
         matrix = sums

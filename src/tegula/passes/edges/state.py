@@ -131,7 +131,9 @@ class State:
 
     def require_value(self, scalar: Value, verb: str) -> None:
         edges = self.edges(scalar)
-        complaint = Complaint(f"cannot {verb} an element that is absent or undefined", edges, f"{_PADDING}; {_CUTTING}")
+        complaint = Complaint(
+            f"cannot {verb} an element that is absent or undefined", edges, f"{_PADDING}; {_CUTTING}"
+        )
         self.require(self.extents.valued(edges), Cover(), (), complaint)
 
     def refuse(self, failing: Value, complaint: Complaint) -> None:
