@@ -19,6 +19,7 @@ INTEGERS = SIGNED + UNSIGNED
 FLOATS = [np.dtype("float16"), bfloat16, np.dtype("float32"), np.dtype("float64")]
 NUMBERS = INTEGERS + FLOATS
 DTYPES = [np.dtype(bool), *NUMBERS]
+FLOAT8S = [np.dtype(ml_dtypes.float8_e4m3fn), np.dtype(ml_dtypes.float8_e5m2)]
 
 _serial = itertools.count()
 
@@ -98,7 +99,7 @@ def typed(values, dtype):
 def assert_close(actual, expected, ulps=4, label=""):
     """Integers must be equal. Floats must be within `ulps` of the expected value, in their own dtype."""
     assert actual.shape == np.shape(expected), label
-    if actual.dtype not in FLOATS:
+    if actual.dtype not in FLOATS + FLOAT8S:
         assert actual.tolist() == np.asarray(expected, object).tolist(), label
         return
     info = ml_dtypes.finfo(actual.dtype)

@@ -10,7 +10,7 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 import tegula as tg
-from tegula.ir.types import DTYPES
+from tegula.ir.types import ALL_DTYPES
 from tests.runtime.kernels import copy, copy_matrix, put
 
 twice = range(2)
@@ -98,9 +98,9 @@ def test_a_memory_map(backend, tmp_path):
         assert np.fromfile(tmp_path / "data", np.float32).tolist() == [value] * 5
 
 
-@pytest.mark.parametrize("name", DTYPES)
+@pytest.mark.parametrize("name", ALL_DTYPES)
 def test_each_dtype_as_array_tensor_and_scalar(backend, name):
-    dtype = DTYPES[name].numpy
+    dtype = ALL_DTYPES[name].numpy
     x = np.array([0, 1, 100, 0, 7]).astype(dtype)
     for _ in twice:
         tensor, out = torch.zeros(5, dtype=getattr(torch, name)), np.zeros(5, dtype)

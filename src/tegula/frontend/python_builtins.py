@@ -15,7 +15,7 @@ from tegula.ir.type_rules import MAX_SHOWN_VALUES
 from tegula.ir.types import float64, int64
 from tegula.language import program, unary
 from tegula.language.arithmetic import maximum, minimum
-from tegula.language.operands import Traced, describe, shape_of, to_value, wrap
+from tegula.language.operands import Traced, describe, for_arithmetic, kind_of, shape_of, to_value, wrap
 from tegula.language.reductions import reduce_max, reduce_min, reduce_sum
 from tegula.language.tensor import Tensor
 from tegula.language.tile import Tile
@@ -29,7 +29,7 @@ class Message(list[str | Traced]):
 def shown(thing: Any, text: Callable[[Any], str] = str) -> list[str | Value]:
     """The pieces of text and the run-time values that show `thing`."""
     if isinstance(thing, Traced):
-        return [thing.value]
+        return [to_value(thing, for_arithmetic(kind_of(thing)).dtype)]
     if isinstance(thing, Message):
         return [piece for item in thing for piece in shown(item)]
     if type(thing) in (list, tuple):

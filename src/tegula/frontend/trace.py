@@ -32,9 +32,7 @@ def trace(kernel: KernelFunction, signature: Signature) -> tuple[Function, Guard
                 tensor = _array(function, name, argument)
                 arguments[name] = arguments[argument.same_as] if argument.same_as else tensor
             elif isinstance(argument, ScalarArgument):
-                arguments[name] = wrap(
-                    _parameter(function, name, Value(TileType(argument.dtype))), argument.weak
-                )
+                arguments[name] = _scalar(function, name, argument)
             else:
                 arguments[name] = argument.value
         try:
@@ -49,7 +47,7 @@ def trace(kernel: KernelFunction, signature: Signature) -> tuple[Function, Guard
     debugged = run_passes(function)
     remove_breakpoints(function)
     plain = run_passes(function)
-    plain.breakpoints, plain.debugging_form = tuple(stops), lambda: debugged
+    plain.breakpoints, plain.debugging_form = tuple(stops), debugged.for_interpreter
     return plain, guards
 
 
@@ -57,6 +55,13 @@ def _parameter(function: Function, name: str, value: Value) -> Value:
     function.parameters.append(value)
     function.names.append(name)
     return value
+
+
+def _scalar(function: Function, name: str, scalar: ScalarArgument) -> Tile:
+    parts = [
+        wrap(_parameter(function, name, Value(TileType(each))), scalar.weak) for each in scalar.passed_as
+    ]
+    return parts[0].bitcast(scalar.dtype) if scalar.dtype.is_float8 else parts[0]
 
 
 def _array(function: Function, name: str, array: ArrayArgument) -> Tensor:

@@ -17,7 +17,7 @@ from tegula.host.gpus import Gpu, gpu_of
 from tegula.host.torch_interop import has_memory, tensor_type
 from tegula.host.torch_modes import OPERATOR_ADVICE, active_tracer
 from tegula.ir.signature import MAX_ARRAY_EXTENT, MAX_RANK
-from tegula.ir.types import DTYPES, DType, Shape, as_dtype
+from tegula.ir.types import ALL_DTYPES, DType, Shape, as_dtype
 
 _READ_ONLY = "it is read-only; pass a writable array, such as a copy"
 _UNVERSIONED = (
@@ -308,4 +308,4 @@ def _wrong_device(name: str, device: object) -> LaunchError:
 
 
 def _unsupported_dtype(name: str, dtype: object) -> LaunchError:
-    return LaunchError(f"argument {name!r} has dtype {dtype}; kernels support {', '.join(DTYPES)}")
+    return LaunchError(f"argument {name!r} has dtype {dtype}; kernels support {', '.join(ALL_DTYPES)}")

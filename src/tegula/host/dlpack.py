@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 from ctypes import POINTER, Structure, c_char_p, c_int32, c_int64, c_uint32, c_uint64, c_void_p, py_object
 
-from tegula.ir.types import DTYPES, DType
+from tegula.ir.types import ALL_DTYPES, DType
 
 VERSION = (1, 0)
 CPU, CUDA, ROCM = 1, 2, 10
@@ -16,7 +16,7 @@ GPU_DEVICES = (CUDA, ROCM, 13)
 DEVICE_NAMES = {2: "cuda", 4: "opencl", 7: "vulkan", 8: "metal", 10: "rocm", 13: "cuda", 14: "oneapi"}
 READ_ONLY, IS_COPIED = 1, 2
 
-_TYPE_CODES = {"i": 0, "u": 1, "f": 2, "bfloat16": 4, "b": 6}
+_TYPE_CODES = {"i": 0, "u": 1, "f": 2, "bfloat16": 4, "b": 6, "float8_e4m3fn": 10, "float8_e5m2": 12}
 
 
 def data_type(dtype: DType) -> int:
@@ -24,7 +24,7 @@ def data_type(dtype: DType) -> int:
     return _TYPE_CODES.get(dtype.name, _TYPE_CODES[dtype.kind]) | dtype.itemsize * 8 << 8 | 1 << 16
 
 
-DTYPE_OF_DATA_TYPE = {data_type(dtype): dtype for dtype in DTYPES.values()}
+DTYPE_OF_DATA_TYPE = {data_type(dtype): dtype for dtype in ALL_DTYPES.values()}
 
 
 class DLTensor(Structure):

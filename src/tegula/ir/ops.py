@@ -38,6 +38,8 @@ class OpDef(NamedTuple):
     commutative: bool = False
     approximate: bool = False
     """Back ends may differ by a few ulp, so it is never folded."""
+    moves: bool = False
+    """Each result element is a copy of an operand's, so the operation means the same for any dtype."""
     early: bool = False
     """The passes expand it, so no back end meets it."""
     debugging: bool = False
@@ -80,7 +82,7 @@ _elementwise(
 )
 # `a * b + c`, with one rounding or two.
 _elementwise("multiply_add", "a b c", kinds="f", approximate=True)
-_elementwise("where", "mask a b")
+_elementwise("where", "mask a b", moves=True)
 # The result type names the dtype. `round_mode` is None or one of `ROUND_MODES`.
 _declare("convert", rules.convert, "a", "round_mode", elementwise=True)
 _declare("bitcast", rules.bitcast, "a", elementwise=True, kinds="iuf")
@@ -94,15 +96,15 @@ _declare("block_idx block_num", rules.grid, "", "axis")
 _declare("iota", rules.iota)
 _declare("interval", rules.interval, "start stop")
 
-_declare("broadcast", rules.broadcast, "a")
-_declare("reshape", rules.reshape, "a")
-_declare("transpose", rules.transpose, "a", "axes")
-_declare("slice", rules.slice, "a", "starts steps")
-_declare("concat", rules.concat, "*tiles", "axis")
+_declare("broadcast", rules.broadcast, "a", moves=True)
+_declare("reshape", rules.reshape, "a", moves=True)
+_declare("transpose", rules.transpose, "a", "axes", moves=True)
+_declare("slice", rules.slice, "a", "starts steps", moves=True)
+_declare("concat", rules.concat, "*tiles", "axis", moves=True)
 # Along the last axis, result[..., i] = a[..., indices[..., i]]. Indices are in range.
-_declare("take", rules.take, "a indices")
+_declare("take", rules.take, "a indices", moves=True)
 # `a`, with `value` at the positions `first + i * step` of each axis. What falls outside is dropped.
-_declare("put", rules.put, "a value *firsts", "steps")
+_declare("put", rules.put, "a value *firsts", "steps", moves=True)
 
 # `combine` is add, mul, maximum or minimum. Reduced axes stay, with extent 1.
 _declare("reduce", rules.reduce, "a mask", "combine axes")

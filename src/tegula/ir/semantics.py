@@ -104,9 +104,8 @@ def _round_to_format(a: Array, dtype: DType, mode: str) -> Array:
     precision, max_exponent = dtype.format
     last_place = np.maximum(np.frexp(a)[1], 2 - max_exponent) - precision
     rounded = np.ldexp(_round_to_whole(np.ldexp(a, -last_place), mode), last_place)
-    largest = math.ldexp(2 - 2.0 ** (1 - precision), max_exponent)
-    low = -largest if mode in ("trunc", "odd", "ceil") else -math.inf
-    high = largest if mode in ("trunc", "odd", "floor") else math.inf
+    low = -dtype.largest if mode in ("trunc", "odd", "ceil") else -math.inf
+    high = dtype.largest if mode in ("trunc", "odd", "floor") else math.inf
     return np.where(np.isinf(a), a, np.clip(rounded, low, high))
 
 
@@ -144,9 +143,9 @@ def _convert(a: Array, dtype: DType, round_mode: str | None = None) -> Array:
         a = _integer_to_float64(a, mode if dtype is float64 else "odd")
     if dtype is float64:
         return a
-    if mode == "rint" and (a.itemsize < 8 or dtype.name != "bfloat16"):
-        # A cast rounds once, except from float64 to bfloat16.
-        return a.astype(np.float32) if a.itemsize == 2 else a
+    if mode == "rint" and (a.itemsize < 8 or not (dtype.name == "bfloat16" or dtype.is_float8)):
+        # A cast rounds once, except from float64 to the types of ml_dtypes.
+        return a.astype(np.float32) if a.itemsize <= 2 else a
     return _round_to_format(a.astype(np.float64), dtype, mode)
 
 

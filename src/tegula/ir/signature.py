@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tegula.ir.types import DType
+from tegula.ir.types import DType, uint8
 
 MAX_GRID_EXTENT = 2**31 - 1
 MAX_BLOCKS = 2**62
@@ -31,10 +31,15 @@ class ArrayArgument:
 
 @dataclass(frozen=True)
 class ScalarArgument:
-    """A number, which is one IR parameter. Python's numbers are weak and NumPy's are not."""
+    """A number. Python's numbers are weak and NumPy's are not."""
 
     dtype: DType
     weak: bool
+
+    @property
+    def passed_as(self) -> tuple[DType, ...]:
+        """The dtypes of its IR parameters."""
+        return (uint8,) if self.dtype.is_float8 else (self.dtype,)
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,9 @@ class FloatFormat(NamedTuple):
 class DType:
     """An element type. There is one object per type; `kind` is "b", "i", "u" or "f", as in NumPy."""
 
-    def __init__(self, name: str, kind: str, bits: int, format: FloatFormat | None = None) -> None:
+    def __init__(
+        self, name: str, kind: str, bits: int, format: FloatFormat | None = None, *, finite: bool = False
+    ) -> None:
         self.name = name
         self.kind = kind
         self.bits = bits
@@ -30,6 +32,8 @@ class DType:
         self.is_integer = kind in "iu"
         self.is_float = kind == "f"
         self.is_narrow_float = self.is_float and bits < 32
+        self.is_float8 = self.is_float and bits == 8
+        self.has_infinity = self.is_float and not finite
         self._format = format
 
     def __repr__(self) -> str:
@@ -49,6 +53,14 @@ class DType:
         return self._format
 
     @property
+    def largest(self) -> float:
+        """The greatest finite float. One without infinities has an exponent more, whose last code is NaN."""
+        precision, max_exponent = self.format
+        if self.has_infinity:
+            return math.ldexp(2 - 2.0 ** (1 - precision), max_exponent)
+        return math.ldexp(2 - 2.0 ** (2 - precision), max_exponent + 1)
+
+    @property
     def compute_type(self) -> DType:
         """The type in which arithmetic on this one is carried out."""
         return float32 if self.is_narrow_float else self
@@ -56,10 +68,10 @@ class DType:
     @cached_property
     def numpy(self) -> np.dtype[Any]:
         """The matching NumPy dtype."""
-        if self.name == "bfloat16":
+        if self.name == "bfloat16" or self.is_float8:
             import ml_dtypes  # Slow to import, and most programs never need it.
 
-            return np.dtype(ml_dtypes.bfloat16)
+            return np.dtype(getattr(ml_dtypes, self.name))
         return np.dtype(self.name)
 
     @property
@@ -92,6 +104,12 @@ float32 = DType("float32", "f", 32, FloatFormat(24, 127))
 float64 = DType("float64", "f", 64, FloatFormat(53, 1023))
 
 DTYPES = {dtype.name: dtype for dtype in list(globals().values()) if isinstance(dtype, DType)}
+"""Those that back ends know. The passes lower the rest to them."""
+
+float8_e4m3fn = DType("float8_e4m3fn", "f", 8, FloatFormat(4, 7), finite=True)
+float8_e5m2 = DType("float8_e5m2", "f", 8, FloatFormat(3, 15))
+
+ALL_DTYPES = {dtype.name: dtype for dtype in list(globals().values()) if isinstance(dtype, DType)}
 
 
 def as_dtype(description: object) -> DType | None:
@@ -99,13 +117,13 @@ def as_dtype(description: object) -> DType | None:
     if isinstance(description, DType):
         return description
     if isinstance(description, str):
-        return DTYPES.get(description)
+        return ALL_DTYPES.get(description)
     if type(description).__module__ == "torch":
-        return DTYPES.get(str(description).removeprefix("torch."))
+        return ALL_DTYPES.get(str(description).removeprefix("torch."))
     if isinstance(description, type):
         description = np.dtype(description)
     if isinstance(description, np.dtype) and description.isnative:
-        return DTYPES.get(description.name)
+        return ALL_DTYPES.get(description.name)
     return None
 
 

@@ -17,6 +17,7 @@ from tegula.language.operands import (
     common_shape,
     describe,
     floating,
+    for_arithmetic,
     kind_of,
     promote,
     to_value,
@@ -32,7 +33,7 @@ _ON_BOOLS = {"add": "bitwise_or", "mul": "bitwise_and"}
 
 def apply(name: str, *operands: Any, kind: OperandKind | None = None) -> Tile:
     """An elementwise IR operation on promoted operands."""
-    kind = kind or promote(*operands)
+    kind = for_arithmetic(kind or promote(*operands))
     shape = common_shape(*operands)
     if kind.dtype.is_bool and "b" not in OPS[name].kinds:
         if kind.weak and not shape:
@@ -127,7 +128,7 @@ def fmod(input: TileLike, other: TileLike) -> Tile:
 @elementwise
 def pow(input: TileLike, other: TileLike) -> Tile:
     """`input ** other`."""
-    kind = promote(input, other)
+    kind = for_arithmetic(promote(input, other))
     if isinstance(other, int) and other < 0 and not kind.dtype.is_float:
         raise CompileError("an integer cannot be raised to a negative power; convert it with .to(tg.float32)")
     if isinstance(other, int | float) and other in (1, 2, 3, 4):

@@ -14,6 +14,7 @@ from tegula.language.operands import (
     as_tile,
     describe,
     dtype_of,
+    for_arithmetic,
     held_value,
     kind_of,
     promote,
@@ -72,6 +73,6 @@ def ramp(base: TileLike, stride: TileLike, lanes: int) -> Tile:
     for operand in base, stride:
         if shape_of(operand):
             raise CompileError(f"a ramp's base and stride must be scalars, but one is {describe(operand)}")
-    kind = promote(base, stride)
+    kind = for_arithmetic(promote(base, stride))
     positions = wrap(to_value(arange(lanes), kind.dtype), kind.weak and kind.dtype.is_float)
     return base + positions * stride

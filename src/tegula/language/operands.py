@@ -15,6 +15,7 @@ from tegula.errors import CompileError
 from tegula.ir.folding import exact_number
 from tegula.ir.nodes import Value
 from tegula.ir.types import (
+    ALL_DTYPES,
     DTYPES,
     DType,
     Number,
@@ -114,7 +115,8 @@ def category(dtype: DType) -> int:
 
 def _promote_pair(a: OperandKind, b: OperandKind) -> OperandKind:
     if category(a.dtype) != category(b.dtype):
-        return max(a, b, key=lambda kind: category(kind.dtype))
+        lower, higher = sorted((a, b), key=lambda kind: category(kind.dtype))
+        return higher if lower.weak else for_arithmetic(higher)
     if a.weak != b.weak:
         return b if a.weak else a
     if a.dtype is b.dtype:
@@ -132,9 +134,14 @@ def promote(*operands: Any) -> OperandKind:
     return reduce(_promote_pair, map(kind_of, operands))
 
 
+def for_arithmetic(kind: OperandKind) -> OperandKind:
+    """8-bit floats are only stored. What is computed from them is float32."""
+    return OperandKind(float32, False) if kind.dtype.is_float8 else kind
+
+
 def floating(kind: OperandKind) -> OperandKind:
     """Where floats are needed, integers act like Python's: at full precision, and weak."""
-    return kind if kind.dtype.is_float else OperandKind(float64, True)
+    return for_arithmetic(kind) if kind.dtype.is_float else OperandKind(float64, True)
 
 
 def common_shape(*operands: object) -> Shape:
@@ -154,6 +161,9 @@ def to_value(operand: Any, dtype: DType | None = None, *, wrapping: bool = False
     dtype = dtype or kind.dtype
     narrowing = kind.weak and kind.dtype.is_integer and dtype.is_integer
     builder, (low, high) = ir(), dtype.limits
+    if kind.weak and dtype.is_float8:
+        number = operand.value.constant if isinstance(operand, Traced) else operand
+        _require_held(number or 0, dtype, "a number here")
     if isinstance(operand, Traced):
         if narrowing and not wrapping and dtype is not int64:
             clamped = builder.clamp(operand.value, low, min(high, int64.limits[1]))
@@ -189,16 +199,22 @@ def held_value(operand: Any, dtype: DType, what: str) -> Value:
         return to_value(operand, dtype)
     kind_of(operand)
     number = _plain(operand)
+    _require_held(number, dtype, what)
+    return ir().constant(number if dtype.is_float else int(number), dtype)
+
+
+def _require_held(number: Number, dtype: DType, what: str) -> None:
     if dtype.is_float:
-        holds = abs(number) == math.inf or not math.isinf(exact_number(number, dtype))
+        rounded = exact_number(number, dtype)
+        holds = math.isfinite(rounded) or rounded == number or number != number
+        advice = (
+            "an infinity" if dtype.has_infinity else f"{-dtype.largest:g} to {dtype.largest:g}, or float32"
+        )
     else:
         holds = dtype.limits[0] <= number <= dtype.limits[1] and number == int(number)
+        advice = "a whole number from {} to {}".format(*dtype.limits)
     if not holds:
-        advice = (
-            "use an infinity" if dtype.is_float else "use a whole number from {} to {}".format(*dtype.limits)
-        )
-        raise CompileError(f"{what} is {number}, which {dtype} cannot hold; {advice}")
-    return ir().constant(number if dtype.is_float else int(number), dtype)
+        raise CompileError(f"{what} is {number}, which {dtype} cannot hold; use {advice}")
 
 
 def index_value(operand: Any, what: str) -> Value:
@@ -274,7 +290,7 @@ def dtype_of(description: object) -> DType:
     except TypeError:  # An abstract type, such as np.floating.
         dtype = None
     if dtype is None:
-        advice = f"use one of {', '.join(DTYPES)}"
+        advice = f"use one of {', '.join(ALL_DTYPES)}"
         if isinstance(description, int):
             advice = "put a shape in a list"
         elif hasattr(description, "dtype") and not isinstance(description, type):

@@ -6,7 +6,17 @@ from typing import TYPE_CHECKING
 
 from tegula.errors import CompileError
 from tegula.ir.types import TileType, bool_, int64
-from tegula.language.operands import TileLike, as_tile, axis_of, constant_int, flag, wrap
+from tegula.language.operands import (
+    TileLike,
+    as_tile,
+    axis_of,
+    constant_int,
+    flag,
+    for_arithmetic,
+    kind_of,
+    to_value,
+    wrap,
+)
 from tegula.language.shapes import transpose
 from tegula.language.tracing import builtin, ir
 
@@ -25,7 +35,7 @@ def _first_in_order(input: TileLike, count: int | None, axis: int, descending: b
             f"k is {count}, but the axis has {rows.shape[-1]} elements; use 1 to {rows.shape[-1]}"
         )
     shape = (*rows.shape[:-1], count or rows.shape[-1])
-    operands = [rows.value, builder.constant(True, bool_)]
+    operands = [to_value(rows, for_arithmetic(kind_of(rows)).dtype), builder.constant(True, bool_)]
     indices = builder.pure(
         "argsort", operands, TileType(int64, shape), descending=flag(descending, "descending")
     )

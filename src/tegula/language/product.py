@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from tegula.errors import CompileError
-from tegula.ir.types import TileType, broadcast_shapes, int8, int32
+from tegula.ir.types import TileType, broadcast_shapes, float16, int8, int32
 from tegula.language.operands import TileLike, as_tile, describe, promote, to_value, wrap
 from tegula.language.tracing import builtin, ir
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 def matmul(input: Tile, other: Tile, acc: TileLike | None = None, *, precision: str | None = None) -> Tile:
     """`input @ other`, plus `acc` if given. Leading axes broadcast, and vectors work as in NumPy.
 
-    16- and 32-bit floats give float32, and integers of up to 16 bits give int32. The inner sum leaves absent
+    Floats of up to 32 bits give float32, and integers of up to 16 int32. The inner sum leaves absent
     elements out. `precision="tf32"` lets a GPU round float32 operands; a CPU never does.
     """
     a, b = as_tile(input), as_tile(other)
@@ -37,7 +37,13 @@ def matmul(input: Tile, other: Tile, acc: TileLike | None = None, *, precision: 
         raise CompileError(f"cannot multiply {shapes}: the leading axes do not broadcast")
 
     dtype, weak = promote(a, b)
-    dtype = int8 if dtype.is_bool else dtype
+    if dtype.is_bool:
+        dtype = int8
+    elif a.dtype.is_float8 and b.dtype.is_float8:
+        # It holds both kinds exactly, and a GPU has fast products of it.
+        dtype = float16
+    elif dtype.is_float8:
+        dtype = dtype.compute_type
     result = int32 if not dtype.is_float and dtype.bits < 32 else dtype.compute_type
     m, k, n = left.shape[-2], left.shape[-1], right.shape[-1]
     builder = ir()

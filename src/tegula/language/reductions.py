@@ -15,6 +15,7 @@ from tegula.language.operands import (
     axis_of,
     flag,
     floating,
+    for_arithmetic,
     kind_of,
     to_value,
     wrap,
@@ -41,7 +42,7 @@ def _for_summing(input: TileLike) -> Tile:
 
 def _reduce(combine: str, tile: Tile, axes: tuple[int, ...], keep_dims: bool) -> Tile:
     value = ir().reduce(combine, to_value(tile, tile.dtype.compute_type), axes)
-    result = wrap(ir().convert(value, tile.dtype), tile.weak)
+    result = wrap(ir().convert(value, for_arithmetic(kind_of(tile)).dtype), tile.weak)
     return result if flag(keep_dims, "keep_dims") else squeeze(result, axes)
 
 
@@ -115,7 +116,7 @@ def _scan(combine: str, tile: Tile, axis: int, reverse: bool) -> Tile:
     running = ir().pure(
         "scan", [value], value.tile_type, combine=combine, axis=axis, reverse=flag(reverse, "reverse")
     )
-    return wrap(ir().convert(running, tile.dtype), tile.weak)
+    return wrap(ir().convert(running, for_arithmetic(kind_of(tile)).dtype), tile.weak)
 
 
 @builtin

@@ -175,7 +175,9 @@ class Tensor(View):
     def _write(self, elements: Elements, values: Tile, *, distinct: bool) -> None:
         unique = distinct and self.distinct
         # Lanes that may meet add atomically, so that none is lost.
-        if self.op == "set" or (self.op == "add" and unique and not self.dtype.is_bool):
+        if self.op == "set" or (
+            self.op == "add" and unique and not (self.dtype.is_bool or self.dtype.is_float8)
+        ):
             if self.op == "add":
                 old = self._read(elements, common_shape(values, elements.mask), 0)
                 elements, values = only_where(elements, alongside(True, values)), values + old
@@ -189,6 +191,8 @@ class Tensor(View):
     def _atomic(self, elements: Elements, values: Tile, combine: str) -> Tile:
         if self.dtype.is_bool:
             raise CompileError(f"atomics need numbers, but {self} holds bool; use an integer array")
+        if self.dtype.is_float8:
+            raise CompileError(f"cannot accumulate in {self}, which holds {self.dtype}; use a float32 array")
         operands = [*self._place(elements), values.value]
         type = TileType(self.dtype, common_shape(*map(wrap, operands[1:])))
         return wrap(ir().op("atomic", operands, [type], combine=combine).result)

@@ -33,6 +33,8 @@ def require_array(name: str, array: Array, least_rank: int = 0, kinds: str = "f"
         wanted = {"f": "floats", "iu": "integers"}.get(kinds, "numbers")
         found = getattr(array, "dtype", type(array).__name__)
         raise tg.LaunchError(f"{name} must be a NumPy or torch array of {wanted}, but got {found}")
+    if dtype.is_float8:
+        raise tg.LaunchError(f"{name} is {dtype}, which only kernels take; convert it to a wider float")
     if array.ndim < (least_rank or 1):
         require(not least_rank, "{} needs at least {} axes, but has shape {}", name, least_rank, array.shape)
         require(not isinstance(array, np.generic), "{} must be an array, but got a scalar", name)

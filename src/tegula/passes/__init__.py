@@ -6,6 +6,7 @@ from tegula.passes.argument_checks import hoist_argument_checks
 from tegula.passes.contraction import contract_sums
 from tegula.passes.dead_code import remove_dead_code
 from tegula.passes.edges import apply_edge_rules
+from tegula.passes.float8 import lower_float8
 from tegula.passes.softmax import expand_softmax
 
 
@@ -20,5 +21,9 @@ def run_passes(function: Function) -> Function:
     contract_sums(function)
     remove_dead_code(function)
     hoist_argument_checks(function)
-    verify(function, finished=True)
-    return function
+    # The interpreter keeps 8-bit floats, so that its checks see numbers instead of codes.
+    if (lowered := lower_float8(function)) is not function:
+        remove_dead_code(lowered)
+        lowered.debugging_form = function.for_interpreter
+    verify(lowered, finished=True)
+    return lowered

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from tegula.errors import TegulaError
 from tegula.ir.nodes import Function
-from tegula.ir.signature import Signature
-from tegula.ir.types import Shape
+from tegula.ir.signature import ConstantArgument, Signature
+from tegula.ir.types import DTYPES, Shape
 from tegula.pto.export import export
 from tegula.pto.from_kernel import from_kernel
 from tegula.pto.spelling import SPELLINGS, VERSION_ATTRIBUTE
@@ -15,6 +16,12 @@ from tegula.pto.text.printer import print_module
 
 def kernel_text(kernel: Function, signature: Signature, shapes: Mapping[str, Shape], level: int) -> str:
     """`shapes` has the shape of each example array that is contiguous."""
+    for name, argument in signature.items():
+        if not isinstance(argument, ConstantArgument) and argument.dtype.name not in DTYPES:
+            raise TegulaError(
+                f"PTO text has no type for argument {name!r}, which is {argument.dtype}; pass it as bytes or "
+                "real numbers, and use .bitcast or tg.complex in the kernel"
+            )
     if level == 1:
         function = from_kernel(kernel, signature)
         version = max(

@@ -64,7 +64,8 @@ class Arguments:
                 step = 1 if argument.byte_strides else array.dtype.itemsize
                 yield from (array, *array.shape, *(stride // step for stride in array.strides))
             elif isinstance(argument, ScalarArgument):
-                yield self.values[name]
+                value, dtypes = self.values[name], argument.passed_as
+                yield from [value] if dtypes[0] is argument.dtype else np.array([value]).view(dtypes[0].numpy)
 
     def numbers(self) -> list[Any]:
         """As `ir_values`, with an address for each buffer."""

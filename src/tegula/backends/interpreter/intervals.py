@@ -17,7 +17,7 @@ from tegula.backends.interpreter.memory import Array
 from tegula.backends.interpreter.rules import REARRANGING, RULES, accumulated, product_slices, whole_order
 from tegula.ir import semantics
 from tegula.ir.nodes import Op
-from tegula.ir.types import DType
+from tegula.ir.types import DType, as_dtype, float64
 
 _TWO_ULP = "exp", "exp2", "log", "log2"
 _SCRAMBLING = "bitcast", "bitwise_and", "bitwise_or", "bitwise_xor"
@@ -39,8 +39,7 @@ class Enclosure(NamedTuple):
     def is_anything(self) -> Any:
         if self.low.dtype.kind == "b":
             return np.zeros_like(self.low)
-        limits = np.iinfo(self.low.dtype) if self.low.dtype.kind in "iu" else None
-        least, greatest = (limits.min, limits.max) if limits else (-np.inf, np.inf)
+        least, greatest = _whole_range(as_dtype(self.low.dtype) or float64)
         return (self.low == least) & (self.high == greatest)
 
     def radius(self, centre: Array) -> Array:
@@ -49,8 +48,12 @@ class Enclosure(NamedTuple):
         return np.where(self.is_open, np.fmax(np.fmax(high - centre, centre - low), 0), 0)
 
     def or_anything(self, where: Any, dtype: DType) -> Enclosure:
-        ends = (-np.inf, np.inf) if dtype.is_float else dtype.limits
+        ends = _whole_range(dtype)
         return Enclosure(*(np.where(where, np.array(end, dtype.numpy), own) for end, own in zip(ends, self)))
+
+
+def _whole_range(dtype: DType) -> tuple[Any, Any]:
+    return (-dtype.largest, dtype.largest) if dtype.is_float and not dtype.has_infinity else dtype.limits
 
 
 def magnitude(values: Array) -> Array:

@@ -9,9 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tegula.ir.nodes import Function
-from tegula.ir.types import DType, as_dtype, bfloat16, float16, float32, float64
+from tegula.ir.types import DType, as_dtype, bfloat16, float8_e4m3fn, float8_e5m2, float16, float32, float64
 
-_ROUNDING = {float64: 1e-9, float32: 1e-3, float16: 1e-2, bfloat16: 4e-2}
+_ROUNDING = {
+    float64: 1e-9,
+    float32: 1e-3,
+    float16: 1e-2,
+    bfloat16: 4e-2,
+    float8_e4m3fn: 0.13,
+    float8_e5m2: 0.26,
+}
 _CHUNK = 1 << 18
 
 
@@ -24,7 +31,7 @@ class Tolerance(NamedTuple):
 
 def rounding_of(function: Function) -> float:
     """The relative error to expect from the narrowest float that a kernel holds."""
-    dtypes = {value.dtype for op in function.body.walk() for value in op.results}
+    dtypes = {value.dtype for op in function.for_interpreter().body.walk() for value in op.results}
     return max(_ROUNDING.get(dtype, 0.0) for dtype in {float64, *dtypes})
 
 

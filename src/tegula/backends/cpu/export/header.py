@@ -19,6 +19,8 @@ from tegula.ir.types import DType
 
 _C_TYPES = {
     "bool": "bool",
+    "float8_e4m3fn": "uint8_t",
+    "float8_e5m2": "uint8_t",
     "float16": "uint16_t",
     "bfloat16": "uint16_t",
     "float32": "float",
