@@ -51,15 +51,9 @@ def trace(kernel: KernelFunction, signature: Signature) -> tuple[Function, Guard
     return plain, guards
 
 
-def _parameter(function: Function, name: str, value: Value) -> Value:
-    function.parameters.append(value)
-    function.names.append(name)
-    return value
-
-
 def _scalar(function: Function, name: str, scalar: ScalarArgument) -> Tile:
     parts = [
-        wrap(_parameter(function, name, Value(TileType(each))), scalar.weak) for each in scalar.passed_as
+        wrap(function.add_parameter(name, Value(TileType(each))), scalar.weak) for each in scalar.passed_as
     ]
     return parts[0].bitcast(scalar.dtype) if scalar.dtype.is_float8 else parts[0]
 
@@ -67,10 +61,10 @@ def _scalar(function: Function, name: str, scalar: ScalarArgument) -> Tile:
 def _array(function: Function, name: str, array: ArrayArgument) -> Tensor:
     def scalars(least: int, greatest: int) -> list[Any]:
         values = [Value(TileType(int64), bounds=(least, greatest)) for _ in range(array.rank)]
-        return [wrap(_parameter(function, name, value), weak=True) for value in values]
+        return [wrap(function.add_parameter(name, value), weak=True) for value in values]
 
     step = 1 if array.byte_strides else array.dtype.itemsize
-    buffer = _parameter(function, name, Value(BufferType(array.dtype, step)))
+    buffer = function.add_parameter(name, Value(BufferType(array.dtype, step)))
     shape, strides = scalars(0, MAX_ARRAY_EXTENT), scalars(*int64.limits)
     if array.unit_axis is not None:
         strides[array.unit_axis] = array.dtype.itemsize // step

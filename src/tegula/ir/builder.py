@@ -15,6 +15,9 @@ from tegula.ir.ops import OPS, Effect
 from tegula.ir.signature import MAX_GRID_EXTENT
 from tegula.ir.types import BufferType, DType, Number, Shape, TileType, bool_, broadcast_shapes, int64
 
+MessagePiece = str | Value | tuple["MessagePiece", ...]
+"""Text, a value to show, or a tuple of them, which is shown as [a, b]."""
+
 
 class Builder:
     """Only constants fold unless `simplify` is set: a shortcut would forget which elements are absent."""
@@ -209,14 +212,14 @@ class Builder:
             return [self.pure(op.name, operands, op.result.tile_type, **op.attributes)]
         return self.op(op.name, operands, [result.type for result in op.results], **op.attributes).results
 
-    def check(self, condition: Value, *message: str | Value) -> None:
+    def check(self, condition: Value, *message: MessagePiece) -> None:
         """Stops the launch with the message unless the condition holds everywhere."""
         if not condition.constant:
             self.report("check", [condition], message)
 
-    def report(self, name: str, operands: Sequence[Value], message: Sequence[str | Value]) -> None:
+    def report(self, name: str, operands: Sequence[Value], message: Sequence[MessagePiece]) -> None:
         parts, shown = [""], []
-        for piece in message:
+        for piece in _flattened(message):
             if isinstance(piece, str):
                 parts[-1] += piece
             else:
@@ -245,6 +248,14 @@ class DeferringBuilder(Builder):
             else:
                 [copies[pending.pop()]] = builder.copy(op, [copies[each] for each in op.operands])
         return copies[value]
+
+
+def _flattened(message: Sequence[MessagePiece]) -> Iterator[str | Value]:
+    for piece in message:
+        if isinstance(piece, tuple):
+            yield from _flattened(["[", *[part for item in piece for part in (", ", item)][1:], "]"])
+        else:
+            yield piece
 
 
 def _along(shape: Shape, axis: int) -> Shape:

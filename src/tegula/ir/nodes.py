@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from tegula.errors import Span
 from tegula.ir.bounds import Bounds
 from tegula.ir.ops import OPS, Effect
-from tegula.ir.types import BufferType, DType, Number, Shape, TileType
+from tegula.ir.types import BufferType, DType, Number, Shape, TileType, broadcast_shapes
 
 _Node = TypeVar("_Node")
 
@@ -83,6 +83,13 @@ class Op:
     def result(self) -> Value:
         return self.results[0]
 
+    @property
+    def joint_shape(self) -> Shape:
+        """What the operands of an access or a check broadcast to, along with its results."""
+        shape = broadcast_shapes(*(value.shape for value in self.operands + self.results))
+        assert shape is not None
+        return shape
+
     def add_result(self, type: TileType | BufferType) -> Value:
         self.results.append(Value(type, self))
         return self.results[-1]
@@ -135,6 +142,11 @@ class Function:
     @property
     def parameters(self) -> list[Value]:
         return self.body.arguments
+
+    def add_parameter(self, name: str, value: Value) -> Value:
+        self.parameters.append(value)
+        self.names.append(name)
+        return value
 
     def reports(self) -> list[Op]:
         """Every `check` and `print`. A running kernel names one by its place in this list."""

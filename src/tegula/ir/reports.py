@@ -16,6 +16,10 @@ def render(op: Op, values: Sequence[np.ndarray[Any, Any]]) -> str:
     return first + "".join(str(np.asarray(value)[()]) + part for value, part in zip(values, rest))
 
 
+def printable_ascii(text: str) -> str:
+    return "".join(each if " " <= each <= "~" else ascii(each)[1:-1] for each in text)
+
+
 def name_block(block: tuple[int, int, int]) -> str:
     return f"block {block[0] if block[1:] == (0, 0) else block if block[2] else block[:2]}"
 

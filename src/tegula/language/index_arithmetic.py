@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tegula.errors import CompileError
-from tegula.ir.nodes import Value
+from tegula.ir.builder import MessagePiece
 from tegula.ir.types import TileType, broadcast_shapes
 from tegula.language import arithmetic
 from tegula.language.absence import filled
@@ -46,7 +46,7 @@ class KernelArithmetic(Arithmetic):
         return self.index(table._read(elements, position.shape, 0), "each entry of a table")
 
     def require(self, holds: Condition, message: Sequence[Any]) -> None:
-        ir().check(to_value(holds), *_pieces(message))
+        ir().check(to_value(holds), *map(_piece, message))
 
     def require_where(self, accessed: Sequence[Condition], holds: Condition, message: Sequence[Any]) -> None:
         # Axes that `holds` lacks are reduced first, so that each entry is tested once and not per element.
@@ -59,11 +59,7 @@ class KernelArithmetic(Arithmetic):
         self.require(holds | ~all_of([*own, rest.max(*spare, keep_dims=True) if spare else rest]), message)
 
 
-def _pieces(message: Sequence[Any]) -> list[str | Value]:
-    pieces: list[str | Value] = []
-    for piece in message:
-        if isinstance(piece, tuple):
-            pieces += ["[", *_pieces([part for item in piece for part in (", ", item)][1:]), "]"]
-        else:
-            pieces.append(piece.value if isinstance(piece, Traced) else str(piece))
-    return pieces
+def _piece(piece: Any) -> MessagePiece:
+    if isinstance(piece, tuple):
+        return tuple(map(_piece, piece))
+    return piece.value if isinstance(piece, Traced) else str(piece)

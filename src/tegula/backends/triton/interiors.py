@@ -7,7 +7,7 @@ not reach the end get a branch of their own. A wrong guess here costs speed, and
 from __future__ import annotations
 
 from tegula.backends.triton.abi import ALIGNMENT, Facts
-from tegula.ir.nodes import Function, Op, Value
+from tegula.ir.nodes import Function, Op, Value, conjuncts
 
 _KEEPING_MULTIPLES = ("add", "sub", "negative", "minimum", "maximum", "broadcast", "reshape")
 
@@ -26,17 +26,6 @@ def _aligned_values(function: Function, facts: Facts) -> set[Value]:
         ):
             aligned.add(op.result)
     return aligned
-
-
-def conjuncts(mask: Value) -> list[Value]:
-    found: dict[Value, bool] = {}
-    waiting = [mask]
-    while waiting:
-        if (value := waiting.pop()) not in found:
-            both = value.made_by("bitwise_and") if value.shape else None
-            found[value] = not both
-            waiting += both.operands if both else ()
-    return [value for value, is_leaf in found.items() if is_leaf]
 
 
 def ragged_ends(function: Function, facts: Facts) -> dict[Op, list[Op]]:

@@ -9,10 +9,9 @@ from collections.abc import Iterator
 
 from tegula.backends.triton import tiles
 from tegula.backends.triton.block import GpuBlock, pointee
-from tegula.backends.triton.interiors import conjuncts
 from tegula.backends.triton.source import GpuVal, GpuVariable, signed, type_name, where
-from tegula.ir.nodes import Op, Value
-from tegula.ir.types import BufferType, DType, Shape, bool_, broadcast_shapes, int64, uint8
+from tegula.ir.nodes import Op, Value, conjuncts
+from tegula.ir.types import BufferType, DType, bool_, int64, uint8
 
 
 def _stored(dtype: DType) -> DType:
@@ -33,15 +32,9 @@ def _advance(pointer: GpuVal, offsets: GpuVal) -> GpuVal:
     return pointer.code.elementwise(f"{pointer} + {offsets}", pointer.dtype, pointer, offsets)
 
 
-def _shape(access: Op) -> Shape:
-    shape = broadcast_shapes(*(value.shape for value in access.operands + access.results))
-    assert shape is not None
-    return shape
-
-
 def locate(block: GpuBlock, op: Op, buffer: GpuVal, offsets: GpuVal, mask: GpuVal) -> tuple[GpuVal, GpuVal]:
     """A pointer for every lane of an access, and which lanes take part."""
-    shape = _shape(op)
+    shape = op.joint_shape
     # Offsets that are masked out may wrap, and the others fit.
     pointers = _advance(buffer, block.low_word(offsets) if block.facts.narrow_offsets else offsets.to(int64))
     if (dtype := _stored(op.operands[0].dtype)) is not pointers.dtype:
@@ -74,7 +67,7 @@ def _interior_and_edge(block: GpuBlock, op: Op, mask: GpuVal) -> Iterator[GpuVal
         is_interior &= start.eq(0) & stop.eq(interval.result.shape[0])
     with code.block(f"if {is_interior}"):
         others = (block.values[each] for each in conjuncts(op.operands[2]) if each.op not in ragged)
-        yield functools.reduce(operator.and_, others, tiles.inside(code, _shape(op)))
+        yield functools.reduce(operator.and_, others, tiles.inside(code, op.joint_shape))
     with code.block("else"):
         yield mask
 

@@ -8,14 +8,15 @@ from tegula.backends.triton.elementwise import widened
 from tegula.backends.triton.sizing import has_tensor_products
 from tegula.backends.triton.source import GpuVal, listed, where
 from tegula.ir.nodes import Op
-from tegula.ir.types import broadcast_shapes, int32
+from tegula.ir.reports import printable_ascii
+from tegula.ir.types import int32
 
 _TRAP_IF_ZERO = "{ .reg .pred failed; setp.eq.s32 failed, $1, 0; @failed trap; mov.b32 $0, 0; }"
 
 
 def _literal(text: str) -> str:
     """Triton passes on printable ASCII only."""
-    return repr("".join(each if " " <= each <= "~" else ascii(each)[1:-1] for each in text))
+    return repr(printable_ascii(text))
 
 
 def _format(text: str) -> str:
@@ -31,9 +32,7 @@ def _report_to_host(block: GpuBlock, op: Op, operands: list[GpuVal]) -> None:
 def check(block: GpuBlock, op: Op, condition: GpuVal, *shown: GpuVal) -> None:
     if op in block.checked_earlier:
         return
-    shape = broadcast_shapes(*(operand.shape for operand in op.operands))
-    assert shape is not None
-    holds = where(tiles.inside(block.code, shape), condition, True)
+    holds = where(tiles.inside(block.code, op.joint_shape), condition, True)
     if not block.target:
         _report_to_host(block, op, [holds, *shown])
     elif block.target.architecture == "sm_90" and has_tensor_products(block.function):

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tegula.ir.index import TRUE, Const, Expr, Var, apply, every, where
-from tegula.ir.nodes import Function, Op, Region, Value, region_flows
+from tegula.ir.nodes import Function, Op, Region, Value, conjuncts, region_flows
 from tegula.ir.signature import MAX_GRID_EXTENT
-from tegula.ir.types import Shape, bool_, broadcast_shapes, int64
+from tegula.ir.types import Shape, bool_, int64
 from tegula.pto.arith import arith_name, predicate_name
 from tegula.pto.limits import MAX_TILE_ELEMENTS
 
@@ -30,10 +30,6 @@ def whole(shape: Shape) -> Corner:
 
 def covers(outer: Expr, inner: Expr) -> bool:
     return outer is inner or outer.bounds[0] >= inner.bounds[1]
-
-
-def access_shape(op: Op) -> Shape:
-    return broadcast_shapes(*(value.shape for value in op.operands + op.results)) or ()
 
 
 class Box(NamedTuple):
@@ -115,7 +111,7 @@ class Analysis:
         """The rectangle in which a mask holds, if it is one."""
         starts: list[Expr] = [Const(0), Const(0)]
         stops, present = list(whole(shape)), TRUE
-        for factor in _factors(mask):
+        for factor in conjuncts(mask)[::-1]:
             if condition := self.scalar(factor):
                 present = every([present, condition])  # type: ignore[assignment]
                 continue
@@ -151,7 +147,7 @@ class Analysis:
             if destination in self.used:
                 self._demand(source, self.used[destination])
         if op.name in ("store", "atomic"):
-            shape = access_shape(op)
+            shape = op.joint_shape
             box = self.box(op.operands[2], shape)
             self._demand(op.operands[3], box.stops if box else whole(shape), shape)
         elif not op.regions and op.results and op.result in self.used:
@@ -203,14 +199,6 @@ def is_turned(op: Op) -> bool | None:
     if op.name == "transpose" and 1 not in old:
         return op.attributes["axes"][-1] != len(op.result.shape) - 1
     return False if old == new else True if old == new[::-1] and 1 in old else None
-
-
-def _factors(mask: Value) -> Iterator[Value]:
-    if op := mask.made_by("bitwise_and", "broadcast"):
-        for operand in op.operands:
-            yield from _factors(operand)
-    else:
-        yield mask
 
 
 def _has_scalar_form(op: Op) -> bool:

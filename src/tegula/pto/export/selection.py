@@ -18,7 +18,6 @@ from tegula.pto.export.analysis import (
     Analysis,
     Box,
     Corner,
-    access_shape,
     is_turned,
     matrix,
     reduced_axes,
@@ -194,7 +193,7 @@ class _Selection:
     # Memory
 
     def _box(self, op: nodes.Op) -> Box:
-        box = self.analysis.box(op.operands[2], access_shape(op))
+        box = self.analysis.box(op.operands[2], op.joint_shape)
         if not box or not box.is_corner or op.operands[0] not in self._arrays:
             raise self.refuse(
                 "it moves only boxes of one array, at offsets that are known not to be negative"
@@ -203,7 +202,7 @@ class _Selection:
 
     def _window(self, op: nodes.Op, corner: Corner) -> PtoValue:
         (pointer, extents), offsets = self._arrays[op.operands[0]], self.analysis.formulas.get(op.operands[1])
-        rows, columns = matrix(access_shape(op))
+        rows, columns = matrix(op.joint_shape)
         down, across = (offsets and slope(offsets, axis) for axis in (ROW, COLUMN))
         stride = max(matrix(extents)[1], 1) if rows == 1 else down and down.constant
         if not offsets or not stride or stride < 0 or (columns > 1 and across is not Const(1)):
@@ -239,7 +238,7 @@ class _Selection:
             # Storing an accumulator rounds it.
             source = narrowing.operands[0]
             stored = source if source in self._products and source.dtype is float32 else stored
-        operands = [self.tiles.tile(stored, access_shape(op), corner), self._window(op, corner)]
+        operands = [self.tiles.tile(stored, op.joint_shape, corner), self._window(op, corner)]
         attributes = ATOMIC.attribute(True) if op.name == "atomic" else {}
         self.scalars.block.ops.append(
             PtoOp(

@@ -23,9 +23,7 @@ def specialise(kernel: Function, signature: Signature, shapes: Mapping[str, Shap
     for name, argument in signature.items():
         parts = [parameter for owner, parameter in zip(kernel.names, kernel.parameters) if owner == name]
         if parts:
-            copier.values[parts[0]] = Value(_narrowed(parts[0].type))
-            function.parameters.append(copier.values[parts[0]])
-            function.names.append(name)
+            copier.values[parts[0]] = function.add_parameter(name, Value(_narrowed(parts[0].type)))
         if isinstance(argument, ArrayArgument):
             if name not in shapes:
                 uses = (op.span for op in kernel.body.walk() if parts[0] in op.operands)

@@ -7,7 +7,7 @@ from collections import defaultdict
 from tegula.ir.nodes import reached
 from tegula.ir.ops import OPS, Effect
 from tegula.pto.spelling import SPELLINGS
-from tegula.pto.syntax import PtoBlock, PtoFunction, PtoOp, PtoValue, channels
+from tegula.pto.syntax import PtoBlock, PtoFunction, PtoOp, PtoValue, channels, lanes
 
 # Making a view checks it, and a layout checks its argument.
 _EFFECTS = {"pto.tstore", "pto.make_tensor_view", "tegula.write", "tegula.layout"} | {
@@ -26,7 +26,7 @@ def prune(function: PtoFunction) -> None:
             needs[result].append(op)
         for inner in (inner for region in op.regions for inner in region.ops):
             needs[inner].append(op)
-        for sources, ends in (lane for channel in channels(op) for lane in channel.lanes()):
+        for sources, ends in lanes(op):
             for end in ends:
                 needs[end] += (*sources, *ends)
         if op.name in _EFFECTS:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import reduce
 from typing import NamedTuple
 
 from tegula.ir.builder import Builder
@@ -38,16 +37,12 @@ class Strided(NamedTuple):
         return [*self.array, self.base, *self.shape, *self.strides]
 
 
-def total(ir: Builder, terms: Sequence[Value], step: str = "add") -> Value:
-    return reduce(lambda a, b: ir.apply(step, a, b), terms) if terms else ir.constant(int(step == "mul"))
+def total(ir: Builder, terms: Sequence[Value]) -> Value:
+    return ir.chain("add", terms) if terms else ir.constant(0)
 
 
 def between(ir: Builder, low: Value | int, value: Value, high: Value | int) -> Value:
     return ir.all([ir.apply("less_equal", low, value), ir.apply("less_equal", value, high)])
-
-
-def _listed(values: Sequence[Value]) -> list[str | Value]:
-    return ["[", *[piece for value in values for piece in (", ", value)][1:], "]"]
 
 
 def _is_inside(
@@ -71,7 +66,7 @@ def make_view(
 ) -> Strided:
     sound = [between(ir, 0, extent, MAX_ARRAY_EXTENT) for extent in shape]
     sound += [between(ir, -MAX_STRIDE, stride, MAX_STRIDE) for stride in strides]
-    view = "a view of shape ", *_listed(shape), " and strides ", *_listed(strides)
+    view = "a view of shape ", tuple(shape), " and strides ", tuple(strides)
     limits = f"an extent from 0 to {MAX_ARRAY_EXTENT} and a stride within {MAX_STRIDE} of 0"
     ir.check(ir.all(sound), *view, f" is out of range; each axis needs {limits}")
     # Floats cannot wrap, and are exact wherever the answer is close.
@@ -126,12 +121,7 @@ def confine(ir: Builder, name: str, operands: list[Value], size: Value) -> list[
         buffer, offsets, mask, _ = operands
         assert isinstance(buffer.type, BufferType)
         inside = between(ir, 0, offsets, ir.apply("sub", size, buffer.dtype.itemsize // buffer.type.step))
-        ir.check(
-            ir.any([ir.apply("bitwise_not", mask), inside]),
-            f"{name}: offset ",
-            offsets,
-            " is outside the array",
-        )
+        ir.check(ir.any([ir.invert(mask), inside]), f"{name}: offset ", offsets, " is outside the array")
     elif name == "take":
         return [operands[0], ir.clamp(operands[1], 0, operands[0].shape[-1] - 1)]
     elif name == "put":

@@ -12,7 +12,7 @@ from tegula.ir import nodes
 from tegula.ir.builder import Builder
 from tegula.ir.signature import MAX_ARRAY_EXTENT, Argument, ArrayArgument, ScalarArgument
 from tegula.ir.types import TileType, int64
-from tegula.pto.lifting.memory import Pointee, between, total
+from tegula.pto.lifting.memory import Pointee, between
 from tegula.pto.syntax import PtoFunction, PtoOp, PtoValue, error_at, span_of
 from tegula.pto.types import Pointer, Scalar, to_ir
 
@@ -39,12 +39,6 @@ class BoundArray(NamedTuple):
     """The extents, and then the strides."""
 
 
-def _declare(function: nodes.Function, name: str, value: nodes.Value) -> nodes.Value:
-    function.parameters.append(value)
-    function.names.append(name)
-    return value
-
-
 def _refusal(ir: Builder, name: str, wanted: object, argument: Argument) -> LaunchError:
     given = "None"
     if isinstance(argument, ArrayArgument | ScalarArgument):
@@ -58,7 +52,7 @@ def bind_scalar(
     dtype = type.dtype
     if not isinstance(argument, ScalarArgument) or (argument.dtype.is_float and not dtype.is_float):
         raise _refusal(ir, name, f"a number of type {type}", argument)
-    given = _declare(function, name, nodes.Value(TileType(argument.dtype)))
+    given = function.add_parameter(name, nodes.Value(TileType(argument.dtype)))
     if given.dtype.is_integer and not dtype.is_float:
         low, high = (pick(a, b) for pick, a, b in zip((max, min), dtype.limits, given.dtype.limits))
         ir.check(
@@ -76,9 +70,12 @@ def bind_array(
     advice = f"argument {name!r} must be contiguous; pass a contiguous copy"
     if argument.byte_strides:
         raise LaunchError(advice, ir.span)
-    buffer = _declare(function, name, nodes.Value(to_ir(type)))
+    buffer = function.add_parameter(name, nodes.Value(to_ir(type)))
     shape, given = (
-        [_declare(function, name, nodes.Value(TileType(int64), bounds=bounds)) for _ in range(argument.rank)]
+        [
+            function.add_parameter(name, nodes.Value(TileType(int64), bounds=bounds))
+            for _ in range(argument.rank)
+        ]
         for bounds in ((0, MAX_ARRAY_EXTENT), int64.limits)
     )
     strides = [ir.constant(1) if axis == argument.unit_axis else stride for axis, stride in enumerate(given)]
@@ -94,7 +91,7 @@ def bind_array(
         packed[axis], size = size, ir.apply("mul", size, shape[axis])
     ir.check(ir.any([ir.all(tests), ir.apply("equal", size, 0)]), advice)
     scale = ir.constant(dtype.itemsize if type.in_bytes else 1)
-    steps = [total(ir, [packed[axis], scale], "mul") for axis in range(argument.rank)]
+    steps = [ir.apply("mul", packed[axis], scale) for axis in range(argument.rank)]
     return BoundArray(Pointee(buffer, ir.apply("mul", size, scale)), [*shape, *steps])
 
 

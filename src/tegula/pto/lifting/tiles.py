@@ -40,17 +40,11 @@ def resized(ir: Builder, tile: Value, shape: Shape) -> Value:
     return tile
 
 
-def transposed(ir: Builder, tile: Value) -> Value:
-    return ir.pure("transpose", [tile], TileType(tile.dtype, tile.shape[::-1]), axes=(1, 0))
-
-
 def _reduced(ir: Builder, tile: Value, mask: Value, combine: str, axis: int) -> Value:
     wide = ir.convert(
         tile, tile.dtype if tile.dtype.bits >= 32 else float32 if tile.dtype.is_float else int32
     )
-    shape = (*tile.shape[:axis], 1, *tile.shape[axis + 1 :])
-    result = ir.pure("reduce", [wide, mask], TileType(wide.dtype, shape), combine=combine, axes=(axis,))
-    return ir.convert(result, tile.dtype)
+    return ir.convert(ir.reduce(combine, wide, (axis,), mask), tile.dtype)
 
 
 @dataclass
@@ -119,7 +113,7 @@ class _Work:
         )
 
     def transpose(self, tile: Value) -> Value:
-        return transposed(self.ir, tile)
+        return self.ir.transpose(tile, (1, 0))
 
     def fill(self, tile: Value) -> Value:
         ir, shape, pad = self.ir, self.op.result.type.shape, self.op.attributes.get("pad", 0)
@@ -136,34 +130,15 @@ class _Work:
                 between(ir, 0, at, ir.apply("sub", n, extent))
                 for at, n, extent in zip(corner, shape, extents)
             ),
-            *(
-                f"{self.op.name}: ",
-                extents[0],
-                " x ",
-                extents[1],
-                " elements at (",
-                corner[0],
-                ", ",
-                corner[1],
-            ),
+            *(f"{self.op.name}: ", extents[0], " x ", extents[1]),
+            *(" elements at (", corner[0], ", ", corner[1]),
             f") do not fit in a tile of {shape[0]} x {shape[1]}",
         )
 
     def _shifted(self, tile: Value, corner: Sequence[Value], shape: Shape) -> Value:
         """result[i, j] = tile[corner[0] + i, corner[1] + j], or any element where that is outside."""
-        ir = self.ir
-        for start, extent in zip(corner[::-1], shape[::-1]):
-            (rows, length), first = tile.shape, start.constant
-            if first is not None and 0 <= first <= length - extent:
-                tile = ir.pure(
-                    "slice", [tile], TileType(tile.dtype, (rows, extent)), starts=(0, first), steps=(1, 1)
-                )
-            else:
-                picks = ir.clamp(ir.apply("add", start, ir.iota((extent,), 0)), 0, length - 1)
-                tile = ir.pure(
-                    "take", [tile, ir.broadcast(picks, (rows, extent))], TileType(tile.dtype, (rows, extent))
-                )
-            tile = transposed(ir, tile)
+        for axis in (1, 0):
+            tile = self.ir.slice(tile, axis, corner[axis], 1, shape[axis])
         return tile
 
     def extract(self, tile: Value, *corner: Value) -> Value:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 
+from tegula.ir.reports import printable_ascii
+
 _KEYWORDS = """
     alignas alignof and and_eq asm auto bitand bitor bool break case catch char class co_await co_return
     co_yield compl concept const const_cast consteval constexpr constinit continue contract_assert decltype
@@ -51,5 +53,4 @@ class Scope:
 
 def comment_text(text: str) -> str:
     """`text` as one line of ASCII that can neither end a `/* */` comment, nest one nor form a trigraph."""
-    escaped = "".join(each if " " <= each <= "~" else ascii(each)[1:-1] for each in text)
-    return re.sub(r"(?<=\*)(?=/)|(?<=/)(?=\*)|(?<=\?)(?=\?)", " ", escaped)
+    return re.sub(r"(?<=\*)(?=/)|(?<=/)(?=\*)|(?<=\?)(?=\?)", " ", printable_ascii(text))
