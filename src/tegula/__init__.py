@@ -56,6 +56,8 @@ from tegula.language.indexing import take_along_axis
 from tegula.language.masking import mask
 from tegula.language.memory import (
     atomic_add,
+    atomic_cas,
+    atomic_exchange,
     atomic_max,
     atomic_min,
     gather,
@@ -146,6 +148,8 @@ __all__ = [
     "argmin",
     "argsort",
     "atomic_add",
+    "atomic_cas",
+    "atomic_exchange",
     "atomic_max",
     "atomic_min",
     "autotune",

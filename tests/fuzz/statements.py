@@ -145,10 +145,23 @@ def _scatter(p, depth):
 
 def _atomic(p, depth):
     """On the block's own tile, so that the old values are certain."""
-    name = p.pick("add", "max", "min")
+    name = p.pick("add", "max", "min", "exchange", "cas")
     made = boxed(p, value(p, p.dtype("iuf")))
     array = p.array(made.dtype, made.shape, "any", written=True)
-    old = f"tg.atomic_{name}({made}, {array}, {listed(p.own_offsets(made.shape))}{p.mask(made.shape)})"
+    offsets = p.own_offsets(made.shape)
+    place, expected = listed(offsets), ""
+    if name == "cas":
+        # The bits of a computed zero or NaN may differ between back ends.
+        expected = p.pick("1, ", f"tg.load({array}, {list(made.shape)}, offsets={place}, pad_value=1), ")
+    place += p.mask(made.shape)
+    if made.shape and p.chance(0.4):
+        ramps = (
+            f"tg.arange({n})[::-1][:{', None' * (len(made.shape) - 1 - a)}]" for a, n in enumerate(made.shape)
+        )
+        indices = [f"({own} + {ramp})" for own, ramp in zip(offsets, ramps)]
+        inside = " & ".join(f"({index} < {array}.shape[{axis}])" for axis, index in enumerate(indices))
+        place = f"indices={listed(indices)}, mask={inside}"
+    old = f"tg.atomic_{name}({expected}{made}, {array}, {place})"
     p.let(made._replace(text=old, bound=ANY, region=MIXED))
 
 

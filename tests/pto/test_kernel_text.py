@@ -25,6 +25,7 @@ EVERYTHING = """
     joined = tg.concat(tg.sort(a.fill(1))[:, :, ::2], picked.cummax(1, reverse=True)[:, :, 4:], axis=2)
     assert n < 100, "naïve \\"limit\\""
     tg.store(joined.transpose(0, 2, 1) @ tg.rand(7, tg.arange(32)).reshape(4, 8), out, offsets=[0, 0, 0])
+    tg.atomic_cas(tg.atomic_exchange(1, y, [0, 0, 0]) * 0 + 1, 2, y, indices=[0, 0, tg.arange(3)])
     tg.atomic_max(a.to(tg.float64).max(), out, offsets=[0, 0, 0])"""
 KERNELS = {
     **{

@@ -26,6 +26,7 @@ _ELSEWHERE = _table(
         "any": "(t != 0).max()",
         "array asarray empty empty_like": "tg.zeros, tg.full or tg.arange, or tg.load from an argument",
         "astype cast": ".to(dtype)",
+        "atomic_xchg": "tg.atomic_exchange",
         "barrier debug_barrier syncthreads": "nothing: a block's loads and stores take effect in order",
         "bool": "tg.bool_",
         "cat concatenate hstack vstack": "tg.concat",
@@ -107,7 +108,8 @@ _NEEDLESS_KEYWORDS = _table(
 _CALL_EXAMPLES = _table(
     {
         "arange": "for a start, write start + tg.arange(lanes)",
-        "atomic_add atomic_max atomic_min": "the value comes first, and offsets count elements",
+        "atomic_add atomic_exchange atomic_max atomic_min": "the value comes first, and then the tensor",
+        "atomic_cas": "the expected value comes first, and then the new one",
         "load store": "name the place, as tile_id=[...] or offsets=[...]",
         "tensor": "to make a tile, use tg.zeros, tg.full or tg.load",
     }

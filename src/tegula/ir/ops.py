@@ -123,8 +123,9 @@ _declare("local_buffer", rules.local_buffer, "", "size", results=None)
 _declare("load", rules.load, "buffer offsets mask other", effect=Effect.READ)
 # `unique` promises that no two elements have one offset. Otherwise the last in row-major order wins.
 _declare("store", rules.store, "buffer offsets mask value", "unique", effect=Effect.WRITE, results=0)
-# Gives the old values, and 0 where masked out. `combine` is add, maximum or minimum.
-_declare("atomic", rules.atomic, "buffer offsets mask value", "combine", effect=Effect.WRITE)
+# Gives the old values, and 0 where masked out. `combine` is add, maximum, minimum or one of `SWAPS`.
+# Only "cas" has `expected`, and it writes only where it finds those bits.
+_declare("atomic", rules.atomic, "buffer offsets mask value *expected", "combine", effect=Effect.WRITE)
 # The elements under the mask will be read soon.
 _declare("prefetch", rules.broadcasting, "buffer offsets mask", effect=Effect.HINT, results=0)
 

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 ROUND_MODES = ("rint", "round", "floor", "ceil", "trunc", "odd")
 MAX_SHOWN_VALUES = 100
+SWAPS = "exchange", "cas"
+"""The atomics that replace an element, so that their order matters."""
 
 
 def is_below(number: Any, count: int) -> bool:
@@ -231,7 +233,8 @@ def store(op: Op, unique: Any) -> bool:
 def atomic(op: Op, combine: Any) -> bool:
     gives_old = op.result.type == (op["value"].dtype, _common_shape(op))
     is_number = same_dtype(op) and not op.result.dtype.is_bool
-    return gives_old and is_number and combine in ("add", "maximum", "minimum")
+    compares = [each.dtype for each in op.rest] == [op.result.dtype] * (combine == "cas")
+    return gives_old and is_number and compares and combine in ("add", "maximum", "minimum", *SWAPS)
 
 
 def report(op: Op, parts: Any) -> bool:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tegula.errors import CompileError
+from tegula.language.absence import alongside
 from tegula.language.access import Access, indexed_access, tile_access
 from tegula.language.operands import (
     Ints,
@@ -16,7 +17,6 @@ from tegula.language.operands import (
     describe,
     kind_of,
     scalar_index,
-    shape_of,
     tile_shape,
     wrap,
 )
@@ -28,6 +28,13 @@ if TYPE_CHECKING:
     from tegula.language.tile import Tile
 
 Place: TypeAlias = "TileLike | Sequence[TileLike]"
+_COMBINES = {
+    "atomic_add": "add",
+    "atomic_max": "maximum",
+    "atomic_min": "minimum",
+    "atomic_exchange": "exchange",
+    "atomic_cas": "cas",
+}
 
 
 def _read(tensor: Tensor, access: Access, pad_value: TileLike | None) -> Tile:
@@ -56,11 +63,18 @@ def _scattered(user: str, value: Tile, tensor: Tensor, indices: Place, mask: Til
     return indexed_access(tensor, indices, user, "; give mask= to skip it", value, chosen).only_where(chosen)
 
 
-def _atomic_tile(
-    combine: str, value: TileLike, tensor: Tensor, offsets: Place, mask: TileLike | None
+def _atomic(
+    user: str, operands: Sequence[TileLike], tensor: Tensor, offsets: Any, indices: Any, mask: TileLike | None
 ) -> Tile:
-    access = tile_access(as_tensor(tensor, "an atomic"), shape_of(value), None, offsets)
-    old = tensor._atomic(access.only_where(_chosen(mask, value)), tensor._storable(value), combine)
+    """`operands` holds the value, and then what a compare-and-swap expects."""
+    value, *expected = map(as_tensor(tensor, "an atomic")._storable, operands)
+    if (offsets is None) == (indices is None) and (tensor.ndim or indices is not None):
+        raise CompileError(f"{user} needs exactly one of offsets= (a box) and indices= (as in scatter_add)")
+    written, combine = alongside(value, *expected) if expected else value, _COMBINES[user]
+    if indices is not None:
+        return tensor._atomic(_scattered(user, written, tensor, indices, mask), value, combine, *expected)
+    access = tile_access(tensor, written.shape, None, offsets)
+    old = tensor._atomic(access.only_where(_chosen(mask, written)), value, combine, *expected)
     return access.with_edges(old, f"the atomic on {tensor.name}")
 
 
@@ -139,21 +153,70 @@ def scatter_add(value: TileLike, tensor: Tensor, indices: Place, *, mask: TileLi
 
 
 @builtin
-def atomic_add(value: TileLike, tensor: Tensor, offsets: Place, *, mask: TileLike | None = None) -> Tile:
-    """Adds `value` to the elements at `offsets`, each atomically, and returns the old values.
+def atomic_add(
+    value: TileLike,
+    tensor: Tensor,
+    offsets: Place | None = None,
+    *,
+    indices: Place | None = None,
+    mask: TileLike | None = None,
+) -> Tile:
+    """Adds `value` to the box at `offsets` or the elements at `indices`, and returns the old values.
 
+    Each element is atomic, and equal indices act one after another.
     Where `mask` is false it does nothing, and returns 0.
     """
-    return _atomic_tile("add", value, tensor, offsets, mask)
+    return _atomic("atomic_add", [value], tensor, offsets, indices, mask)
 
 
 @builtin
-def atomic_max(value: TileLike, tensor: Tensor, offsets: Place, *, mask: TileLike | None = None) -> Tile:
+def atomic_max(
+    value: TileLike,
+    tensor: Tensor,
+    offsets: Place | None = None,
+    *,
+    indices: Place | None = None,
+    mask: TileLike | None = None,
+) -> Tile:
     """As `atomic_add`, but raises the elements to at least `value`."""
-    return _atomic_tile("maximum", value, tensor, offsets, mask)
+    return _atomic("atomic_max", [value], tensor, offsets, indices, mask)
 
 
 @builtin
-def atomic_min(value: TileLike, tensor: Tensor, offsets: Place, *, mask: TileLike | None = None) -> Tile:
+def atomic_min(
+    value: TileLike,
+    tensor: Tensor,
+    offsets: Place | None = None,
+    *,
+    indices: Place | None = None,
+    mask: TileLike | None = None,
+) -> Tile:
     """As `atomic_add`, but lowers the elements to at most `value`."""
-    return _atomic_tile("minimum", value, tensor, offsets, mask)
+    return _atomic("atomic_min", [value], tensor, offsets, indices, mask)
+
+
+@builtin
+def atomic_exchange(
+    value: TileLike,
+    tensor: Tensor,
+    offsets: Place | None = None,
+    *,
+    indices: Place | None = None,
+    mask: TileLike | None = None,
+) -> Tile:
+    """As `atomic_add`, but replaces the elements with `value`."""
+    return _atomic("atomic_exchange", [value], tensor, offsets, indices, mask)
+
+
+@builtin
+def atomic_cas(
+    expected: TileLike,
+    value: TileLike,
+    tensor: Tensor,
+    offsets: Place | None = None,
+    *,
+    indices: Place | None = None,
+    mask: TileLike | None = None,
+) -> Tile:
+    """As `atomic_exchange`, but replaces only the elements that have the bits of `expected`."""
+    return _atomic("atomic_cas", [value, expected], tensor, offsets, indices, mask)

@@ -188,12 +188,12 @@ class Tensor(View):
     def _store(self, elements: Elements, values: Tile, *, unique: bool) -> None:
         ir().op("store", [*self._place(elements), values.value], unique=unique)
 
-    def _atomic(self, elements: Elements, values: Tile, combine: str) -> Tile:
+    def _atomic(self, elements: Elements, values: Tile, combine: str, *expected: Tile) -> Tile:
         if self.dtype.is_bool:
             raise CompileError(f"atomics need numbers, but {self} holds bool; use an integer array")
         if self.dtype.is_float8:
             raise CompileError(f"cannot accumulate in {self}, which holds {self.dtype}; use a float32 array")
-        operands = [*self._place(elements), values.value]
+        operands = [*self._place(elements), *(each.value for each in (values, *expected))]
         type = TileType(self.dtype, common_shape(*map(wrap, operands[1:])))
         return wrap(ir().op("atomic", operands, [type], combine=combine).result)
 

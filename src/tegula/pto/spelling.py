@@ -81,7 +81,10 @@ _spell(1, "matmul", "a b acc m_start m_stop k_start k_stop n_start n_stop", "pre
 _spell(1, "local_buffer", "", "size")
 _spell(1, "load", "buffer offsets mask other")
 _spell(1, "store", "buffer offsets mask value", "unique")
-_spell(1, "atomic", "buffer offsets mask value", "combine")
+# These two come first, since the row after them would take them for version 1.
+_spell(2, "atomic_exchange", "buffer offsets mask value *expected", op="atomic", combine="exchange")
+_spell(2, "atomic_cas", "buffer offsets mask value *expected", op="atomic", combine="cas")
+_spell(1, "atomic", "buffer offsets mask value *expected", "combine")
 _spell(1, "prefetch", "buffer offsets mask")
 _spell(1, "check assume", "condition *values", "parts")
 _spell(1, "print", "*values", "parts")

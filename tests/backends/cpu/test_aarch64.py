@@ -72,6 +72,8 @@ def test_layouts_masks_gathers_and_atomics(on_both, layout):
         tg.atomic_add(t, sums, [0, 0])
         tg.atomic_max(t.to(tg.int32), most, [0, 0])
         tg.scatter_add(tg.full([16], 1, tg.int32), counts, [tg.arange(16) % 5])
+        place = [8 * tg.block_idx(), 0]
+        tg.atomic_cas(t + 1, tg.atomic_exchange(t + t % 2, out, place) * 3, out, place)
     """
     kernel = kernel_of(["x", "out", "sums", "most", "counts"], body)
 

@@ -26,6 +26,9 @@ def launch(body, grid, **arrays):
     [
         ("tg.store(i, x, offsets=[3])", r"block 0 writes x\[3\] at \S+:4, and block 1 writes it at \S+:4"),
         ("tg.store(tg.arange(3), x, offsets=[2 * i])", r"block 0 writes x\[2\] .* block 1 writes"),
+        ("tg.atomic_exchange(i + 1, x, [0])", r"block 0 atomically updates x\[0\] .* either may win a swap"),
+        ("tg.atomic_cas(0, i + 1, x, indices=[2])", r"block 0 atomically updates x\[2\] .* either may win"),
+        ("tg.atomic_add(1, x, [0]) if i else tg.atomic_exchange(5, x, [0])", "either may win"),
         ("tg.scatter(1, x, [tg.arange(2) * (i + 1) + i])", r"block 0 writes x\[1\] .* block 1 writes"),
         (
             "t = tg.load(x, offsets=[i + 1])\ntg.store(t, x, offsets=[i])",
@@ -131,3 +134,17 @@ def test_a_broken_promise_names_the_lane_the_array_and_the_block():
     with pytest.raises(tg.LaunchError, match=r"oob_conditional_check=False .* lane 2 of x.*block 1") as error:
         kernel_of("x", body)[2](np.zeros(6))
     assert error.value.span.line == 4
+
+
+def test_blocks_may_all_swap_in_one_value():
+    flag = np.zeros(1, np.int32)
+    launch("tg.atomic_exchange(1, flag, [0])\ntg.atomic_cas(0, 1, flag, [0])", 3, flag=flag)
+    assert flag == 1
+
+
+def test_a_swap_that_fails_orders_nothing():
+    body = "if i == 0:\n    tg.store(1, x, offsets=[0])\n"
+    body += "if tg.atomic_cas(N, 0, lock, [0]) < i:\n    tg.store(2, x, offsets=[0])"
+    launch(body.replace("N", "0"), 2, x=np.zeros(1), lock=np.zeros(1, np.int32))
+    with pytest.raises(tg.RaceError, match=r"block 0 writes x\[0\]"):
+        launch(body.replace("N", "7"), 2, x=np.zeros(1), lock=np.zeros(1, np.int32))

@@ -72,5 +72,6 @@ def _effects(effects: Sequence[Update]) -> Iterator[str]:
             "=" if effect.kind == "write" else " ".join(filter(None, (effect.kind, effect.combine, "<-")))
         )
         guard = "" if effect.mask.constant else f"  if {texts[effect.mask]}"
+        guard += "".join(f"  expecting {texts[each]}" for each in effect.expected)
         guard += "" if effect.streaming.constant is False else "  (streamed if large)"
         yield f"{effect.memory.name}[{texts[effect.offset]}] {action} {texts[effect.value]}{guard}"

@@ -109,18 +109,20 @@ class Update(NamedTuple):
     streaming: Expr = FALSE
     """A scalar: whether so much is written that it had better bypass the caches."""
     source: SourceWork | None = None
+    expected: tuple[Expr, ...] = ()
+    """What a compare-and-swap must find."""
 
     @property
     def inputs(self) -> tuple[Expr, ...]:
-        return self.offset, self.value, self.mask
+        return self.offset, self.value, self.mask, *self.expected
 
     @property
     def sums_floats(self) -> bool:
         return self.kind == "accumulate" and self.combine == "add" and self.memory.dtype.is_float
 
     def mapped(self, rewrite: Callable[[Expr], Expr]) -> Update:
-        offset, value, mask = map(rewrite, self.inputs)
-        return self._replace(offset=offset, value=value, mask=mask)
+        offset, value, mask, *expected = map(rewrite, self.inputs)
+        return self._replace(offset=offset, value=value, mask=mask, expected=tuple(expected))
 
 
 class Hint(NamedTuple):

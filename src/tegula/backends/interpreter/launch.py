@@ -16,6 +16,7 @@ from tegula.backends.interpreter.observer import Observer, Point
 from tegula.backends.interpreter.origins import NanOrigins, UnwrittenOrigins
 from tegula.backends.interpreter.races import Races
 from tegula.backends.interpreter.rounding import Rounding
+from tegula.backends.ordering import Ordering
 from tegula.ir import semantics
 from tegula.ir.nodes import Function
 from tegula.ir.types import BufferType
@@ -67,7 +68,7 @@ def _observers(function: Function, grid: Point, memories: list[FlatMemory]) -> l
     written = [memory for memory in memories if memory.name in names]
     for memory in written:
         memory.aliases = [other.name for other in memories if other is not memory and other.is_same(memory)]
-    races, alone, examination = Races(written), grid == (1, 1, 1), _examination.get()
+    races, alone, examination = Races(written, Ordering(function)), grid == (1, 1, 1), _examination.get()
     observers: list[Observer] = [races] if examination or not alone else []
     if used & {"unwritten", "local_buffer"}:
         observers.append(UnwrittenOrigins())

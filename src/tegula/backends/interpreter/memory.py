@@ -89,6 +89,11 @@ def local_memory(op: Op) -> list[FlatMemory]:
     return [FlatMemory(words.view(view.dtype.numpy), 1) for view in op.results]
 
 
+def same_bits(a: Array, b: Array) -> Array:
+    equal: Array = a.view(f"u{a.itemsize}") == b.view(f"u{b.itemsize}")
+    return equal
+
+
 def touched(*operands: Array) -> list[Array]:
     """Of an access's offsets, mask and further operands: all but the mask, at the elements under it."""
     offsets, mask, *others = np.broadcast_arrays(*operands)

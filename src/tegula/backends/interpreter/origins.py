@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tegula.backends.interpreter.memory import Array, FlatMemory, touched
+from tegula.backends.interpreter.memory import Array, FlatMemory, same_bits, touched
 from tegula.backends.interpreter.observer import Point, Shadow
 from tegula.backends.interpreter.rules import REARRANGING, RULES, accumulated, product_slices
 from tegula.errors import CheckError, LaunchError, Span, TegulaError
@@ -70,6 +70,9 @@ class _Origins(Shadow[Array]):
             return
         known = [self.facts.get(operand) for operand in op.operands]
         tags = [_CLEAN if each is None else each for each in known]
+        if op.name == "atomic" and op.rest:
+            # A swap that fails writes nothing.
+            tags[3] = np.where(same_bits(results[0], operands[4]), tags[3], _CLEAN)
         if op.name in ("store", "atomic"):
             self._write(op, operands, tags[3])
         if not op.results or op.result.is_buffer:
@@ -163,7 +166,7 @@ class NanOrigins(_Origins):
         super().follow(op, operands, results)
         if op.name in ("store", "atomic") and op.operands[0].dtype.is_float and operands[0].name:
             # What gets past the tags is a scalar argument, or the outcome of an atomic.
-            [offsets] = touched(*operands[1:3])
+            offsets, *_ = touched(*operands[1:])
             if (found := np.isnan(operands[0].read(offsets))).any():
                 element = operands[0].name_element(offsets[found.argmax()])
                 raise self.error(Provenance("", op.span), element, op)

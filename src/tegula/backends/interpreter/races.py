@@ -3,6 +3,8 @@
 Blocks run in order, so one earlier access of each kind is all that an element has to remember.
 Atomics can order blocks, as when the last to raise a counter reads what the others stored before raising it.
 So an access is excused if a chain of atomics leads from the earlier one to a result that its block acted on.
+
+A swap does not commute with other atomics. So on an array whose old values nobody reads, it races with them.
 """
 
 from __future__ import annotations
@@ -12,16 +14,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tegula.backends.interpreter.memory import Array, FlatMemory, touched
+from tegula.backends.interpreter.memory import Array, FlatMemory, same_bits, touched
 from tegula.backends.interpreter.observer import Point, Shadow
+from tegula.backends.ordering import Ordering
 from tegula.errors import RaceError
 from tegula.ir.nodes import Op, Value, reached
 from tegula.ir.reports import name_block
+from tegula.ir.type_rules import SWAPS
 
 _VERBS = {"store": "writes", "atomic": "atomically updates", "load": "reads"}
 _CONFLICTS = {"store": ("store", "atomic", "load"), "atomic": ("store", "load"), "load": ("store", "atomic")}
 _ADVICE = {
     ("store", "store"): "place each block's store by tg.block_idx(), or combine with tg.atomic_add",
+    ("atomic", "atomic"): "either may win a swap; use the old value that it returns, or use tg.atomic_max",
     ("atomic", "store"): "initialise the array before the launch",
     ("atomic", "load"): "use the value that the atomic returns, or read it in a second launch",
     ("load", "store"): "write to a separate array, or read it in a second launch",
@@ -67,8 +72,9 @@ class Races(Shadow[int]):
     The fact about a value is the number of the last atomic that it comes from.
     """
 
-    def __init__(self, written: Iterable[FlatMemory]) -> None:
+    def __init__(self, written: Iterable[FlatMemory], ordering: Ordering) -> None:
         super().__init__()
+        self._ordering = ordering
         self._stamps = {memory: _Stamps() for memory in written}
         self._uses: dict[int, Use] = {}
         self._before: dict[int, list[int]] = {}
@@ -93,25 +99,34 @@ class Races(Shadow[int]):
             self.facts.update(dict.fromkeys(op.results, atomic))
         if op.name not in _VERBS or not (stamps := self._stamps.get(operands[0])):
             return
-        [offsets] = touched(*operands[1:3])
-        slots = stamps.slots(offsets)
-        for earlier in (stamps.kinds[kind][slots] for kind in _CONFLICTS[op.name] if kind in stamps.kinds):
-            clashes = (earlier > 0) & (earlier < self._first)
+        offsets, *values = (
+            touched(*operands[1:], *results) if op.name == "atomic" else touched(*operands[1:3])
+        )
+        slots, is_swap = stamps.slots(offsets), op.attributes.get("combine") in SWAPS
+        conflicts: dict[str, Any] = dict.fromkeys(_CONFLICTS[op.name], True)
+        if op.name == "atomic" and self._ordering.of(op) == "relaxed":
+            # Blocks may all raise one flag.
+            conflicts |= {"atomic": ~same_bits(values[0], values[-1])} if is_swap else {"swap": True}
+        for kind in filter(stamps.kinds.__contains__, conflicts):
+            earlier = stamps.kinds[kind][slots]
+            clashes = (earlier > 0) & (earlier < self._first) & conflicts[kind]
             if self._awaited and clashes.any():
                 self._finished = self._finished or reached([self._awaited], self._before)
                 clashes &= np.isin(earlier, list(set(earlier[clashes].tolist()) - self._finished))
             if clashes.any():
                 first = clashes.argmax()
                 raise self._error(operands[0].name_element(offsets[first]), self._uses[earlier[first]], op)
-        own, number = stamps.of_kind(op.name), len(self._uses) + 1
-        # Of stores the last matters; of others the first, which is another block's if any is.
-        own[slots if op.name == "store" else slots[own[slots] == 0]] = number
+        number = len(self._uses) + 1
+        for own in map(stamps.of_kind, [op.name, *["swap"] * is_swap]):
+            # Of stores the last matters; of others the first, which is another block's if any is.
+            own[slots if op.name == "store" else slots[own[slots] == 0]] = number
         self._uses[number] = Use(self.block, op)
         self._before[number] = [number - 1] if number > self._first else []
         if op.name == "atomic":
             last = stamps.of_kind("last atomic")
             self._before[number] += np.unique(last[slots]).tolist()
-            last[slots] = self.facts[op.result] = number
+            # A swap that fails writes nothing, so no later atomic learns of it.
+            last[slots[same_bits(*values[1:])] if op.rest else slots] = self.facts[op.result] = number
 
     def writer(self, memory: FlatMemory, offset: int) -> Use | None:
         """The last store to an element, or else the first atomic."""

@@ -15,6 +15,7 @@ from tegula.backends.interpreter.rules import RULES
 from tegula.errors import Span
 from tegula.ir.nodes import Op, Value
 from tegula.ir.ops import Effect
+from tegula.ir.type_rules import SWAPS
 
 
 def _twin(memory: FlatMemory) -> FlatMemory:
@@ -75,7 +76,7 @@ class Rounding(Shadow[Enclosure]):
         if op.name == "load":
             found = self._load(op, operands, given)
         elif op.definition.effect is Effect.WRITE:
-            for place in op.operands[1:3]:
+            for place in *op.operands[1:3], *op.operands[4:]:
                 self.decide(op, place)
             found = self._write(op, operands, given[3], results)
         elif op.name != "speculate" and (any(known) or intervals.is_inexact(op)):
@@ -98,15 +99,22 @@ class Rounding(Shadow[Enclosure]):
         return loaded.or_anything(given[1].is_open | given[2].is_open, op.result.dtype)
 
     def _write(self, op: Op, operands: Sequence[Any], value: Enclosure, results: Sequence[Any]) -> Any:
-        memory, offsets, mask, _ = operands
+        memory, offsets, mask, _, *expected = operands
         ends = self._ends[memory]
-        old = [RULES[op.name](op, end, offsets, mask, each) for end, each in zip(ends, value)]
+        old = [RULES[op.name](op, end, offsets, mask, each, *expected) for end, each in zip(ends, value)]
         if op.name == "store":
             return None
+        # What an atomic finds depends on the order of blocks, and on a GPU on that of equal indices.
+        places, counts = np.unique(touched(*operands[1:])[0], return_counts=True)
+        contested = places[(counts > 1) | (not self._alone)]
+        if op.attributes["combine"] in SWAPS:
+            unsure = places if Enclosure(*old).is_open.any() else contested
+            left = Enclosure(*(end.read(unsure) for end in ends)).or_anything(True, op.result.dtype)
+            for end, values in zip(ends, left):
+                end.write(unsure, values)
         if op.result.dtype.is_float and op.attributes["combine"] == "add":
             self._reorder(op, memory, *touched(offsets, mask, operands[3], results[0]))
-        # What an atomic finds depends on the order of blocks.
-        return Enclosure(*old).or_anything(mask & (not self._alone), op.result.dtype)
+        return Enclosure(*old).or_anything(mask & np.isin(offsets, contested), op.result.dtype)
 
     def _reorder(self, op: Op, memory: FlatMemory, offsets: Array, addends: Array, old: Array) -> None:
         """Widens sums so that they hold for any order of the additions so far."""

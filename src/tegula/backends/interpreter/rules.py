@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tegula.backends.interpreter.memory import Array, FlatMemory, touched
+from tegula.backends.interpreter.memory import Array, FlatMemory, same_bits, touched
 from tegula.ir import semantics
 from tegula.ir.folding import identity
 from tegula.ir.nodes import Op
@@ -98,19 +98,23 @@ def _store(op: Op, memory: FlatMemory, *operands: Array) -> None:
     memory.write(*touched(*operands))
 
 
+def _updated(op: Op, old: Array, value: Array, *expected: Array) -> Array:
+    if expected:
+        return np.where(same_bits(old, *expected), value, old)
+    combine = op.attributes["combine"]
+    return value if combine == "exchange" else semantics.evaluate(combine, [old, value], op.result.dtype)
+
+
 def _atomic(op: Op, memory: FlatMemory, *operands: Array) -> Array:
-    offsets, mask, values = (array.ravel() for array in np.broadcast_arrays(*operands))
-    old = np.zeros_like(values)
+    offsets, mask, *given = (array.ravel() for array in np.broadcast_arrays(*operands))
+    old = np.zeros_like(given[0])
     waiting = np.flatnonzero(mask)
     # Each round serves the first waiting element of each offset, which keeps row-major order.
     while waiting.size:
         places, firsts = np.unique(offsets[waiting], return_index=True)
         served = waiting[firsts]
         old[served] = memory.read(places)
-        combined = semantics.evaluate(
-            op.attributes["combine"], [old[served], values[served]], op.result.dtype
-        )
-        memory.write(places, combined)
+        memory.write(places, _updated(op, old[served], *(each[served] for each in given)))
         waiting = np.delete(waiting, firsts)
     return old.reshape(op.result.shape)
 

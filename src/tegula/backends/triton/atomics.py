@@ -11,18 +11,27 @@ from tegula.backends.triton.elementwise import apply
 from tegula.backends.triton.memory import as_pointer, locate, read
 from tegula.backends.triton.source import GpuVal, signed, unsigned, where
 from tegula.ir.nodes import Op
-from tegula.ir.types import int64, uint32
+from tegula.ir.type_rules import SWAPS
+from tegula.ir.types import int64, uint32, uint64
+
+_NATIVE = {"add": "add", "maximum": "max", "minimum": "min", "exchange": "xchg"}
 
 
-def atomic(block: GpuBlock, op: Op, buffer: GpuVal, offsets: GpuVal, mask: GpuVal, values: GpuVal) -> GpuVal:
+def atomic(
+    block: GpuBlock, op: Op, buffer: GpuVal, offsets: GpuVal, mask: GpuVal, values: GpuVal, *expected: GpuVal
+) -> GpuVal:
     pointers, mask = locate(block, op, buffer, offsets, mask)
     combine, dtype, order = op.attributes["combine"], values.dtype, block.ordering.of(op)
-    if (dtype.is_float and combine == "add") or (dtype.is_integer and dtype.bits >= 32):
+    if combine == "exchange" and dtype.bits >= 32:
+        old = _native(combine, order, pointers, mask, values.bitcast(signed(dtype))).bitcast(dtype)
+    elif combine in SWAPS:
+        old = _within_words(combine, order, pointers, mask, [values, *expected], block.threads)
+    elif (dtype.is_float and combine == "add") or (dtype.is_integer and dtype.bits >= 32):
         old = _native(combine, order, pointers, mask, values)
     elif dtype.bits >= 32:
         old = _float_extreme(combine, order, pointers, mask, values)
     else:
-        old = _within_words(combine, order, pointers, mask, values, block.threads)
+        old = _within_words(combine, order, pointers, mask, [values], block.threads)
     return where(mask, old, 0)
 
 
@@ -30,7 +39,9 @@ def _native(combine: str, order: Order, pointers: GpuVal, mask: GpuVal, values: 
     shape = pointers.shape
     pointers = pointers if pointers.dtype is values.dtype else as_pointer(pointers, values.dtype)
     operands = f"{pointers}, {values.broadcast(shape)}, {mask.broadcast(shape)}"
-    return pointers.code.effect(f'tl.atomic_{combine[:3]}({operands}, sem="{order}")', values.dtype, shape)
+    return pointers.code.effect(
+        f'tl.atomic_{_NATIVE[combine]}({operands}, sem="{order}")', values.dtype, shape
+    )
 
 
 def _float_extreme(combine: str, order: Order, pointers: GpuVal, mask: GpuVal, values: GpuVal) -> GpuVal:
@@ -52,40 +63,55 @@ def _float_extreme(combine: str, order: Order, pointers: GpuVal, mask: GpuVal, v
     return old
 
 
+def _updated(combine: str, old: GpuVal, value: GpuVal, *expected: GpuVal) -> GpuVal:
+    """The new bits of an element, from its old ones."""
+    dtype = value.dtype
+    if combine in SWAPS:
+        new = value.bitcast(old.dtype)
+        return where(old.eq(expected[0].bitcast(old.dtype)), new, old) if expected else new
+    return apply(combine, [old.bitcast(dtype), value], dtype).bitcast(old.dtype)
+
+
 def _within_words(
-    combine: str, order: Order, pointers: GpuVal, mask: GpuVal, values: GpuVal, threads: int
+    combine: str, order: Order, pointers: GpuVal, mask: GpuVal, operands: list[GpuVal], threads: int
 ) -> GpuVal:
-    """Swaps the aligned 32 bits around each element, until no other lane has changed them meanwhile.
+    """Swaps the aligned word around each element, until no other lane has changed it meanwhile.
 
     Each thread swaps one word at a time. Threads that shared a lane might each swap it, and with several
     lanes to a thread Triton 3.6 fails for AMD.
     """
-    code, dtype, narrow = pointers.code, values.dtype, unsigned(values.dtype)
+    code, dtype = pointers.code, operands[0].dtype
+    narrow, word = unsigned(dtype), uint64 if dtype.bits == 64 else uint32
     extended = (max(1, threads // math.prod(pointers.shape)), *pointers.shape)
     shape = (math.prod(extended) // threads, threads)
     addresses = code.value(f"{pointers}.to(tl.int64)", int64, pointers.shape)
-    addresses, mask, values = (
+    addresses, mask, *operands = (
         tiles.reshape(x.broadcast(extended), shape)
-        for x in (addresses, mask & code.positions(extended, 0).eq(0), values)
+        for x in (addresses, mask & code.positions(extended, 0).eq(0), *operands)
     )
-    words, shift, rows = addresses & -4, (addresses & 3).to(uint32) * 8, code.positions(shape, 0)
+    words, shift, rows = addresses & -4, (addresses & 3).to(word) * 8, code.positions(shape, 0)
     # A swap has no mask. Threads with nothing to do swap 0 for 0, in a word that is known to exist.
     spare = tiles.reduce_all(where(mask, words, 0), "maximum")
-    seen = code.variable(read(as_pointer(words, uint32), mask, shift.like(0)))
+    # Of a whole word, the user has said what to expect, and one try settles it.
+    tries_once = combine == "cas" and narrow is word
+    seen = code.variable(
+        where(mask, operands[1].bitcast(word), 0)
+        if tries_once
+        else read(as_pointer(words, word), mask, shift.like(0))
+    )
     waiting, unfinished = code.variable(mask), code.variable(tiles.any_lane(mask))
     with code.block(f"while {unfinished}"):
         expected, pending = seen.get(), waiting.get()
         active = rows.eq(tiles.reduce(where(pending, rows, shape[0]), "minimum", 0))
-        current = (expected >> shift).to(narrow).bitcast(dtype)
-        combined = apply(combine, [current, values], dtype).bitcast(narrow).to(uint32)
+        combined = _updated(combine, (expected >> shift).to(narrow), *operands).to(word)
         wanted = expected & ~(shift.like(narrow.limits[1]) << shift) | combined << shift
         target, old, new = (
             tiles.reduce(where(active, x, 0), "maximum", 0) for x in (words, expected, wanted)
         )
-        operands = f"{as_pointer(where(target.eq(0), spare, target), uint32)}, {old}, {new}"
-        found = code.effect(f'tl.atomic_cas({operands}, sem="{order}")', uint32, (1, threads))
+        swap = f"{as_pointer(where(target.eq(0), spare, target), word)}, {old}, {new}"
+        found = code.effect(f'tl.atomic_cas({swap}, sem="{order}")', word, (1, threads))
         seen.set(where(active, found, expected))
-        waiting.set(where(active, found.ne(expected), pending))
+        waiting.set(where(active, False if tries_once else found.ne(expected), pending))
         unfinished.set(tiles.any_lane(waiting.get()))
     # The added lanes have read 0.
     before = tiles.reduce(tiles.reshape(seen.get() >> shift, extended), "maximum", 0)

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from tegula.backends.ordering import Ordering
 from tegula.ir.nodes import Function, Op, Region, Value
 from tegula.ir.ops import Effect
+from tegula.ir.type_rules import SWAPS
 
 Access = tuple[Value, str]
 """An array, and what is done to it. Accesses of one kind commute, except for "write"."""
@@ -42,6 +43,6 @@ def accesses_needing_barriers(function: Function, ordering: Ordering) -> set[Op]
 
 
 def _kind(op: Op, ordering: Ordering) -> str:
-    if op.name == "atomic" and ordering.of(op) == "relaxed":
+    if op.name == "atomic" and ordering.of(op) == "relaxed" and op.attributes["combine"] not in SWAPS:
         return f"{op.attributes['combine']} {op.result.dtype}"
     return "read" if op.name == "load" else "write"

@@ -102,12 +102,12 @@ def enabled(state: State, op: Op, inside: Value, chosen: Value) -> Rebuilt:
     return state.builder.all([inside, chosen]), Edges()
 
 
-def write(state: State, op: Op, buffer: Value, offsets: Value, mask: Value, value: Value) -> Rebuilt:
-    builder, shape = state.builder, broadcast_shapes(offsets.shape, mask.shape, value.shape)
+def write(state: State, op: Op, buffer: Value, offsets: Value, mask: Value, *values: Value) -> Rebuilt:
+    builder, shape = state.builder, broadcast_shapes(*(each.shape for each in op.operands))
     assert shape is not None
     masks = given.operands if (given := op["mask"].made_by("enabled")) else [op["mask"]]
     place, choice = state.combined([op["offsets"], masks[0]], shape), state.combined(masks[1:], shape)
-    data, is_atomic = state.edges(op["value"], shape), op.name == "atomic"
+    data, is_atomic = state.combined(op.operands[3:], shape), op.name == "atomic"
     kept = state.covers.meet(place.kept, choice.kept, data.kept)
 
     if place.disputed:
@@ -135,7 +135,7 @@ def write(state: State, op: Op, buffer: Value, offsets: Value, mask: Value, valu
     if is_atomic:
         touched = state.covers.meet(touched, data.present, state.extents.receiving(data, shape))
     result = state.masked(
-        touched, shape, lambda has: state.copy(op, [buffer, offsets, builder.all([mask, has]), value])
+        touched, shape, lambda has: state.copy(op, [buffer, offsets, builder.all([mask, has]), *values])
     )
     had = touched.besides(kept)
     return result, Edges(had, had, kept, origins=origins_of([place, choice, data]))

@@ -118,7 +118,7 @@ def window_access(
 def confine(ir: Builder, name: str, operands: list[Value], size: Value) -> list[Value]:
     """The operands of a tile IR operation, made safe. A compiled kernel keeps its promises; text need not."""
     if name in ("load", "store", "atomic"):
-        buffer, offsets, mask, _ = operands
+        buffer, offsets, mask, *_ = operands
         assert isinstance(buffer.type, BufferType)
         inside = between(ir, 0, offsets, ir.apply("sub", size, buffer.dtype.itemsize // buffer.type.step))
         ir.check(ir.any([ir.invert(mask), inside]), f"{name}: offset ", offsets, " is outside the array")

@@ -135,14 +135,14 @@ def _store(tiles: Tiles, op: Op, *_: Expr) -> None:
 
 
 def _atomic(tiles: Tiles, op: Op, *_: Expr) -> Expr:
-    shape, (offsets, mask, value) = _before_writing(tiles, op, False)
+    shape, (offsets, mask, value, *expected) = _before_writing(tiles, op, False)
     old: Expr = Const(0, value.dtype)
     if tiles.usage.uses[op.result]:
         old = tiles.write(tiles.scratch(value.dtype, shape, "the old values"), shape, old)
     result = old if isinstance(old, Read) else None
     memory, combine = tiles.buffers[op.operands[0]], op.attributes["combine"]
     effect = Update("atomic", memory, offsets, value, mask, combine, result, tiles.ordering.of(op))
-    tiles.nest(index_of(shape), effect, ordered=True)
+    tiles.nest(index_of(shape), effect._replace(expected=tuple(expected)), ordered=True)
     return old
 
 
