@@ -72,17 +72,10 @@ def test_each_part_imports_only_from_those_below():
 
 def test_no_modules_import_each_other():
     graph = {module_at(file): set(imports(file, nodes_that_run)) for file in TREES}
-    graph["runtime.jit"].discard("runtime.pickling")
     TopologicalSorter(graph).prepare()  # Its CycleError names the modules.
 
 
 def test_no_two_classes_share_a_name():
     nodes = (node for tree in TREES.values() for node in ast.walk(tree))
     uses = Counter(node.name for node in nodes if isinstance(node, ast.ClassDef))
-    assert {name for name, count in uses.items() if count > 1} <= {
-        "State",
-        "Status",
-        "Tensor",
-        "Timing",
-        "_Memory",
-    }
+    assert {name for name, count in uses.items() if count > 1} == set()

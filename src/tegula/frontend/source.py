@@ -11,7 +11,7 @@ from types import CellType, FunctionType
 from typing import Any, Self
 
 from tegula.errors import CompileError, Span
-from tegula.frontend.annotations import constant_parameters
+from tegula.frontend.annotations import AnnotationReader, Verdict
 
 
 def _refuse_wrapper(function: FunctionType) -> None:
@@ -46,7 +46,21 @@ class KernelFunction:
         # Read now, in case the file is edited before the first launch.
         linecache.checkcache(self._file)
         self._lines = linecache.getlines(self._file, function.__globals__)
-        self.constant_names = constant_parameters(function)
+        self._annotations = AnnotationReader(function, self._lines)
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        """Which parameters are constants. It is settled at first use, and a pickle brings it along."""
+        return self._annotations.final()
+
+    @property
+    def constant_names(self) -> frozenset[str]:
+        return self.verdict.constants
+
+    def may_be_constant(self, name: str) -> bool:
+        """This settles nothing, so a decorator can ask before an alias further down is defined."""
+        verdict: Verdict = vars(self).get("verdict", self._annotations.early)
+        return name in verdict.constants | verdict.unresolved
 
     def __deepcopy__(self, memo: object = None) -> Self:
         """Like a function, it is its own copy."""

@@ -5,14 +5,15 @@ from __future__ import annotations
 import functools
 import inspect
 import warnings
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from types import MethodType
 from typing import TYPE_CHECKING, Any, Never
 
 import numpy as np
 
 from tegula.errors import LaunchError
-from tegula.frontend.guards import Guards
+from tegula.frontend.annotations import Verdict
+from tegula.frontend.guards import Guards, is_constant
 from tegula.frontend.source import KernelFunction
 from tegula.frontend.trace import trace
 from tegula.host.arrays import HostArray
@@ -44,7 +45,7 @@ class Launchable:
     def __init__(
         self, name: str, parameters: inspect.Signature, trace: Tracer, constants: frozenset[str] = frozenset()
     ) -> None:
-        self.constant_names = constants
+        self._constants = constants
         self.name = name
         self.parameters = parameters
         self.trace = trace
@@ -55,6 +56,10 @@ class Launchable:
 
     def __repr__(self) -> str:
         return f"<kernel {self.name}>"
+
+    @property
+    def constant_names(self) -> frozenset[str]:
+        return self._constants
 
     # Dynamo would warn of the native launcher, as of any builtin that it does not know.
     @traced_as(lambda self, grid: functools.partial(self._launch_cold, grid))
@@ -75,7 +80,14 @@ class Launchable:
     def __reduce_ex__(self, protocol: Any) -> Any:
         from tegula.runtime.pickling import reduce_kernel
 
-        return reduce_kernel(self, protocol)
+        return reduce_kernel(self)
+
+    def pickled_state(self) -> tuple[Any, ...]:
+        return self.name, self.parameters, self.trace, sorted(self._constants)
+
+    def restore_state(self, state: tuple[Any, ...]) -> None:
+        name, parameters, tracer, constants = state
+        Launchable.__init__(self, name, parameters, tracer, frozenset(constants))
 
     @untraced
     def compile(self, /, *args: Any, target: str | None = None, **kwargs: Any) -> CompiledKernel:
@@ -113,6 +125,10 @@ class Launchable:
         """The arguments and keywords that give each parameter its entry of `values`."""
         bound = inspect.BoundArguments(self.parameters, values)
         return bound.args, bound.kwargs
+
+    def arguments(self, values: Mapping[str, Any]) -> Arguments:
+        """The arguments of a launch that gives the parameters these values."""
+        return Arguments(values, self.constant_names)
 
     def specialisation(self, arguments: Arguments) -> Specialisation:
         """The trace that a launch with these arguments would run."""
@@ -156,7 +172,7 @@ class Launchable:
             _interpret(backend, specialisation, grid, arguments)
 
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
-        return Arguments(self.by_name(args, kwargs), self.constant_names)
+        return self.arguments(self.by_name(args, kwargs))
 
     def _written_names(self, specialisation: Specialisation, arguments: Arguments) -> Collection[str]:
         # A trace knows an array that was passed twice by its first name. That is too coarse when only
@@ -178,14 +194,33 @@ class Launchable:
             return self._launcher
 
 
-class Kernel(Launchable, KernelFunction):
+class Kernel(KernelFunction, Launchable):
     """A function of tiles. `kernel[grid](*args, **kwargs)` runs one block of it per grid point."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         KernelFunction.__init__(self, function)
         functools.update_wrapper(self, function, updated=())
         tracer = functools.partial(trace, self)
-        super().__init__(function.__name__, inspect.signature(function), tracer, self.constant_names)
+        Launchable.__init__(self, function.__name__, inspect.signature(function), tracer)
+
+    def arguments(self, values: Mapping[str, Any]) -> Arguments:
+        # Arrays and None mean the same whatever the annotation.
+        for name in sorted(self.verdict.unresolved):
+            if values.get(name) is not None and is_constant(values[name]):
+                raise LaunchError(
+                    f"cannot tell whether {name} of {self.name} is a ConstExpr, because its annotation "
+                    f"`{self.parameters.parameters[name].annotation}` has a name that cannot be found; "
+                    "define or import that name in the kernel's module, or change the annotation"
+                )
+        return super().arguments(values)
+
+    def pickled_state(self) -> tuple[Any, ...]:
+        return self.function, self.source, *map(sorted, self.verdict)
+
+    def restore_state(self, state: tuple[Any, ...]) -> None:
+        function, source, *verdict = state
+        Kernel.__init__(self, function)
+        self.source, self.verdict = source, Verdict(*map(frozenset, verdict))
 
 
 def from_ir(name: str, parameters: Iterable[str], build: Callable[[Signature], Function]) -> Launchable:

@@ -14,7 +14,7 @@ import sys
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from operator import attrgetter
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 from weakref import WeakValueDictionary
 
 import cloudpickle
@@ -22,9 +22,18 @@ import cloudpickle
 from tegula.errors import TegulaError
 from tegula.frontend.guards import fingerprint
 from tegula.host.locking import compile_lock
-from tegula.runtime.jit import Kernel, Launchable
 
-Node = tuple[type[Launchable], bytes, tuple[Any, ...]]
+
+@runtime_checkable
+class Restorable(Protocol):
+    """A kernel. `restore_state` fills in an object that has not been initialised."""
+
+    def pickled_state(self) -> tuple[Any, ...]: ...
+
+    def restore_state(self, state: tuple[Any, ...]) -> None: ...
+
+
+Node = tuple[type[Restorable], bytes, tuple[Any, ...]]
 """A class, the pickled state, and what that links to: the places of other nodes, and enums."""
 
 _PYTHON = "{}.{}".format(*sys.version_info)
@@ -34,7 +43,7 @@ _restored: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
 _kept: OrderedDict[Hashable, Any] = OrderedDict()
 
 
-def reduce_kernel(kernel: Launchable, protocol: object) -> Any:
+def reduce_kernel(kernel: Restorable) -> Any:
     return _importable_name(kernel) or (restore_kernel, (_PYTHON, _nodes(kernel)))
 
 
@@ -43,7 +52,7 @@ def reduce_wrapper(wrapper: Any, *arguments: Any) -> Any:
     return _importable_name(wrapper) or (restore_once, (type(wrapper), *arguments))
 
 
-def restore_kernel(python: str, nodes: Sequence[Node]) -> Launchable:
+def restore_kernel(python: str, nodes: Sequence[Node]) -> Restorable:
     if python != _PYTHON:
         raise TegulaError(f"this kernel was pickled by Python {python}, so Python {_PYTHON} cannot read it")
     return _once(_content(nodes, 0), lambda: _build(nodes))
@@ -80,7 +89,7 @@ def _importable_name(kernel: Any) -> str | None:
         return None
 
 
-class _Writer(cloudpickle.Pickler):  # type: ignore[misc]
+class _LinkingPickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Leaves out kernels and enums, since one that a kernel captures must equal one that a launch passes."""
 
     def __init__(self, file: io.BytesIO) -> None:
@@ -95,7 +104,7 @@ class _Writer(cloudpickle.Pickler):  # type: ignore[misc]
         return self.links.index(value)
 
 
-class _Reader(pickle.Unpickler):
+class _LinkingUnpickler(pickle.Unpickler):
     def __init__(self, state: bytes, links: Sequence[Any]) -> None:
         super().__init__(io.BytesIO(state))
         self._links = links
@@ -105,21 +114,21 @@ class _Reader(pickle.Unpickler):
 
 
 def _goes_by_value(value: object) -> bool:
-    return isinstance(value, Launchable) and not _importable_name(value)
+    return issubclass(type(value), Restorable) and not _importable_name(value)
 
 
-def _nodes(root: Launchable) -> tuple[Node, ...]:
+def _nodes(root: Restorable) -> tuple[Node, ...]:
     kernels, nodes = [root], []
     for kernel in kernels:
-        writer = _Writer(file := io.BytesIO())
+        writer = _LinkingPickler(file := io.BytesIO())
         try:
-            writer.dump(_state(kernel))
+            writer.dump(kernel.pickled_state())
         except (pickle.PicklingError, TypeError, ValueError) as error:
             raise pickle.PicklingError(
                 f"{kernel!r} captures a value that does not pickle: {error}"
             ) from error
-        kernels += [each for each in writer.links if isinstance(each, Launchable) and each not in kernels]
-        links = (kernels.index(each) if isinstance(each, Launchable) else each for each in writer.links)
+        kernels += [each for each in writer.links if _goes_by_value(each) and each not in kernels]
+        links = (kernels.index(each) if each in kernels else each for each in writer.links)
         nodes.append((type(kernel), file.getvalue(), tuple(links)))
     return tuple(nodes)
 
@@ -134,7 +143,7 @@ def _content(nodes: Sequence[Node], start: int) -> Hashable:
     return tuple(content)
 
 
-def _build(nodes: Sequence[Node]) -> Launchable:
+def _build(nodes: Sequence[Node]) -> Restorable:
     """All kernels exist before any is filled in, since helpers may call each other."""
     keys = [_content(nodes, place) for place in range(len(nodes))]
     known = {key: kernel for key in keys if (kernel := _restored.get(key))}
@@ -142,21 +151,6 @@ def _build(nodes: Sequence[Node]) -> Launchable:
     kernels = known | {key: object.__new__(kind) for key, (kind, _, _) in new.items()}
     for key, (_, state, links) in reversed(new.items()):
         linked = [kernels[keys[each]] if isinstance(each, int) else each for each in links]
-        _fill(kernels[key], *_Reader(state, linked).load())
+        kernels[key].restore_state(_LinkingUnpickler(state, linked).load())
     _restored.update(kernels)
     return kernels[keys[0]]
-
-
-def _state(kernel: Launchable) -> tuple[Any, ...]:
-    if isinstance(kernel, Kernel):
-        return kernel.function, sorted(kernel.constant_names), kernel.source
-    return kernel.name, kernel.parameters, kernel.trace
-
-
-def _fill(kernel: Launchable, *state: Any) -> None:
-    if isinstance(kernel, Kernel):
-        function, constant_names, source = state
-        Kernel.__init__(kernel, function)
-        kernel.constant_names, kernel.source = frozenset(constant_names), source
-    else:
-        Launchable.__init__(kernel, *state)

@@ -16,7 +16,6 @@ from tegula.ir.builder import Builder
 from tegula.ir.nodes import Function, Op, Region, Value
 from tegula.ir.signature import Signature
 from tegula.ir.types import BufferType, DType, TileType, bool_, broadcast_shapes, float32, int64
-from tegula.runtime.arguments import Arguments
 from tegula.runtime.jit import Launchable
 
 _TALLY = "tegula_tally"
@@ -35,7 +34,7 @@ class Counts(NamedTuple):
 
 def count(kernel: Launchable, grid: Any, values: Mapping[str, Any], like: Any) -> Counts:
     """Launches the kernel with a tally on the device of `like`. No array counts for more than its size."""
-    arguments = Arguments(values, kernel.constant_names)
+    arguments = kernel.arguments(values)
     function = kernel.specialisation(arguments).function
 
     def trace(signature: Signature) -> tuple[Function, Guards]:

@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any
 
 from tegula.errors import TegulaError
-from tegula.runtime.arguments import Arguments
 from tegula.runtime.autotune.kernel import TunedKernel
 from tegula.runtime.jit import Launchable
 
@@ -27,7 +26,7 @@ class RecordedLaunch:
             kernel, grid, args, kwargs = kernel.resolve(grid, *args, **kwargs)
         self.kernel, self.grid = kernel, grid
         self.values = kernel.by_name(args, kwargs)
-        self.arguments = Arguments(self.values, kernel.constant_names)
+        self.arguments = kernel.arguments(self.values)
 
     def on(self, values: dict[str, Any]) -> Callable[[], None]:
         """A function that launches with these values instead."""

@@ -28,9 +28,13 @@ class TunedKernel:
         parameters, tuned = kernel.parameters.parameters, options.tuned_names
         given = [each for each in parameters.values() if each.name not in tuned]
         self.__signature__ = inspect.Signature(given)
-        self._key_names = (*options.key, *sorted(kernel.constant_names.difference(tuned, options.key)))
         self._shortcuts: dict[Hashable, Shortcut] = {}
         self._winners: dict[str, Config] = {}
+
+    @functools.cached_property
+    def _key_names(self) -> tuple[str, ...]:
+        key, tuned = self.options.key, self.options.tuned_names
+        return *key, *sorted(self.kernel.constant_names.difference(tuned, key))
 
     def __repr__(self) -> str:
         return f"<kernel {self.kernel.name} with {len(self.options.configs)} configurations>"

@@ -58,7 +58,7 @@ def fitted_options(options: Options, kernel: Kernel) -> Options:
             if names is not tuned and name in tuned:
                 raise TegulaError(f"{role} names {name!r}, which the configurations set; take it out")
     for name in tuned:
-        if name not in kernel.constant_names:
+        if not kernel.may_be_constant(name):
             raise TegulaError(f"only constants are tuned; annotate it in {title} as `{name}: tg.ConstExpr`")
         for config in options.configs:
             if name not in config and parameters[name].default is inspect.Parameter.empty:

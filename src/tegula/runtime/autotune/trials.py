@@ -13,7 +13,6 @@ import numpy as np
 
 from tegula.errors import CompileError, LaunchError, OverlapError, RaceError
 from tegula.ir.nodes import Function
-from tegula.runtime.arguments import Arguments
 from tegula.runtime.autotune.agreement import Tolerance, blank, first_difference, rounding_of
 from tegula.runtime.autotune.options import Config, Options, label
 from tegula.runtime.autotune.progress import progress_bar
@@ -36,7 +35,7 @@ class Trials:
         self, kernel: Kernel, options: Options, values: dict[str, Any], grid_of: Callable[[Config], Any]
     ) -> None:
         self.kernel, self.options = kernel, options
-        self.arguments = Arguments(values, kernel.constant_names)
+        self.arguments = kernel.arguments(values)
         self._values = values
         self._grids = [as_grid(grid_of(values | config)) for config in options.configs]
         self.functions: dict[int, Function] = {}

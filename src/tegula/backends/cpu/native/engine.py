@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from tegula.backends.cpu.native import layout
-from tegula.backends.cpu.native.layout import Comparison, Kind, State
+from tegula.backends.cpu.native.layout import Comparison, Kind, ProcessState
 from tegula.backends.cpu.native.loader import LoadedCode
 from tegula.host import dlpack, torch_interop, torch_modes, torch_threads
 from tegula.host.dynamo import untraced
@@ -39,8 +39,8 @@ class Engine:
     """There is one in a process. `backend_variable` holds the interned name of the chosen back end."""
 
     def __init__(self, object_code: bytes, backend_variable: ContextVar[str]) -> None:
-        memory = _calloc(1, ctypes.sizeof(State) + layout.CACHE_LINE)
-        self._state = state = State.from_address(memory + -memory % layout.CACHE_LINE)
+        memory = _calloc(1, ctypes.sizeof(ProcessState) + layout.CACHE_LINE)
+        self._state = state = ProcessState.from_address(memory + -memory % layout.CACHE_LINE)
         state.num_threads, state.main_thread = 1, threading.main_thread().ident
         state.done_lock = _held_lock()
         state.awaits_torch, state.on_torch = True, self._adopt_torch

@@ -98,7 +98,7 @@ class Lane(Structure):
     )
 
 
-class State(Structure):
+class ProcessState(Structure):
     """All that the runtime keeps for the process. It starts on a cache line, and is never freed."""
 
     _fields_ = (
@@ -128,7 +128,7 @@ class State(Structure):
     )
 
 
-class Timing(Structure):
+class LaunchTiming(Structure):
     """The work that launches with one grid and one set of sizes took, summed over threads."""
 
     _fields_ = fields(c_int64, "sizes_hash scalars_hash work light_streak")
@@ -147,11 +147,11 @@ class VariantTable(Structure):
         # On a GPU, `start` is called with the bytes of the slots. The rest is for the CPU.
         ("run", c_void_p),
         *fields(c_int64, "scratch_bytes prints"),
-        # The weighted sums of the slots are the hashes in a `Timing`.
+        # The weighted sums of the slots are the hashes in a `LaunchTiming`.
         *fields(c_void_p, "size_weights scalar_weights"),
         *fields(py_object, "on_print on_failure on_no_memory"),
         ("timings_made", c_int64),
-        ("timings", Timing * HISTORY_LENGTH),
+        ("timings", LaunchTiming * HISTORY_LENGTH),
     )
 
 

@@ -30,7 +30,7 @@ _TIGHT_SPIN_TIME = 20_000
 """After this, a spinning thread lets others have its core, in case there are more threads than cores."""
 
 
-class Status(IntEnum):
+class LaneStatus(IntEnum):
     """Of our worker in a lane's `status`, and of OpenMP's in its `team_status`."""
 
     IDLE = 0
@@ -75,16 +75,16 @@ def _block_on(lock: Val) -> None:
 
 def _finish(lane: Record, status: str) -> None:
     b = lane.address.builder
-    with b.if_(lane.modify_atomic(status, "xchg", Status.IDLE).eq(Status.AWAITED)):
+    with b.if_(lane.modify_atomic(status, "xchg", LaneStatus.IDLE).eq(LaneStatus.AWAITED)):
         b.call("PyThread_release_lock", VOID, process_state(b)["done_lock"])
 
 
 def _await(job: Record, lane: Record, status: str) -> None:
     """Waits until a lane's thread is not working. Its block may never end, so Ctrl-C is heard meanwhile."""
     b = lane.address.builder
-    with b.if_(lane.load_atomic(status).eq(Status.WORKING)), _spin(b) as (done, is_tired):
-        b.leave_unless(lane.load_atomic(status).eq(Status.WORKING), done)
-        with b.if_(is_tired), b.if_(lane.swap_if(status, Status.WORKING, Status.AWAITED)), b.loop():
+    with b.if_(lane.load_atomic(status).eq(LaneStatus.WORKING)), _spin(b) as (done, is_tired):
+        b.leave_unless(lane.load_atomic(status).eq(LaneStatus.WORKING), done)
+        with b.if_(is_tired), b.if_(lane.swap_if(status, LaneStatus.WORKING, LaneStatus.AWAITED)), b.loop():
             timed = process_state(b)["done_lock"], b.const(I64, POLL_INTERVAL // 1000), b.const(I32, 0)
             b.leave_unless(b.call("PyThread_acquire_lock_timed", I32, *timed).eq(0), done)
             poll_if_due(job, now(b))
@@ -97,12 +97,12 @@ def _worker(module: LlvmModule) -> None:
         lane = lane_at(b, index)
         with b.loop():
             with _spin(b) as (done, is_tired):
-                b.leave_unless(lane.load_atomic("status").ne(Status.OFFERED), done)
+                b.leave_unless(lane.load_atomic("status").ne(LaneStatus.OFFERED), done)
                 with b.if_(is_tired):
-                    with b.if_(lane.swap_if("status", Status.IDLE, Status.ASLEEP)):
+                    with b.if_(lane.swap_if("status", LaneStatus.IDLE, LaneStatus.ASLEEP)):
                         _block_on(lane["wake_lock"])
                     b.jump(done)
-            with b.if_(lane.swap_if("status", Status.OFFERED, Status.WORKING)):
+            with b.if_(lane.swap_if("status", LaneStatus.OFFERED, LaneStatus.WORKING)):
                 b.call("work", VOID, lane["job"], index)
                 _finish(lane, "status")
 
@@ -112,7 +112,7 @@ def _team_member(module: LlvmModule) -> None:
         job = Record(Job, b.parameters[0])
         index = b.call(process_state(b)["omp_thread_number"], I32).cast(I64)
         give_up_if(index >= job["threads"], VOID)
-        lane_at(b, index).store_atomic("team_status", Status.WORKING)
+        lane_at(b, index).store_atomic("team_status", LaneStatus.WORKING)
         b.call("work", VOID, job.address, index)
         _finish(lane_at(b, index), "team_status")
         # The caller could not poll in OpenMP's barrier. A member that has not started will find no block.
@@ -142,7 +142,7 @@ def _muster(module: LlvmModule) -> None:
 
         with b.range(state["started_workers"] + 1, wanted.get()) as index:
             lane = lane_at(b, index)
-            lane.update(status=Status.IDLE, wake_lock=b.call("PyThread_allocate_lock", PTR))
+            lane.update(status=LaneStatus.IDLE, wake_lock=b.call("PyThread_allocate_lock", PTR))
             with b.if_(lane["wake_lock"].eq(0)):
                 b.return_(index)
             _block_on(lane["wake_lock"])
@@ -175,12 +175,12 @@ def _share_out(module: LlvmModule) -> None:
                 continue
             with b.range(1, threads) as index:
                 lane = lane_at(b, index)
-                with b.if_(lane.modify_atomic("status", "xchg", Status.OFFERED).eq(Status.ASLEEP)):
+                with b.if_(lane.modify_atomic("status", "xchg", LaneStatus.OFFERED).eq(LaneStatus.ASLEEP)):
                     b.call("PyThread_release_lock", VOID, lane["wake_lock"])
             b.call("work", VOID, job.address, b.const(I64, 0))
             with b.range(1, threads) as index:
                 lane = lane_at(b, index)
-                with b.if_(~lane.swap_if("status", Status.OFFERED, Status.IDLE)):
+                with b.if_(~lane.swap_if("status", LaneStatus.OFFERED, LaneStatus.IDLE)):
                     _await(job, lane, "status")
 
         spent = b.variable(b.const(I64, 0))

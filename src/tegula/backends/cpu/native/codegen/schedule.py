@@ -28,7 +28,14 @@ from tegula.backends.cpu.native.codegen.support import (
     set_word,
     word,
 )
-from tegula.backends.cpu.native.layout import CHUNK_GROWTH, HISTORY_LENGTH, Job, Scratch, Timing, VariantTable
+from tegula.backends.cpu.native.layout import (
+    CHUNK_GROWTH,
+    HISTORY_LENGTH,
+    Job,
+    LaunchTiming,
+    Scratch,
+    VariantTable,
+)
 
 UNKNOWN = -1
 WORK_PER_THREAD = 2_000
@@ -97,15 +104,15 @@ def _run_grid(module: LlvmModule) -> None:
 
 
 def _find_timing(module: LlvmModule) -> None:
-    """find_timing(variant, sizes_hash) gives that `Timing`, which replaces the oldest if it is new."""
+    """find_timing(variant, sizes_hash) gives that `LaunchTiming`, which replaces the oldest if it is new."""
     with define(module, "find_timing", PTR, PTR, I64) as b:
         variant, sizes_hash = Record(VariantTable, b.parameters[0]), b.parameters[1]
         made = variant["timings_made"]
         with b.range(0, b.minimum(made, HISTORY_LENGTH)) as index:
-            timing = Record.item(Timing, variant.at("timings"), index)
+            timing = Record.item(LaunchTiming, variant.at("timings"), index)
             with b.if_(timing["sizes_hash"].eq(sizes_hash)):
                 b.return_(timing.address)
-        timing = Record.item(Timing, variant.at("timings"), made & HISTORY_LENGTH - 1)
+        timing = Record.item(LaunchTiming, variant.at("timings"), made & HISTORY_LENGTH - 1)
         timing.update(sizes_hash=sizes_hash, work=UNKNOWN, light_streak=0)
         variant["timings_made"] = made + 1
         b.return_(timing.address)
@@ -134,7 +141,7 @@ def _run_timed(module: LlvmModule) -> None:
         give_up_if(threads.eq(0), VOID)
 
         sizes_hash, scalars_hash = _hashes(variant, job["slots"])
-        timing = Record(Timing, b.call("find_timing", PTR, variant.address, sizes_hash))
+        timing = Record(LaunchTiming, b.call("find_timing", PTR, variant.address, sizes_hash))
         is_alike = timing["scalars_hash"].eq(scalars_hash) | (timing["light_streak"] >= TRUSTED_STREAK)
         expected = b.select(is_alike, timing["work"], UNKNOWN)
 

@@ -19,7 +19,7 @@ from tegula.backends.cpu.llvm.builder import (
     Type,
     Val,
 )
-from tegula.backends.cpu.native.layout import State
+from tegula.backends.cpu.native.layout import ProcessState
 from tegula.host.system import OBJECT_HEADER_BYTES
 
 WORD = 8
@@ -136,7 +136,7 @@ def address_of(b: LlvmBuilder, function: str) -> Val:
 
 def process_state(b: LlvmBuilder) -> Record:
     b.module.declarations["state"] = "@state = external global i8"
-    return Record(State, Val(b, PTR, "@state"))
+    return Record(ProcessState, Val(b, PTR, "@state"))
 
 
 def now(b: LlvmBuilder) -> Val:
