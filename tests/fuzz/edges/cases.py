@@ -10,7 +10,7 @@ import numpy as np
 import tegula as tg
 from tests.fuzz.edges.model import OUT_OF_BOUNDS, Model
 from tests.fuzz.edges.slices import Slices
-from tests.fuzz.edges.states import LEEWAY, OVER_GAPS, Refused
+from tests.fuzz.edges.states import LEEWAY, STRICTER_THAN_NUMPY, Refused
 from tests.fuzz.edges.syntax import NoVerdict
 from tests.fuzz.isolation import Mismatch
 from tests.support import define
@@ -104,7 +104,7 @@ def _compare(actual, model, sliced):
             raise Mismatch(f"the remedy is missing from: {actual.refusal}")
         if model.refusal:
             return
-        if sliced.arrays is not None and OVER_GAPS not in LEEWAY:
+        if sliced.arrays is not None and not LEEWAY & STRICTER_THAN_NUMPY:
             raise Mismatch(f"the slices run in NumPy, but the kernel is refused: {actual.refusal}")
         if not model.doubt and not LEEWAY:
             raise Mismatch(f"the rules name no error, but the kernel is refused: {actual.refusal}")

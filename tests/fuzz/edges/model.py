@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tests.fuzz.edges.states import LEEWAY, MAYBE, YES, Axis, Refused, box, shadow, spanned
+from tests.fuzz.edges.states import LEEWAY, MAYBE, NO_UPDATE, YES, Axis, Refused, box, shadow, spanned
 from tests.fuzz.edges.syntax import Language, NoVerdict, inside
 from tests.fuzz.edges.tiles import Tile, concat
 
@@ -171,7 +171,8 @@ class Model(Language):
         value, places, chosen = self._scattered(value, tensor, indices, mask)
         if (chosen & ~value.present).any():
             if not (chosen & value.undefined).any() and any(map(_is_untouched, indices)):
-                raise NoVerdict("a scatter of absent values by an accumulator that has had no update")
+                LEEWAY.add(NO_UPDATE)
+                raise NoVerdict(NO_UPDATE)
             raise Refused("scattering an element that is absent or undefined")
         tensor[_at(places, chosen)] = value.values[chosen]
 

@@ -15,6 +15,9 @@ NO, MAYBE, YES = range(3)
 LEEWAY = set()
 """The reasons for which the current launch may be refused, though it need not be."""
 OVER_GAPS = "a negative index that counts back over what were gaps"
+NO_UPDATE = "a scatter of absent values by an accumulator that has had no update"
+STRICTER_THAN_NUMPY = {OVER_GAPS, NO_UPDATE}
+"""The rules can be read as naming an error for these, even where NumPy runs."""
 
 
 class Refused(Exception):
