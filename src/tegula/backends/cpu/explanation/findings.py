@@ -19,6 +19,7 @@ from tegula.backends.cpu.loops import (
 )
 from tegula.backends.cpu.lowering import finish
 from tegula.backends.cpu.lowering.control import Lowering
+from tegula.backends.cpu.lowering.tiles import Tiles
 from tegula.backends.cpu.lowering.usage import LAZY
 from tegula.backends.cpu.routines import Argsort, DotKernel, MicroKernel
 from tegula.backends.cpu.target import Target, cache_sizes
@@ -32,10 +33,10 @@ _VERBS = {"load": "reads", "store": "writes", "atomic": "updates"}
 def explain(function: Function, target: Target) -> Explanation:
     lowering = Lowering(function, target)
     program = finish(lowering)
-    findings = _Findings(function, lowering)
+    findings = _Findings(function, lowering.tiles)
     findings.visit(program.body)
     owners: dict[Memory, Line] = {}
-    for source, memory, reason in lowering.kept:
+    for source, memory, reason in lowering.writer.kept:
         if source and memory.count > 1:
             line = findings.line(source.op)
             room = f" in the room of line {owners[memory].number}" if memory in owners else ""
@@ -62,10 +63,10 @@ def _add(notes: list[str], note: str) -> None:
 
 
 class _Findings:
-    def __init__(self, function: Function, lowering: Lowering) -> None:
+    def __init__(self, function: Function, tiles: Tiles) -> None:
         self.lines: dict[tuple[str, int] | None, Line] = {}
         self.passes: list[str] = []
-        self._lowering = lowering
+        self._tiles = tiles
         self._around: dict[Op, Op] = {}
         for op in function.body.walk():
             self._around |= {inner: op for region in op.regions for inner in region.ops}
@@ -89,7 +90,7 @@ class _Findings:
 
     def _work(self, source: SourceWork) -> Iterator[Op]:
         """The operations whose elements are computed where the source's are."""
-        stored, pending, seen = self._lowering.stored, list(source.values), set()
+        stored, pending, seen = self._tiles.stored, list(source.values), set()
         yield source.op
         while pending:
             value = pending.pop()
@@ -117,7 +118,7 @@ class _Findings:
                 line.passes.append(len(self.passes))
 
     def _access(self, op: Op, manner: str) -> None:
-        name = self._lowering.buffers[op.operands[0]].name
+        name = self._tiles.buffers[op.operands[0]].name
         _add(self.line(op).accesses, f"{_VERBS[op.name]} {name}: {manner}")
 
     def _nest(self, nest: Nest) -> None:
@@ -131,9 +132,7 @@ class _Findings:
         accesses += [("store", effect.memory, effect.offset) for effect in nest.effects]
         for op in ops:
             for kind, memory, offset in accesses if op.name in _VERBS else ():
-                if memory is self._lowering.buffers[op.operands[0]] and (kind == "load") == (
-                    op.name == "load"
-                ):
+                if memory is self._tiles.buffers[op.operands[0]] and (kind == "load") == (op.name == "load"):
                     self._access(op, _manner(nest, memory, offset))
         is_packing = any(source.op.name == "matmul" for source in sources) and nest.effects[0].kind == "write"
         axes = sorted(nest.axes, key=lambda axis: -int(axis.name[1:]))
@@ -160,7 +159,7 @@ class _Findings:
             self._pass(f"multiplies {routine.operands[0]} in register blocks of {blocks}", [source.op])
             direct = {memory for address in call.arguments[:4] for memory in address.memories}
             for op in self._work(source):
-                if op.name == "load" and self._lowering.buffers[op.operands[0]] in direct:
+                if op.name == "load" and self._tiles.buffers[op.operands[0]] in direct:
                     self._access(op, "dense")
 
 

@@ -18,14 +18,14 @@ def lower(function: Function, target: Target) -> Program:
 
 
 def finish(lowering: Lowering) -> Program:
-    program, target = lowering.program(), lowering.target
+    program, writer = lowering.program(), lowering.writer
     # Fusion needs each nest's axes in their natural order, which scheduling then changes.
-    fuse_nests(program, target)
-    schedule_nests(program, lowering)
+    fuse_nests(program, writer.target)
+    schedule_nests(program, writer)
     # These two look at what is dense along the vector axis.
-    stream_large_outputs(program, lowering)
-    prefetch_next_tiles(program, lowering)
-    defer_last_pass(program, lowering)
-    cut_long_sums(program, lowering)
+    stream_large_outputs(program, writer)
+    prefetch_next_tiles(program, writer)
+    defer_last_pass(program, writer)
+    cut_long_sums(program, writer)
     hoist_invariants(program)
     return program

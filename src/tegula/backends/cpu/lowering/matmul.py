@@ -36,26 +36,26 @@ def lower_matmul(tiles: Tiles, op: Op, a: Expr, b: Expr, acc: Expr, *bounds: Exp
 def _product(
     tiles: Tiles, op: Op, a: Expr, b: Expr, acc: Expr, bounds: Sequence[Expr], memory: Memory | None
 ) -> Expr:
-    shape, dtype = op.result.shape, op.result.dtype
+    writer, shape, dtype = tiles.writer, op.result.shape, op.result.dtype
     shapes = op.operands[0].shape, op.operands[1].shape
     extents = shape[-2], shapes[0][-1], shape[-1]
     ranges = list(zip(bounds[::2], bounds[1::2]))
-    memory = memory or tiles.scratch(dtype, shape, "the product")
+    memory = memory or writer.scratch(dtype, shape, "the product")
     if 1 in (extents[0], extents[2]):
-        result = tiles.write(memory, shape, acc)
-        _as_reduction(tiles, memory, shape, (a, b), shapes, ranges)
+        result = writer.write(memory, shape, acc)
+        _as_reduction(writer, memory, shape, (a, b), shapes, ranges)
         return result
 
     # A product that covers the whole result need not start from stored zeros.
     (m0, m1), (k0, k1), (n0, n1) = ranges
     covering = every([m0 <= 0, m1 >= extents[0], k0 < k1, n0 <= 0, n1 >= extents[2]])
-    fresh = tiles.let(covering) if acc.constant == 0 else FALSE
-    with tiles.when(apply("bitwise_not", fresh)):
-        result = tiles.write(memory, shape, acc, layout=tiles.layout)
+    fresh = writer.let(covering) if acc.constant == 0 else FALSE
+    with writer.when(apply("bitwise_not", fresh)):
+        result = writer.write(memory, shape, acc, layout=tiles.layout)
     with (
-        tiles.when(every(start < stop for start, stop in ranges)),
-        _pieces(tiles, memory, (k0, k1), extents[1]) as (terms, length),
-        tiles.steps(0, math.prod(shape[:-2])) as item,
+        writer.when(every(start < stop for start, stop in ranges)),
+        _pieces(writer, memory, (k0, k1), extents[1]) as (terms, length),
+        writer.steps(0, math.prod(shape[:-2])) as item,
     ):
         batch, first = unravel(item, shape[:-2]), item * (extents[0] * extents[2])
         c = Address(memory) + first * dtype.itemsize
@@ -65,11 +65,11 @@ def _product(
         )
         if tiles.layout is column_major:
             product = product.transposed()
-        is_thin = product.shape[1] * dtype.itemsize <= tiles.target.vector_bytes // 2
+        is_thin = product.shape[1] * dtype.itemsize <= writer.target.vector_bytes // 2
         if is_thin and product.a.is_column_major():
-            _as_transpose(tiles, product, memory, first)
+            _as_transpose(writer, product, memory, first)
         else:
-            (dot_products if suits_dots(product, tiles.target) else blocked_product)(tiles, product)
+            (dot_products if suits_dots(product, writer.target) else blocked_product)(writer, product)
     return result
 
 
@@ -100,7 +100,7 @@ def _spare_memory(tiles: Tiles, op: Op, a: Expr, b: Expr, acc: Expr) -> Memory |
     """The accumulator's own memory where possible, so that a loop accumulates in place."""
     for memory in tiles.spare_memories(op.result, acc, tiles.step):
         if not touches(a, [memory]) and not touches(b, [memory]):
-            return tiles.keep(memory, "the product, summed in place")
+            return tiles.writer.keep(memory, "the product, summed in place")
     return None
 
 

@@ -12,15 +12,15 @@ from tegula.ir.nodes import Op
 
 def lower_put(tiles: Tiles, op: Op, tile: Expr, part: Expr, *firsts: Expr) -> Expr:
     shape, size = op.result.shape, op["value"].shape
-    memory = _own_memory(tiles, op, tile) or tiles.scratch(
+    memory = _own_memory(tiles, op, tile) or tiles.writer.scratch(
         op.result.dtype, shape, "a tile with a replaced part"
     )
     if touches(part, [memory]):
-        part = tiles.write(tiles.scratch(part.dtype, size, OVERWRITTEN), size, part)
-    result, index = tiles.write(memory, shape, tile, layout=tiles.layout), index_of(size)
+        part = tiles.writer.write(tiles.writer.scratch(part.dtype, size, OVERWRITTEN), size, part)
+    result, index = tiles.writer.write(memory, shape, tile, layout=tiles.layout), index_of(size)
     places = [first + step * position for first, step, position in zip(firsts, op.attributes["steps"], index)]
     mask = every(inside(place, Const(0), Const(extent)) for place, extent in zip(places, shape))
-    tiles.nest(index, Update("write", memory, tiles.layout(places, shape), part, mask))
+    tiles.writer.nest(index, Update("write", memory, tiles.layout(places, shape), part, mask))
     return result
 
 

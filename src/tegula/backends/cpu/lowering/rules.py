@@ -17,7 +17,7 @@ from tegula.backends.cpu.target import LINE_BYTES
 from tegula.ir.folding import identity
 from tegula.ir.index import Const, Expr, apply, where
 from tegula.ir.nodes import Op
-from tegula.ir.types import Shape, bool_, broadcast_shapes, float64, int64, uint64
+from tegula.ir.types import Shape, bool_, float64, int64, uint64
 
 _SORTING = "room for sorting"
 
@@ -44,27 +44,31 @@ def _slice(tiles: Tiles, op: Op, tile: Expr) -> Expr:
 def _take(tiles: Tiles, op: Op, tile: Expr, indices: Expr) -> Expr:
     if indices.memories and not isinstance(tile, Read):
         shape = op.operands[0].shape
-        tile = tiles.write(tiles.scratch(tile.dtype, shape, "a tile that is picked from"), shape, tile)
+        tile = tiles.writer.write(
+            tiles.writer.scratch(tile.dtype, shape, "a tile that is picked from"), shape, tile
+        )
     return _rearranged(op, tile, [*index_of(op.result.shape)[:-1], indices])
 
 
 def _concat(tiles: Tiles, op: Op, *parts: Expr) -> Expr:
     shape, axis, start = op.result.shape, op.attributes["axis"], 0
-    memory = tiles.scratch(op.result.dtype, shape, "the joined tiles")
+    memory = tiles.writer.scratch(op.result.dtype, shape, "the joined tiles")
     for operand, part in zip(op.operands, parts):
         index = index_of(operand.shape)
         placed = [*index[:axis], index[axis] + start, *index[axis + 1 :]]
-        tiles.nest(index, Update("write", memory, tiles.layout(placed, shape), part))
+        tiles.writer.nest(index, Update("write", memory, tiles.layout(placed, shape), part))
         start += operand.shape[axis]
     return stored_tile(memory, shape, tiles.layout)
 
 
 def _reduce(tiles: Tiles, op: Op, tile: Expr, mask: Expr) -> Expr:
     shape, dtype, combine = op.result.shape, op.result.dtype, op.attributes["combine"]
-    memory = tiles.scratch(dtype, shape, "the result of a reduction")
-    result = tiles.write(memory, shape, Const(identity(combine, dtype), dtype), layout=tiles.layout)
+    memory = tiles.writer.scratch(dtype, shape, "the result of a reduction")
+    result = tiles.writer.write(memory, shape, Const(identity(combine, dtype), dtype), layout=tiles.layout)
     offset = tiles.layout(index_of(shape), shape)
-    tiles.nest(index_of(op.operands[0].shape), Update("accumulate", memory, offset, tile, mask, combine))
+    tiles.writer.nest(
+        index_of(op.operands[0].shape), Update("accumulate", memory, offset, tile, mask, combine)
+    )
     return result
 
 
@@ -83,20 +87,20 @@ def _argsort(tiles: Tiles, op: Op, tile: Expr, mask: Expr) -> Expr:
     shape, count = op.operands[0].shape, op.result.shape[-1]
     length, key = shape[-1], _sort_key(tile)
     keys, present, order = (
-        tiles.addressable(dtype, math.prod(size), _SORTING)
+        tiles.writer.addressable(dtype, math.prod(size), _SORTING)
         for dtype, size in ((int64, shape), (bool_, shape), (int64, op.result.shape))
     )
-    tiles.write(keys, shape, apply("bitwise_not", key) if op.attributes["descending"] else key)
-    tiles.write(present, shape, mask)
+    tiles.writer.write(keys, shape, apply("bitwise_not", key) if op.attributes["descending"] else key)
+    tiles.writer.write(present, shape, mask)
     routine = Argsort(length, count)
-    work = tiles.scratch(int64, (routine.work_items,), _SORTING)
-    with tiles.steps(0, math.prod(shape[:-1])) as row:
+    work = tiles.writer.scratch(int64, (routine.work_items,), _SORTING)
+    with tiles.writer.steps(0, math.prod(shape[:-1])) as row:
         rows = [
             Address(keys) + 8 * length * row,
             Address(present) + length * row,
             Address(order) + 8 * count * row,
         ]
-        tiles.call(routine, [*rows, Address(work)])
+        tiles.writer.call(routine, [*rows, Address(work)])
     return stored_tile(order, op.result.shape)
 
 
@@ -106,12 +110,11 @@ def _load(tiles: Tiles, op: Op, offsets: Expr, mask: Expr, other: Expr) -> Expr:
 
 def _prefetch(tiles: Tiles, op: Op, offsets: Expr, mask: Expr) -> None:
     """One element of each cache line, if the elements are adjacent."""
-    memory, shape = tiles.buffers[op.operands[0]], broadcast_shapes(*(each.shape for each in op.operands))
-    assert shape is not None
-    with tiles.steps(0, math.prod(shape), LINE_BYTES // memory.dtype.itemsize) as position:
+    memory, shape = tiles.buffers[op.operands[0]], op.joint_shape
+    with tiles.writer.steps(0, math.prod(shape), LINE_BYTES // memory.dtype.itemsize) as position:
         offset, wanted = (element(tile, shape, unravel(position, shape)) for tile in (offsets, mask))
-        with tiles.when(wanted):
-            tiles.call(Prefetch(), [Address(memory) + offset * memory.step])
+        with tiles.writer.when(wanted):
+            tiles.writer.call(Prefetch(), [Address(memory) + offset * memory.step])
 
 
 def _before_writing(tiles: Tiles, op: Op, in_place: bool) -> tuple[Shape, list[Expr]]:
@@ -120,29 +123,27 @@ def _before_writing(tiles: Tiles, op: Op, in_place: bool) -> tuple[Shape, list[E
     changed = tiles.protect(op)
     memory = tiles.buffers[buffer] if in_place else changed
     for operand in operands:
-        if not reads_only_at(tiles.tiles[operand], memory, tiles.tiles[operands[0]] if in_place else None):
+        if not reads_only_at(tiles[operand], memory, tiles[operands[0]] if in_place else None):
             tiles.store(operand, OVERWRITTEN)
-    shape = broadcast_shapes(*(operand.shape for operand in operands))
-    assert shape is not None
-    return shape, [tiles.tiles[operand] for operand in operands]
+    return op.joint_shape, [tiles[operand] for operand in operands]
 
 
 def _store(tiles: Tiles, op: Op, *_: Expr) -> None:
     unique = op.attributes["unique"]
     shape, (offsets, mask, value) = _before_writing(tiles, op, unique)
     effect = Update("write", tiles.buffers[op.operands[0]], offsets, value, mask)
-    tiles.nest(index_of(shape), effect, ordered=not unique)
+    tiles.writer.nest(index_of(shape), effect, ordered=not unique)
 
 
 def _atomic(tiles: Tiles, op: Op, *_: Expr) -> Expr:
     shape, (offsets, mask, value, *expected) = _before_writing(tiles, op, False)
     old: Expr = Const(0, value.dtype)
     if tiles.usage.uses[op.result]:
-        old = tiles.write(tiles.scratch(value.dtype, shape, "the old values"), shape, old)
+        old = tiles.writer.write(tiles.writer.scratch(value.dtype, shape, "the old values"), shape, old)
     result = old if isinstance(old, Read) else None
     memory, combine = tiles.buffers[op.operands[0]], op.attributes["combine"]
     effect = Update("atomic", memory, offsets, value, mask, combine, result, tiles.ordering.of(op))
-    tiles.nest(index_of(shape), effect._replace(expected=tuple(expected)), ordered=True)
+    tiles.writer.nest(index_of(shape), effect._replace(expected=tuple(expected)), ordered=True)
     return old
 
 

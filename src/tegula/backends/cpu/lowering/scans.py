@@ -25,7 +25,7 @@ def _in_order(op: Op, tile: Expr, shape: Shape) -> Expr:
 
 def lower_scan(tiles: Tiles, op: Op, tile: Expr) -> Expr:
     shape, axis, combine = op.result.shape, op.attributes["axis"], op.attributes["combine"]
-    index, memory = index_of(shape), tiles.scratch(op.result.dtype, shape, "the running results")
+    index, memory = index_of(shape), tiles.writer.scratch(op.result.dtype, shape, "the running results")
     if not isinstance(index[axis], Var):
         return tile
     tile, offset, has_started = (
@@ -37,7 +37,7 @@ def lower_scan(tiles: Tiles, op: Op, tile: Expr) -> Expr:
         effects = [Update("scan", memory, offset, tile, combine=combine)]
     elif combine == "add" and tile.dtype is float32 and shape[axis] > LONG_CHAIN:
         row = shape[axis + 1 :]
-        sums, place = tiles.scratch(float64, row, "long sums"), row_major(index[axis + 1 :], row)
+        sums, place = tiles.writer.scratch(float64, row, "long sums"), row_major(index[axis + 1 :], row)
         total = Read(sums, place, has_started) + apply("convert", tile, dtype=float64)
         rounded = apply("convert", total, dtype=float32)
         effects = [Update("write", sums, place, total), Update("write", memory, offset, rounded)]
@@ -45,5 +45,5 @@ def lower_scan(tiles: Tiles, op: Op, tile: Expr) -> Expr:
         nothing = Const(identity(combine, tile.dtype), tile.dtype)
         before = Read(memory, offset - math.prod(shape[axis + 1 :]), has_started, nothing)
         effects = [Update("write", memory, offset, apply(combine, tile, before))]
-    tiles.nest(index, *effects, ordered=True)
+    tiles.writer.nest(index, *effects, ordered=True)
     return _in_order(op, stored_tile(memory, shape), shape)

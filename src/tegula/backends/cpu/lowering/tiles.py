@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial, reduce
 
 from tegula.backends.cpu.costs import SMALL_TILE, evaluation_cost
@@ -12,7 +13,6 @@ from tegula.backends.cpu.lowering.indices import column_major, index_of, inside,
 from tegula.backends.cpu.lowering.layout import choose_layout
 from tegula.backends.cpu.lowering.usage import EVERYWHERE, TileUsage, Within
 from tegula.backends.cpu.lowering.writer import Writer
-from tegula.backends.cpu.target import Target
 from tegula.backends.ordering import Ordering
 from tegula.ir.index import Apply, Expr, Sum, apply, every
 from tegula.ir.nodes import Function, Op, Value
@@ -31,13 +31,13 @@ _LOOKAHEAD_DEPTH = 8
 OVERWRITTEN = "a tile whose source is overwritten while it is needed"
 
 
-class Tiles(Writer):
-    def __init__(self, function: Function, target: Target) -> None:
-        super().__init__(target)
+class Tiles:
+    def __init__(self, function: Function, writer: Writer) -> None:
+        self.writer = writer
         self.usage = TileUsage(function)
         self.ordering = Ordering(function)
         self.layout = choose_layout(function)
-        self.tiles: dict[Value, Expr] = {}
+        self.expressions: dict[Value, Expr] = {}
         self.buffers: dict[Value, Memory] = {}
         self.homes: dict[Value, Memory] = {}
         """The memory of each loop argument and `if` result."""
@@ -50,12 +50,25 @@ class Tiles(Writer):
         self.other_branches: list[range] = []
         self._readers: dict[Value, None] = {}
 
+    def __getitem__(self, value: Value) -> Expr:
+        return self.expressions[value]
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """What is defined inside a region cannot be used, or wanted, after it."""
+        size = len(self.expressions)
+        yield
+        while len(self.expressions) > size:
+            self.expressions.popitem()
+
     def define(self, value: Value, tile: Expr) -> None:
         """Gives a value its expression, and stores it if recomputing would cost more."""
         if math.prod(value.shape) == 1:
-            self.tiles[value] = tile if _stays_symbolic(tile) else self.let(tile, _tighter(tile, value))
+            self.expressions[value] = (
+                tile if _stays_symbolic(tile) else self.writer.let(tile, _tighter(tile, value))
+            )
             return
-        self.tiles[value] = tile
+        self.expressions[value] = tile
         if tile.memories:
             self._readers[value] = None
         if max(tile.depth, len(tile.args)) > MAX_DEPTH:
@@ -69,7 +82,7 @@ class Tiles(Writer):
         self.store(value, reason, next(self.spare_memories(value, tile, self.step), None))
 
     def work_on(self, op: Op, *values: Value) -> None:
-        self.source = SourceWork(op, values, len(self.stored))
+        self.writer.source = SourceWork(op, values, len(self.stored))
 
     def _worth_storing(self, value: Value, tile: Expr) -> bool:
         repeated = value in self.usage.repeated
@@ -86,7 +99,7 @@ class Tiles(Writer):
 
     def store(self, value: Value, reason: str, memory: Memory | None = None) -> None:
         """Puts the elements of a value that are ever used into scratch."""
-        tile, index = self.tiles[value], index_of(value.shape)
+        tile, index = self.expressions[value], index_of(value.shape)
         conditions = []
         small = math.prod(value.shape) <= SMALL_TILE and all(read.memory.count for read in reads([tile]))
         demand = EVERYWHERE if small else self.usage.demands.get(value, EVERYWHERE)
@@ -98,14 +111,18 @@ class Tiles(Writer):
                 )
                 if start and stop:
                     conditions.append(inside(index[condition.axis], start, stop))
-            elif condition in self.tiles:
-                conditions.append(self.tiles[condition])
-        outer = self.source
+            elif condition in self.expressions:
+                conditions.append(self.expressions[condition])
+        outer = self.writer.source
         if value.op:
             self.work_on(value.op, value)
-        memory = self.keep(memory, reason) if memory else self.scratch(value.dtype, value.shape, reason)
-        self.tiles[value] = self.write(memory, value.shape, tile, every(conditions), self.layout)
-        self.source = outer
+        memory = (
+            self.writer.keep(memory, reason)
+            if memory
+            else self.writer.scratch(value.dtype, value.shape, reason)
+        )
+        self.expressions[value] = self.writer.write(memory, value.shape, tile, every(conditions), self.layout)
+        self.writer.source = outer
         self.stored.setdefault(value, len(self.stored))
         self._readers[value] = None
 
@@ -115,15 +132,15 @@ class Tiles(Writer):
             return None
         return (
             known[0]
-            if values[0] in self.tiles and len(known) == 1
-            else self.let(reduce(partial(apply, name), known))
+            if values[0] in self.expressions and len(known) == 1
+            else self.writer.let(reduce(partial(apply, name), known))
         )
 
     def _ahead_of_time(self, scalar: Value, depth: int = _LOOKAHEAD_DEPTH) -> Expr | None:
         """A scalar's expression, even before its turn if it is only arithmetic on what is known."""
         op = scalar.op
-        if scalar in self.tiles or not (depth and op and op.definition.elementwise):
-            return self.tiles.get(scalar)
+        if scalar in self.expressions or not (depth and op and op.definition.elementwise):
+            return self.expressions.get(scalar)
         operands = [found for each in op.operands if (found := self._ahead_of_time(each, depth - 1))]
         is_known = len(operands) == len(op.operands)
         return apply(op.name, *operands, dtype=scalar.dtype, **op.attributes) if is_known else None
@@ -158,9 +175,9 @@ class Tiles(Writer):
         written = list(memories)
         horizon = self.open_loops[0].start if self.open_loops else self.step
         self._readers = {
-            v: None for v in self._readers if v in self.tiles and self.usage.uses[v][-1:] >= [horizon]
+            v: None for v in self._readers if v in self.expressions and self.usage.uses[v][-1:] >= [horizon]
         }
-        return [v for v in self._readers if touches(self.tiles[v], written) and self._is_live(v, step)]
+        return [v for v in self._readers if touches(self.expressions[v], written) and self._is_live(v, step)]
 
     def protect(self, op: Op) -> Memory:
         """Stores every live value that reads what an operation may change. Gives that as one memory."""
