@@ -68,7 +68,7 @@ from tegula.language.memory import (
 )
 from tegula.language.ordering import argsort, sort, topk
 from tegula.language.product import matmul
-from tegula.language.program import ConstExpr, block_idx, block_num, ceildiv, range, static_range
+from tegula.language.program import ConstExpr, NoAlias, block_idx, block_num, ceildiv, range, static_range
 from tegula.language.random import rand, randn
 from tegula.language.reductions import (
     argmax,
@@ -136,6 +136,7 @@ __all__ = [
     "DType",
     "Kernel",
     "LaunchError",
+    "NoAlias",
     "OverlapError",
     "RaceError",
     "TegulaError",

@@ -98,9 +98,9 @@ def late(tmp_path, monkeypatch):
 
 def test_aliases_further_down_and_for_type_checkers_are_found(late):
     for annotation in "Below", "Local", "Renamed[int]", "Assigned | None", "Size", "imported.Size":
-        assert late(annotation)["kernel"].verdict == ({"n"}, set()), annotation
+        assert late(annotation)["kernel"].verdict == ({"n"}, set(), set()), annotation
     for annotation in "Count", "Plain", "Number", "Annotated[int, 'rows']", "Literal['a', 'b']":
-        assert late(annotation)["kernel"].verdict == (set(), set()), annotation
+        assert late(annotation)["kernel"].verdict == (set(), set(), set()), annotation
 
 
 def test_a_parameter_can_be_tuned_before_its_alias_is_defined(late):

@@ -126,3 +126,18 @@ def test_of_two_views_of_one_array_the_written_one_must_be_writable(backend):
     with pytest.raises(tg.LaunchError, match="'out', but it is read-only"):
         add[1](x, one, read_only(x))
     assert x.tolist() == [2] * 4
+
+
+@tg.jit
+def _shifted_sum(out: "tg.NoAlias", x: tg.NoAlias, y):
+    tg.store(tg.load(x, [4], offsets=[1], pad_value=0) + tg.load(y, [4], offsets=[0]), out, offsets=[0])
+
+
+def test_a_no_alias_array_may_be_passed_twice_only_to_be_read(backend):
+    x, out = np.arange(4.0), np.empty(4)
+    for _ in range(3):
+        _shifted_sum[1](out, x, x)
+        for arguments in (x, out, x[:]), (x, x, out):
+            with pytest.raises(tg.OverlapError, match="'out' is annotated NoAlias"):
+                _shifted_sum[1](*arguments)
+    assert out.tolist() == [1, 3, 5, 3] and x.tolist() == [0, 1, 2, 3]

@@ -1,4 +1,4 @@
-"""Finds the parameters that are annotated ConstExpr, under any alias, postponed or not."""
+"""Finds the parameters that are annotated ConstExpr or NoAlias, under any alias, postponed or not."""
 
 from __future__ import annotations
 
@@ -12,8 +12,9 @@ from contextlib import suppress
 from types import CodeType, FrameType, FunctionType
 from typing import Any, NamedTuple
 
-from tegula.language.program import ConstExpr
+from tegula.language.program import ConstExpr, NoAlias
 
+_MARKS = {"ConstExpr": ConstExpr, "NoAlias": NoAlias}
 _UNKNOWN = object()
 # These have no alias of ConstExpr, and some take seconds to import.
 _UNRELATED_PACKAGES = sys.stdlib_module_names | {"cupy", "jax", "numpy", "torch"}
@@ -24,6 +25,8 @@ class Verdict(NamedTuple):
     """The parameters that are ConstExpr."""
     unresolved: frozenset[str]
     """Those whose annotation has a name that cannot be found, and which may or may not be."""
+    unaliased: frozenset[str]
+    """Those that are NoAlias."""
 
 
 class AnnotationReader:
@@ -49,14 +52,16 @@ class AnnotationReader:
         return verdict
 
     def _read(self) -> Verdict:
-        constants, unresolved = set[str](), set[str]()
+        constants, unresolved, unaliased = set[str](), set[str](), set[str]()
         for name, note in inspect.get_annotations(self._function).items():
             parts = [] if name == "return" else list(self._parts(note, ()))
             if any(part is ConstExpr for part in parts):
                 constants.add(name)
+            elif any(part is NoAlias for part in parts):
+                unaliased.add(name)
             elif any(part is _UNKNOWN for part in parts):
                 unresolved.add(name)
-        return Verdict(frozenset(constants), frozenset(unresolved))
+        return Verdict(frozenset(constants), frozenset(unresolved), frozenset(unaliased))
 
     def _parts(self, note: Any, outer: tuple[object, ...]) -> Iterator[object]:
         """An annotation, and all that it is made of or stands for."""
@@ -91,8 +96,8 @@ class AnnotationReader:
         if not isinstance(node, ast.Name | ast.Attribute):
             return list(ast.iter_child_nodes(node))
         first, *attributes = path = ast.unparse(node).split(".")
-        if path[-1] == "ConstExpr":
-            return [ConstExpr]
+        if path[-1] in _MARKS:
+            return [_MARKS[path[-1]]]
         if first not in self._names:
             self._names[first] = self._look_up(first)
         value = self._names[first]

@@ -57,6 +57,10 @@ class KernelFunction:
     def constant_names(self) -> frozenset[str]:
         return self.verdict.constants
 
+    @property
+    def unaliased_names(self) -> frozenset[str]:
+        return self.verdict.unaliased
+
     def may_be_constant(self, name: str) -> bool:
         """This settles nothing, so a decorator can ask before an alias further down is defined."""
         verdict: Verdict = vars(self).get("verdict", self._annotations.early)

@@ -23,12 +23,19 @@ T = TypeVar("T")
 if TYPE_CHECKING:
     # To a type checker, a ConstExpr[T] is a T.
     ConstExpr = Annotated[T, "constant"]
+    NoAlias = Any
 else:
 
     class ConstExpr(Generic[T]):
         """Annotates a parameter as a compile-time constant: `BLOCK: tg.ConstExpr` or `tg.ConstExpr[int]`.
 
         Each new value compiles a new kernel.
+        """
+
+    class NoAlias:
+        """Annotates an array that cannot be updated in place, like `restrict` in C: `out: tg.NoAlias`.
+
+        A launch raises `OverlapError` if another argument is the same array and the kernel writes either.
         """
 
 

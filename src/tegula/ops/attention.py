@@ -108,8 +108,8 @@ def _sweep(q: Any, k: Any, v: Any, options: Any, place: Any, tile: Any, part: An
 def _attention(
     out: Any,
     q: Any,
-    k: Any,
-    v: Any,
+    k: tg.NoAlias,
+    v: tg.NoAlias,
     log_sum_exp: Any,
     scale: float,
     window: Any,
@@ -117,7 +117,6 @@ def _attention(
     SCORE_MOD: tg.ConstExpr[Any],
     TILE: tg.ConstExpr[Any],
 ) -> None:
-    assert out is not k and out is not v
     place = queries_of_block()
     work = q, k, v, (scale, window, CAUSAL, SCORE_MOD)
     means, logs = _sweep(*work, place, TILE, None)

@@ -29,7 +29,7 @@ def _product(k: Any, patches: Any, filters: Any, i: Any, j: Any, M: Any, N: Any,
 
 @tg.jit
 def _conv2d(
-    out: Any,
+    out: tg.NoAlias,
     x: Any,
     weight: Any,
     stride_h: int,
@@ -41,7 +41,6 @@ def _conv2d(
     WHOLE_ROWS: tg.ConstExpr[bool],
     TILE: tg.ConstExpr[Any],
 ) -> None:
-    assert out is not x and out is not weight
     M, N, K, RUN = TILE
     if WHOLE_ROWS:
         # A row of a filter then covers adjacent elements, which are copied in one run.
@@ -70,7 +69,7 @@ def _tap_product(step: Any, patches: Any, weight: Any, depth: Any, i: Any, j: An
 
 @tg.jit
 def _conv2d_by_taps(
-    out: Any,
+    out: tg.NoAlias,
     x: Any,
     weight: Any,
     stride_h: int,
@@ -82,7 +81,6 @@ def _conv2d_by_taps(
     TILE: tg.ConstExpr[Any],
 ) -> None:
     """A GPU loads 16 bytes at once only if a whole tile shows it can, so each step stays within one tap."""
-    assert out is not x and out is not weight
     M, N, K, RUN = TILE
     windows = x.pad([0, padding_h, padding_w, 0]).windows(2, weight.shape[1], stride_w, dilation_w)
     # (pixel of the result, tap row, tap column, channel)

@@ -150,7 +150,7 @@ def _narrow_product(rows: Any, packed: Any, scale: Any, low: Any) -> Any:
 
 @tg.jit
 def _matmul_int4(
-    out: Any,
+    out: tg.NoAlias,
     x: Any,
     words: Any,
     scales: Any,
@@ -159,7 +159,6 @@ def _matmul_int4(
     ACTIVATION: tg.ConstExpr[Any],
     TILE: tg.ConstExpr[Any],
 ) -> None:
-    assert out is not x
     M, N, GROUP, NARROW = TILE
     *batch, i, j = place = tile_of_block(out, [M, N])
     acc: Any = 0.0

@@ -46,13 +46,12 @@ def copy(out: Array, source: Array) -> Array:
 def launch(kernel: tg.Kernel, grid: Any, out: Array, *arguments: Any) -> Array:
     """Runs `kernel[grid](out, *arguments)`, through a temporary array if `out` overlaps an input.
 
-    A kernel that cannot update an input in place asserts that `out` is not that input, and so fails to
-    compile. Any other mistake is raised again by the second try.
+    A kernel that cannot update an input in place says so with `tg.NoAlias`.
     """
     try:
         kernel[grid](out, *arguments)
         return out
-    except (tg.OverlapError, tg.CompileError):
+    except tg.OverlapError:
         temporary = new_array(out, out.shape)
     kernel[grid](temporary, *arguments)
     return copy(out, temporary)

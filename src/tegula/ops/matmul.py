@@ -53,9 +53,8 @@ def _product(k: Any, a: Any, b: Any, place: Any, tile: Any) -> Any:
 
 @tg.jit
 def _matmul(
-    out: Any, a: Any, b: Any, bias: Any, ACTIVATION: tg.ConstExpr[Any], TILE: tg.ConstExpr[Any]
+    out: tg.NoAlias, a: Any, b: Any, bias: Any, ACTIVATION: tg.ConstExpr[Any], TILE: tg.ConstExpr[Any]
 ) -> None:
-    assert out is not a and out is not b
     M, N, K, RUN, GPU = TILE
     *batch, i, j = tile_of_block(out, [M, N])
     if GPU and M > 16:

@@ -61,6 +61,10 @@ class Launchable:
     def constant_names(self) -> frozenset[str]:
         return self._constants
 
+    @property
+    def unaliased_names(self) -> frozenset[str]:
+        return frozenset()
+
     # Dynamo would warn of the native launcher, as of any builtin that it does not know.
     @traced_as(lambda self, grid: functools.partial(self._launch_cold, grid))
     def __getitem__(self, grid: Any) -> Callable[..., None]:
@@ -148,7 +152,7 @@ class Launchable:
         extents = as_grid(grid)
         specialisation = self.specialisation(arguments)
         written = self._written_names(specialisation, arguments)
-        check_writes(arguments.arrays, written)
+        check_writes(arguments.arrays, written, self.unaliased_names)
         backend = current_backend()
         for span in specialisation.function.breakpoints if backend != "interpreter" else ():
             warnings.warn_explicit(_IDLE_BREAKPOINT, UserWarning, span.file, span.line)

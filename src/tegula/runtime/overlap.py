@@ -15,8 +15,11 @@ from tegula.host.arrays import Array
 _MAX_SEARCH: Any = 10_000_000
 
 
-def check_writes(arrays: Mapping[str, Array], written: Collection[str]) -> None:
-    """Refuses a written array that is read-only, overlaps itself, or overlaps a different argument."""
+def check_writes(arrays: Mapping[str, Array], written: Collection[str], unaliased: Collection[str]) -> None:
+    """Refuses a written array that is read-only, overlaps itself, or overlaps a different argument.
+
+    Two arguments may be the very same array, unless one of them is among the `unaliased`.
+    """
     footprints = {name: array.footprint() for name, array in arrays.items()}
     for name, array in arrays.items():
         if name not in written:
@@ -29,7 +32,13 @@ def check_writes(arrays: Mapping[str, Array], written: Collection[str]) -> None:
                 f"(shape {array.shape}, byte strides {array.strides}); pass a copy"
             )
         for other_name, other in arrays.items():
-            if not array.is_same_as(other) and _share_memory(footprints[name], footprints[other_name]):
+            is_same, marked = array.is_same_as(other), name if name in unaliased else other_name
+            if is_same and name != other_name and marked in unaliased:
+                raise OverlapError(
+                    f"arguments {name!r} and {other_name!r} are the same array, which the kernel writes, but "
+                    f"{marked!r} is annotated NoAlias; pass a copy of one of them"
+                )
+            if not is_same and _share_memory(footprints[name], footprints[other_name]):
                 raise OverlapError(
                     f"the kernel writes argument {name!r}, which shares memory with argument {other_name!r} "
                     "without being the very same array, so the result would depend on the order of blocks; "
