@@ -1,9 +1,12 @@
 """Imports point one way, lazy ones too, and each class has a name of its own."""
 
 import ast
+import re
 from collections import Counter
 from graphlib import TopologicalSorter
 from pathlib import Path
+
+import tegula
 
 PACKAGE = Path(__file__).parent.parent / "src" / "tegula"
 TREES = {file: ast.parse(file.read_text(encoding="utf-8")) for file in PACKAGE.rglob("*.py")}
@@ -79,3 +82,39 @@ def test_no_two_classes_share_a_name():
     nodes = (node for tree in TREES.values() for node in ast.walk(tree))
     uses = Counter(node.name for node in nodes if isinstance(node, ast.ClassDef))
     assert {name for name, count in uses.items() if count > 1} == set()
+
+
+LIBRARY = {file: tree for file, tree in TREES.items() if file.parent.name in ("ops", "torch")}
+# These make `tegula.torch.op` safe under torch's tracers, and launch no kernel. For that they use
+# `tegula.host`, and the parts of torch that have no public name.
+GLUE = {f"torch.{name}" for name in ("autocast", "contract", "graphs", "operators", "schema", "shapes")}
+
+
+def names_from_tegula(tree):
+    for node in ast.walk(tree):
+        if isinstance(node, ast.ImportFrom) and node.module.partition(".")[0] == "tegula":
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names if alias.name.startswith("tegula."))
+        elif isinstance(node, ast.Attribute) and ast.unparse(node.value) in ("tg", "tegula"):
+            yield f"tegula.{node.attr}"
+
+
+def test_the_library_uses_only_documented_names():
+    manual = " ".join(page.read_text(encoding="utf-8") for page in PACKAGE.parents[1].glob("docs/*.md"))
+    public = set(tegula.__all__) & set(re.findall(r"\w+", manual)) | {"ops", "tiling", "torch"}
+    for file, tree in LIBRARY.items():
+        allowed = public | {"host"} if module_at(file) in GLUE else public
+        for name in names_from_tegula(tree):
+            assert name.split(".")[1] in allowed and "._" not in name, f"{file} uses {name}"
+
+
+def test_the_library_reads_no_private_attributes():
+    def private_attributes(tree):
+        nodes = (node for node in ast.walk(tree) if isinstance(node, ast.Attribute))
+        return [node for node in nodes if re.match("_[^_]", node.attr) and ast.unparse(node.value) != "self"]
+
+    for file, tree in LIBRARY.items():
+        for node in private_attributes(tree):
+            is_of_tegula = re.match(r"(tg|tegula|ops)\.", ast.unparse(node))
+            assert module_at(file) in GLUE and not is_of_tegula, f"{file} uses {ast.unparse(node)}"

@@ -8,6 +8,7 @@ from tegula.errors import CheckError, CompileError, LaunchError, OverlapError, R
 from tegula.frontend import advice as _advice
 from tegula.ir.types import (
     DType,
+    as_dtype,
     bfloat16,
     bool_,
     float8_e4m3fn,
@@ -116,8 +117,15 @@ from tegula.language.unary import (
 )
 from tegula.runtime.autotune import autotune
 from tegula.runtime.compiled import CompiledKernel
+from tegula.runtime.host_function import host_function
 from tegula.runtime.jit import Kernel, jit
-from tegula.runtime.settings import backend, get_num_threads, set_num_threads
+from tegula.runtime.settings import (
+    are_launches_skipped,
+    backend,
+    get_num_threads,
+    set_num_threads,
+    skipping_launches,
+)
 from tegula.versions import version_of
 
 if TYPE_CHECKING:
@@ -145,9 +153,11 @@ __all__ = [
     "abs",
     "add",
     "arange",
+    "are_launches_skipped",
     "argmax",
     "argmin",
     "argsort",
+    "as_dtype",
     "atomic_add",
     "atomic_cas",
     "atomic_exchange",
@@ -195,6 +205,7 @@ __all__ = [
     "get_num_threads",
     "greater",
     "greater_equal",
+    "host_function",
     "int8",
     "int16",
     "int32",
@@ -240,6 +251,7 @@ __all__ = [
     "sigmoid",
     "sin",
     "sinh",
+    "skipping_launches",
     "softmax",
     "sort",
     "sqrt",

@@ -173,3 +173,22 @@ def test_a_write_through_a_view_on_the_host_bumps_the_version():
     view = TensorView(tensor)
     view.set_vectorized_elements(make_tensor_adaptor_coordinate(view.adaptor, [0]), np.ones(4, np.float32))
     assert tensor.tolist() == [1] * 4 and tensor._version == 1
+
+
+@tg.host_function(mutates="type", operator="mine.doubled")
+def doubled(factor, x, *, type=None):
+    out = np.empty_like(x) if type is None else type
+    double[1](x * factor, out)
+    return out
+
+
+def test_a_host_function_of_a_user_takes_any_library():
+    found, out = doubled(1, on_cpu(V)), Bare(np.zeros_like(V))
+    assert isinstance(found, jax.Array) and doubled(1, V, type=out) is out
+    np.testing.assert_array_equal([found, np.from_dlpack(out)], [2 * V, 2 * V])
+    with pytest.raises(tg.LaunchError, match="cannot write to type"):
+        doubled(1, V, type=found)
+    with pytest.raises(tg.LaunchError, match=r"x needs a gradient, but doubled .* call mine\.doubled"):
+        doubled(1, torch.ones(16, requires_grad=True))
+    with pytest.raises(TypeError, match="variadic positional parameter 'arrays'"):
+        tg.host_function(lambda *arrays: None)

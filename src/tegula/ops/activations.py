@@ -7,7 +7,6 @@ from typing import Any
 
 import tegula as tg
 from tegula.ops.arrays import Array, require_array, require_shape, result, strides_of
-from tegula.ops.entry import operation
 from tegula.ops.launch import launch, widened
 from tegula.ops.options import choice
 from tegula.tiling.devices import on_gpu
@@ -50,7 +49,7 @@ def _activate(out: Any, x: Any, bias: Any, ACTIVATION: tg.ConstExpr[Any], TILE: 
     )
 
 
-@operation
+@tg.host_function(operator="tegula.torch.gelu")
 def gelu(x: Array, bias: Array = None, approximate: str = "none", *, out: Array = None) -> Array:
     """The GELU of `x + bias`, with `bias` along the last axis. `approximate` is "none" or "tanh"."""
     require_array("x", x, bias is not None)
@@ -67,7 +66,7 @@ def _swiglu(out: Any, gate: Any, up: Any, TILE: tg.ConstExpr[Any]) -> None:
     tg.store(g * tg.sigmoid(g) * tg.load(up, TILE, tile_id=place), out, tile_id=place)
 
 
-@operation
+@tg.host_function(operator="tegula.torch.swiglu")
 def swiglu(gate: Array, up: Array, *, out: Array = None) -> Array:
     """`gate * sigmoid(gate) * up`."""
     require_array("gate", gate)

@@ -10,12 +10,11 @@ from typing import Any
 import numpy as np
 
 import tegula as tg
-from tegula.ir.types import as_dtype
 
 Array = Any
 """A NumPy array or a torch tensor."""
 
-dtype_of = lru_cache(maxsize=None)(as_dtype)
+dtype_of = lru_cache(maxsize=None)(tg.as_dtype)
 
 # The kinds of array that can take a result of each kind.
 _HOLDERS = {"f": "f", "i": "iuf", "u": "iuf", "b": "biuf"}

@@ -9,7 +9,6 @@ from typing import Any
 
 import tegula as tg
 from tegula.ops.arrays import Array, require, require_array, require_shape, result
-from tegula.ops.entry import operation
 from tegula.ops.launch import exp_of_gap, launch, product_padding, widened
 from tegula.ops.options import flag, function, integer, number
 from tegula.tiling.attention import (
@@ -136,7 +135,7 @@ def _attention(
             tg.store(repaired, out, tile_id=[*place[:2], piece, 0])
 
 
-@operation
+@tg.host_function(mutates=("out", "log_sum_exp"), operator="tegula.torch.attention")
 def attention(
     q: Array,
     k: Array,

@@ -8,7 +8,6 @@ from typing import Any
 
 import tegula as tg
 from tegula.ops.arrays import Array, require, require_array, result
-from tegula.ops.entry import operation
 from tegula.ops.launch import launch
 from tegula.ops.matmul import product_dtype, sum_of_products
 from tegula.ops.options import integer
@@ -113,7 +112,7 @@ def _result_shape(
     return x[0], *(room // step + 1 for room, step in zip(rooms, stride)), weight[3]
 
 
-@operation
+@tg.host_function
 def conv2d(
     x: Array,
     weight: Array,

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
+import sys
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import tegula as tg
-from tegula.host.dynamo import untraced
-from tegula.ir.signature import MAX_ARRAY_EXTENT
 from tegula.ops.activations import ACTIVATIONS, finish
 from tegula.ops.arrays import Array, new_array, require, require_array, require_shape, result
-from tegula.ops.entry import operation, refuse_gradient
 from tegula.ops.launch import launch
 from tegula.ops.options import function, integer
 from tegula.tiling.devices import on_gpu, threads_for
@@ -34,13 +32,17 @@ class Int4Weight(NamedTuple):
     shape: tuple[int, int]
     group_size: int
 
-    @untraced
     def dequantize(self) -> Array:
         """The float32 matrix that this stands for."""
-        _require_weight("Int4Weight.dequantize", self)
-        out = new_array(self.scales, self.shape, tg.float32)
-        tile, grid = int4_weight_tiling(self.shape, self.group_size, on_gpu(out))
-        return launch(_dequantize, grid, out, self.words, self.scales, self.minima, tile)
+        return dequantize(self)
+
+
+@tg.host_function
+def dequantize(weight: Int4Weight) -> Array:
+    _require_weight(weight)
+    out = new_array(weight.scales, weight.shape, tg.float32)
+    tile, grid = int4_weight_tiling(weight.shape, weight.group_size, on_gpu(out))
+    return launch(_dequantize, grid, out, *weight[:3], tile)
 
 
 def _checked_group_size(name: str, given: Any) -> int:
@@ -52,12 +54,12 @@ def _checked_group_size(name: str, given: Any) -> int:
 @lru_cache(maxsize=1024, typed=True)
 def _part_shapes(k: int, n: int, group_size: int) -> tuple[Shape, Shape]:
     """The shape of `words`, and that of `scales` and `minima`."""
-    k, n = (integer("an extent of weight.shape", each, 0, MAX_ARRAY_EXTENT) for each in (k, n))
+    k, n = (integer("an extent of weight.shape", each, 0, sys.maxsize) for each in (k, n))
     groups = tg.ceildiv(k, _checked_group_size("weight.group_size", group_size))
     return (groups * group_size // 8, n), (groups, n)
 
 
-def _require_weight(function: str, weight: Int4Weight) -> None:
+def _require_weight(weight: Int4Weight) -> None:
     """Anyone can make or change one, and parts that do not fit together would give wrong numbers."""
     require(isinstance(weight, Int4Weight), "weight must come from quantize_int4, but is {}", type(weight))
     words, scales, minima, shape, group_size = weight
@@ -68,9 +70,8 @@ def _require_weight(function: str, weight: Int4Weight) -> None:
         raise tg.LaunchError(f"{problem}; give it a pair of integers and an integer") from None
     dtype = require_array("weight.words", words, 2, "iu")
     require(dtype.bits == 32, "weight.words must hold 32-bit integers, but holds {}", dtype)
-    for name, table in ("weight.scales", scales), ("weight.minima", minima):
-        require_array(name, table, 2)
-        refuse_gradient(function, name, table)
+    require_array("weight.scales", scales, 2)
+    require_array("weight.minima", minima, 2)
     if words.shape != packed or scales.shape != grouped or minima.shape != grouped:
         found = ", ".join(str(tuple(each.shape)) for each in weight[:3])
         raise tg.LaunchError(
@@ -93,7 +94,7 @@ def _quantize(words: Any, scales: Any, minima: Any, weight: Any, TILE: tg.ConstE
     tg.store(low, minima, tile_id=place)
 
 
-@operation
+@tg.host_function
 def quantize_int4(weight: Array, group_size: int = 128) -> Int4Weight:
     """Rounds a (K, N) matrix to 16 levels between the extremes of each `group_size` rows of a column."""
     require_array("weight", weight)
@@ -172,13 +173,13 @@ def _matmul_int4(
     tg.store(finish(acc, bias, j, ACTIVATION), out, tile_id=place)
 
 
-@operation
+@tg.host_function
 def matmul_int4(
     x: Array, weight: Int4Weight, bias: Array = None, activation: Any = None, *, out: Array = None
 ) -> Array:
     """`activation(x @ weight + bias)`, as in `matmul`, for a weight from `quantize_int4`."""
     dtype = require_array("x", x, 1)
-    _require_weight("matmul_int4", weight)
+    _require_weight(weight)
     (k, n), shape = weight.shape, x.shape
     require(shape[-1] == k, "cannot multiply the shapes {} and {}", shape, weight.shape)
     require_shape("bias", bias, (n,))

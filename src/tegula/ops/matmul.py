@@ -10,7 +10,6 @@ import numpy as np
 import tegula as tg
 from tegula.ops.activations import ACTIVATIONS, finish
 from tegula.ops.arrays import Array, dtype_of, require, require_array, require_shape, result
-from tegula.ops.entry import operation
 from tegula.ops.launch import launch, product_padding
 from tegula.ops.options import function
 from tegula.tiling.devices import threads_for
@@ -75,7 +74,7 @@ def _plan(a: Shape, b: Shape, left: tg.DType, right: tg.DType, threads: int) -> 
     return dtype, (*batch, *a[-2:-1], *b[1:][-1:]), (*tile, not threads), grid
 
 
-@operation
+@tg.host_function(operator="tegula.torch.matmul")
 def matmul(a: Array, b: Array, bias: Array = None, activation: Any = None, *, out: Array = None) -> Array:
     """`activation(a @ b + bias)`. Leading axes broadcast, and vectors work as in NumPy.
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import tegula as tg
 from tegula.ops.arrays import Array, require, require_array, require_shape, result, strides_of
-from tegula.ops.entry import operation
 from tegula.ops.launch import launch, widened
 from tegula.ops.options import flag
 from tegula.tiling.devices import on_gpu
@@ -28,7 +27,7 @@ def _rope(
     tg.store(tg.concat(*turned, axis=-1).reshape(TILE), out, tile_id=place)
 
 
-@operation
+@tg.host_function
 def rope(x: Array, cos: Array, sin: Array, interleaved: bool = False, *, out: Array = None) -> Array:
     """Turns pairs of `x`, of shape (..., length, dim), by angles whose tables have shape (length, dim / 2).
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import tegula as tg
 from tegula.ops.arrays import Array, require, require_array, require_shape, result, strides_of
-from tegula.ops.entry import operation
 from tegula.ops.launch import launch, widened
 from tegula.ops.long_rows import (
     normalise_in_steps,
@@ -29,7 +28,7 @@ def _softmax(out: Any, x: Any, TILE: tg.ConstExpr[Any], AXIS: tg.ConstExpr[int])
     tg.store(tg.softmax(widened(tg.load(x, TILE, tile_id=place)), AXIS), out, tile_id=place)
 
 
-@operation
+@tg.host_function(operator="tegula.torch.softmax")
 def softmax(x: Array, axis: int = -1, *, out: Array = None) -> Array:
     """`exp(x)`, scaled to sum to 1 along `axis`. A row of nothing but -inf gives zeros."""
     require_array("x", x, 1)
@@ -83,13 +82,13 @@ def _norm(
     return launch(kernel, grid, result(out, x), x, residual, weight, bias, eps, tile, centre)
 
 
-@operation
+@tg.host_function(operator="tegula.torch.layer_norm")
 def layer_norm(x: Array, weight: Array, bias: Array, eps: float = 1e-5, *, out: Array = None) -> Array:
     """`(x - mean) / sqrt(variance + eps) * weight + bias` along the last axis. The last two may be None."""
     return _norm(x, None, weight, bias, eps, True, out)
 
 
-@operation
+@tg.host_function(operator="tegula.torch.rms_norm")
 def rms_norm(
     x: Array, weight: Array, eps: float = 1e-5, residual: Array = None, *, out: Array = None
 ) -> Array:
@@ -125,7 +124,7 @@ def _cross_entropy(
     tg.store(loss.squeeze(-1), out, tile_id=place[:-1])
 
 
-@operation
+@tg.host_function(operator="tegula.torch.cross_entropy")
 def cross_entropy(logits: Array, labels: Array, *, out: Array = None) -> Array:
     """`-log(softmax(logits)[label])` for each row. A label that names no class is a `LaunchError`."""
     require_array("logits", logits, 1)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import tegula as tg
 from tegula.ops.arrays import Array, permuted, require, require_array, result
-from tegula.ops.entry import operation
 from tegula.ops.launch import copy
 from tegula.ops.options import integer
 
 
-@operation
+@tg.host_function
 def transpose(x: Array, axes: Sequence[int] | None = None, *, out: Array = None) -> Array:
     """A row-major copy of `x` with its axes reversed, or in the order `axes`."""
     dtype = require_array("x", x, kinds="biuf")

@@ -8,17 +8,17 @@ from typing import Any
 
 
 class Source:
-    """The text holds nothing of a user's. Every value reaches the function through its closure."""
+    """The text holds none of a user's values. Every value reaches the function through its closure."""
 
     def __init__(self) -> None:
         self._values: list[object] = []
 
     def name(self, value: object) -> str:
         self._values.append(value)
-        return f"c{len(self._values) - 1}"
+        return f"_tg_{len(self._values) - 1}"
 
     def function(self, parameters: Iterable[str], lines: Iterable[str]) -> Callable[..., Any]:
-        names = ", ".join(f"c{place}" for place in range(len(self._values)))
+        names = ", ".join(f"_tg_{place}" for place in range(len(self._values)))
         body = "".join(f"        {line}\n" for line in lines)
         text = (
             f"def make({names}):\n    def generated({', '.join(parameters)}):\n{body}    return generated\n"

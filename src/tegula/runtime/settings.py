@@ -53,6 +53,7 @@ def skipping_launches() -> Iterator[None]:
 
 
 def are_launches_skipped() -> bool:
+    """Whether this is inside `with skipping_launches():`."""
     return chosen_backend.get() is _NO_BACKEND
 
 
@@ -72,9 +73,13 @@ def get_num_threads() -> int:
     Unless `set_num_threads` or TEGULA_NUM_THREADS sets it, this is torch's count once torch is imported, and
     OMP_NUM_THREADS before that, but no more than the CPU affinity and a container's quota allow.
     """
-    count, limit_with_torch = _thread_rule()
-    torch_count = limit_with_torch and torch_thread_count()
-    return min(torch_count, limit_with_torch) if torch_count else count
+    # Every matrix product asks, so this makes few calls.
+    if _chosen_threads:
+        return _chosen_threads
+    count, limit = _default_thread_rule()
+    if limit and (torch_count := torch_thread_count()):
+        return torch_count if torch_count < limit else limit
+    return count
 
 
 def set_num_threads(count: int | None) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from tegula.errors import TegulaError
+from tegula import TegulaError
 from tegula.host.torch_interop import written_addresses
 from tegula.torch.schema import result_types, returns_tuple
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from tegula.errors import TegulaError
+from tegula import TegulaError
 from tegula.torch.schema import result_types, returns_tuple
 
 _TENSORS = torch.Tensor, torch.Tensor | None

@@ -17,7 +17,7 @@ from typing import Any
 
 import torch
 
-from tegula.errors import TegulaError
+from tegula import TegulaError
 
 _SYMBOLIC = torch.SymInt, torch.SymFloat, torch.SymBool
 _KEYS_SETTING = "unsafe_marked_cacheable_functions"

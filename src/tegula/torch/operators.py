@@ -11,8 +11,7 @@ from typing import Any, overload
 import torch
 from torch.autograd import forward_ad, profiler
 
-from tegula.errors import TegulaError
-from tegula.frontend.guards import is_ours
+from tegula import TegulaError
 from tegula.host.dynamo import untraced
 from tegula.host.torch_modes import is_watched, profiled
 from tegula.torch.autocast import autocast_key, call_with_casts
@@ -204,7 +203,7 @@ class Operator(torch.library.CustomOpDef):  # type: ignore[misc]
 
 
 def _is_ready(name: str, function: Function) -> bool:
-    return name.startswith("tegula::") and is_ours(function)
+    return name.startswith("tegula::") and str(function.__module__).startswith(f"{__package__}.")
 
 
 def _autograd_function(name: str, run: Function, save: Function, compute: Function) -> Any:

@@ -19,7 +19,7 @@ from typing import Any
 import torch
 from torch._C import _dispatch_keys
 
-from tegula.errors import TegulaError
+from tegula import TegulaError
 
 TENSOR_CLASSES = torch.Tensor, torch.nn.Parameter
 """Other subclasses may handle operators in their own way."""

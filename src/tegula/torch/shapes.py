@@ -8,8 +8,8 @@ from typing import Any, ParamSpec
 
 import torch
 
+from tegula import are_launches_skipped, skipping_launches
 from tegula.host.dynamo import untraced
-from tegula.runtime.settings import are_launches_skipped, skipping_launches
 
 _P = ParamSpec("_P")
 
