@@ -1,4 +1,7 @@
-"""Repeats a tuned launch as straight-line Python, with no binding and no loop over its arguments."""
+"""Repeats a tuned launch as straight-line Python, with no binding and no loop over its arguments.
+
+It only recalls the winner. The plain launch that follows is matched and checked like any other.
+"""
 
 from __future__ import annotations
 
@@ -8,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from tegula.frontend.guards import fingerprint
+from tegula.ir.signature import Argument, ArrayArgument
 from tegula.runtime.autotune.grids import taken_names
 from tegula.runtime.autotune.options import Config
 from tegula.runtime.generated import Source
 from tegula.runtime.jit import Kernel
 from tegula.runtime.settings import chosen_backend, get_num_threads
-from tegula.views.host import TensorView
 
 
 class Shortcut:
@@ -41,8 +44,9 @@ class Shortcut:
             return f"{{{', '.join(f'{source.name(name)}: {spelt[name]}' for name in names)}}}"
 
         facts = [f"{source.name(chosen_backend.get)}()", f"{source.name(get_num_threads)}()"]
+        signature = kernel.arguments(example).signature
         for name, variable in given.items():
-            facts += _facts(source, variable, example[name], name in key)
+            facts += _facts(source, variable, example[name], signature[name], name in key)
         self._case = source.function(given.values(), [f"return {', '.join(facts)}"])
 
         extents = "grid"
@@ -63,9 +67,9 @@ class Shortcut:
         self._winners[self._case(*values)] = [winner[name] for name in self._tuned]
 
 
-def _facts(source: Source, variable: str, value: Any, is_key: bool) -> Iterator[str]:
+def _facts(source: Source, variable: str, value: Any, argument: Argument, is_key: bool) -> Iterator[str]:
     """What the choice depends on, in an argument whose type is known."""
-    if isinstance(value, TensorView) or hasattr(type(value), "__dlpack__"):
+    if isinstance(argument, ArrayArgument):
         attributes = ["dtype", *["shape"] * is_key, *["device"] * (type(value) is not np.ndarray)]
         yield from (f"{variable}.{each}" for each in attributes if hasattr(value, each))
     elif is_key:
