@@ -85,6 +85,7 @@ from tegula.language.reductions import (
     reduce_sum,
     softmax,
 )
+from tegula.language.scans import associative_scan, reduce
 from tegula.language.shapes import broadcast_to, concat, expand_dims, reshape, squeeze, transpose
 from tegula.language.tensor import Tensor, num_tiles, tensor
 from tegula.language.tile import Tile
@@ -158,6 +159,7 @@ __all__ = [
     "argmin",
     "argsort",
     "as_dtype",
+    "associative_scan",
     "atomic_add",
     "atomic_cas",
     "atomic_exchange",
@@ -234,6 +236,7 @@ __all__ = [
     "randn",
     "range",
     "reciprocal",
+    "reduce",
     "reduce_max",
     "reduce_mean",
     "reduce_min",

@@ -27,6 +27,9 @@ from tests.support import DTYPES, NUMBERS
 HELPERS = {
     "choose": "def choose(a, b, n):\n    if n > 1:\n        return a\n    return tg.minimum(a, b)\n",
     "plain": "def plain(a):\n    return tg.where(a.isnan(), 1, a + 0)\n",
+    "affine": "def affine(a, b):\n    return a[0] * b[0], a[1] * b[0] + b[1]\n",
+    "latest": "def latest(a, b):\n    return tg.where(b > 0, b, a)\n",
+    "latest_row": "def latest_row(a, b):\n    return tg.where(b.max() > 0, b, a)\n",
 }
 ELEMENTARY = "cos cosh erf exp exp2 expm1 log log1p log2 rsqrt sigmoid sin sinh tan tanh".split()  # noqa: SIM905
 STEPS = 16
@@ -271,6 +274,18 @@ def _scanned(p, dtype, shape, depth):
     return a._replace(text=text, dtype=None, bound=a.bound * shape[axis] if name == "sum" else ANY)
 
 
+def _combined(p, dtype, shape, depth):
+    """Each function is exactly associative, and none commutes."""
+    name, axis, reduces = p.pick("affine", "latest", "latest_row"), _axis(p, shape), p.chance(0.3)
+    dtype = p.dtype("iu", dtype) if name == "affine" else dtype
+    source = (*shape[:axis], p.pick(1, 3, 16, 19), *shape[axis:]) if reduces else shape
+    a = boxed(p, tile(p, dtype, source, depth))
+    tiles = f"({_partner(p, dtype, source, 0).to(dtype).filled()} + {a} * 0, {a})" if name == "affine" else a
+    call = "reduce({}, {}, {})" if reduces else f"associative_scan({{}}, {{}}, {{}}, {p.chance(0.4)})"
+    text = f"tg.{call.format(name, tiles, axis)}" + f"[{p.pick(0, 1, 1)}]" * (name == "affine")
+    return Tile(text, dtype, shape, ANY, a.region and (MIXED if reduces else a.region))
+
+
 def _sorted(name, p, dtype, shape, depth):
     axis = _axis(p, shape)
     if name == "topk":
@@ -399,6 +414,7 @@ FORMS = [
     *(partial(_sorted, name) for name in ("sort", "argsort", "topk")),
     *[_matmul, _transposed, _sliced, reads.through_view] * 5,
     *[_scanned, _reshaped, _stretched, _concatenated, _banded, _limited, _filled, reads.gathered] * 3,
+    *[_combined] * 4,
     *(partial(_picked, extent) for extent in (1, 1, 2, 4)),
     *(_looked_up, _chosen_by_helper, _random, _created, reads.anywhere, reads.vector),
 ]

@@ -1,6 +1,7 @@
 """The stages "pto1" and "pto2", read back."""
 
 import re
+from functools import partial
 
 import ml_dtypes
 import numpy as np
@@ -27,11 +28,27 @@ EVERYTHING = """
     tg.store(joined.transpose(0, 2, 1) @ tg.rand(7, tg.arange(32)).reshape(4, 8), out, offsets=[0, 0, 0])
     tg.atomic_cas(tg.atomic_exchange(1, y, [0, 0, 0]) * 0 + 1, 2, y, indices=[0, 0, tg.arange(3)])
     tg.atomic_max(a.to(tg.float64).max(), out, offsets=[0, 0, 0])"""
+SCANS = """
+    a = tg.load(x, [8, 8], offsets=[0, 0])
+    rising = tg.associative_scan(partial(capped, n), a, 1, reverse=True)
+    tg.store(rising + tg.reduce(tg.minimum, a, 0), out, offsets=[0, 0])"""
+
+
+@tg.jit
+def capped(cap, left, right):
+    return tg.minimum(tg.maximum(left, right), tg.minimum(cap, 2))
+
+
 KERNELS = {
     **{
         name: EXPORTS[name]
         for name in ("add", "softmax", "rms norm", "matmul", "long rows", "branch", "integers")
     },
+    "scans": lambda: (
+        kernel_of(["x", "out", "n"], SCANS, partial=partial, capped=capped),
+        1,
+        [floats(5, 7), zeros(5, 7), 0.5],
+    ),
     "everything": lambda: (
         kernel_of(["x", "y", "out", "n"], EVERYTHING),
         1,

@@ -34,7 +34,6 @@ _ELSEWHERE = _table(
         "clip": "tg.clamp",
         "clone contiguous copy": "the tile itself, which never changes",
         "constexpr": "tg.ConstExpr",
-        "associative_scan": "tg.cumsum, or carry the value through a `for` loop",
         "device_assert static_assert": "assert",
         "device_print static_print": "print",
         "dot": "tg.matmul",

@@ -8,7 +8,7 @@ import sys
 import types
 from collections.abc import Iterator
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from tegula.errors import CompileError
 from tegula.frontend.advice import about_call, cannot_call
@@ -29,6 +29,14 @@ _READERS |= {"fromfile", "genfromtxt", "load", "loadtxt", "memmap"}
 _ARITHMETIC = abs, divmod, pow, math.prod
 _USERS_OF_OPERATORS = *_ARITHMETIC, sum
 _REARRANGERS = dict, enumerate, isinstance, list, tuple, type, zip
+
+
+class Partial(NamedTuple):
+    """What `functools.partial` gives in a kernel. As a tuple, it may hold run-time values."""
+
+    function: Any
+    arguments: tuple[Any, ...]
+    keywords: dict[str, Any]
 
 
 def listed(items: Any) -> list[Any]:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ast
+import functools
+import inspect
 import math
 import operator
 import types
@@ -14,7 +16,7 @@ from tegula.frontend.advice import about_operator, no_attribute, not_callable
 from tegula.frontend.branches import choose, truth
 from tegula.frontend.breakpoints import emit_breakpoint
 from tegula.frontend.budget import STEPS_PER_TURN
-from tegula.frontend.calls import call, listed
+from tegula.frontend.calls import Partial, call, check_arguments, listed
 from tegula.frontend.constants import require_cheap, require_short, small
 from tegula.frontend.frame import Frame
 from tegula.frontend.guards import is_ours, is_watched
@@ -23,6 +25,7 @@ from tegula.frontend.python_builtins import Message
 from tegula.frontend.source import KernelFunction
 from tegula.frontend.structure import has_run_time_part
 from tegula.language.operands import Traced, as_tile, describe, is_numeric, kind_of, shape_of
+from tegula.language.scans import associative_scan, reduce
 from tegula.language.tensor import Tensor
 from tegula.language.tile import Tile
 
@@ -390,6 +393,27 @@ class Evaluator:
         for keyword in node.keywords:
             name, value = keyword.arg, keyword.value
             keywords.update(self._entries(value) if name is None else {name: self.evaluate(value)})
+        if not (callable(callee) or isinstance(callee, Partial)):
+            raise CompileError(not_callable(node, callee))
+        return self._call(callee, arguments, keywords)
+
+    def _call(self, callee: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
+        if isinstance(callee, Partial):
+            return self._call(callee.function, [*callee.arguments, *arguments], callee.keywords | keywords)
+        if (
+            callee is functools.partial
+            and arguments
+            and (isinstance(arguments[0], KernelFunction) or has_run_time_part([arguments, keywords]))
+        ):
+            return Partial(arguments[0], tuple(arguments[1:]), keywords)
+        if callee is associative_scan or callee is reduce:
+            given = check_arguments(callee.__name__, inspect.signature(callee), arguments, keywords).arguments
+            if not (callable(combine := given["combine"]) or isinstance(combine, Partial)):
+                raise CompileError(
+                    f"combine must be a jit function, but is {describe(combine)}; put it first"
+                )
+            given["combine"] = lambda *sides: self._call(combine, list(sides), {})
+            return callee(**given)
         if isinstance(callee, types.MethodType) and is_users_function(callee.__func__):
             bound = [callee.__self__, *arguments]
             if isinstance(bound[0], list | tuple | dict) and has_run_time_part([bound, keywords]):
@@ -397,8 +421,6 @@ class Evaluator:
         if isinstance(callee, KernelFunction):
             self.frame.budget.spend(STEPS_PER_TURN)
             return self.inline(callee, arguments, keywords)
-        if not callable(callee):
-            raise CompileError(not_callable(node, callee))
         if callee is breakpoint:
             return emit_breakpoint(self.frame)
         return call(callee, arguments, keywords, self.guards)

@@ -110,6 +110,17 @@ _declare("put", rules.put, "a value *firsts", "steps", moves=True)
 _declare("reduce", rules.reduce, "a mask", "combine axes")
 # The running results of the same, from the first position or else from the last.
 _declare("scan", rules.scan, "a", "combine axis reverse")
+# A scan of the positions [start, stop), within the axis; the other results are unspecified. Unless `running`,
+# only the last is kept. The region takes an element of each tile for the left side and for the right, and
+# yields one. It is elementwise, and uses nothing from outside but constants.
+_declare(
+    "associative_scan",
+    rules.associative_scan,
+    "start stop *tiles",
+    "axis reverse running",
+    results=None,
+    regions=1,
+)
 # The first positions of a stable order of the last axis: NaN is largest, masked-out elements go last.
 _declare("argsort", rules.argsort, "a mask", "descending")
 # `acc` plus the product of a[..., m, k] and b[..., k, n] over the given intervals, in the result's dtype.
@@ -151,6 +162,16 @@ _declare(
 
 # `exp(a)`, scaled to sum to 1 along an axis over the elements under the mask.
 _declare("softmax", rules.along_axis, "a mask", "axis", early=True)
+# As `associative_scan`, with any pure region. That takes whole rows: tiles of extent 1 along the axis.
+_declare(
+    "combine_rows",
+    rules.combine_rows,
+    "start stop *tiles",
+    "axis reverse running",
+    results=None,
+    regions=1,
+    early=True,
+)
 
 # The rest exist only until the edge rules are applied. An `origin` names the operation in error messages.
 # `a` was loaded, and `ends` has a start and a stop for each axis of the tensor. Beyond them it is absent.

@@ -9,7 +9,7 @@ import math
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from tegula.ir.types import BufferType, DType, Shape, TileType, bool_, broadcast_shapes, int64
+from tegula.ir.types import BufferType, DType, Shape, TileType, bool_, broadcast_shapes, int64, with_extent
 
 if TYPE_CHECKING:
     from tegula.ir.nodes import Op, Value
@@ -185,6 +185,50 @@ def along_axis(op: Op, axis: Any, combine: Any = "add") -> bool:
 
 def scan(op: Op, combine: Any, axis: Any, reverse: Any) -> bool:
     return along_axis(op, axis, combine) and isinstance(reverse, bool)
+
+
+def _combines(op: Op, items: list[TileType], axis: Any, reverse: Any, running: Any) -> bool:
+    """`items` has the types that stand for the tiles in the region."""
+    region, (start, stop, *tiles) = op.regions[0], op.operands
+    return (
+        bool(tiles)
+        and isinstance(reverse, bool)
+        and isinstance(running, bool)
+        and _spread([start, stop], ())
+        and not any(tile.is_buffer for tile in tiles)
+        and len({(len(tile.shape), tile.shape[axis]) for tile in tiles}) == 1
+        and _types(region.arguments) == items * 2
+        and _types(region.yields) == items
+        and _types(op.results) == (_types(tiles) if running else _rows(op, axis))
+    )
+
+
+def _has_axis(op: Op, axis: Any) -> bool:
+    return all(is_below(axis, len(tile.shape)) for tile in op.rest)
+
+
+def _rows(op: Op, axis: int) -> list[TileType]:
+    return [TileType(tile.dtype, with_extent(tile.shape, axis, 1)) for tile in op.rest]
+
+
+def combine_rows(op: Op, axis: Any, reverse: Any, running: Any) -> bool:
+    return _has_axis(op, axis) and _combines(op, _rows(op, axis), axis, reverse, running)
+
+
+def associative_scan(op: Op, axis: Any, reverse: Any, running: Any) -> bool:
+    region = op.regions[0]
+    varying = set(region.arguments)
+    for step in (each for each in region.ops if each.name != "constant"):
+        known = [value in varying for value in step.operands if value.constant is None]
+        if not (step.definition.elementwise and known and all(known)) or step.result.shape:
+            return False
+        varying.add(step.result)
+    return (
+        _has_axis(op, axis)
+        and len({tile.shape for tile in op.rest}) == 1
+        and _combines(op, [TileType(tile.dtype) for tile in op.rest], axis, reverse, running)
+        and all(value in varying or value.constant is not None for value in region.yields)
+    )
 
 
 def argsort(op: Op, descending: Any) -> bool:

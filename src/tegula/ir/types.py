@@ -160,3 +160,7 @@ class BufferType(NamedTuple):
 
     def __str__(self) -> str:
         return f"buffer<{self.dtype}, {self.step}>"
+
+
+def with_extent(shape: Shape, axis: int, *extents: int) -> Shape:
+    return (*shape[:axis], *extents, *shape[axis:][1:])

@@ -7,6 +7,7 @@ from tegula.passes.contraction import contract_sums
 from tegula.passes.dead_code import remove_dead_code
 from tegula.passes.edges import apply_edge_rules
 from tegula.passes.float8 import lower_float8
+from tegula.passes.scans import expand_scans
 from tegula.passes.softmax import expand_softmax
 
 
@@ -16,7 +17,7 @@ def run_passes(function: Function) -> Function:
     # The edge rules come first, since a simplification would forget which elements are absent.
     function = apply_edge_rules(function)
     remove_dead_code(function)
-    function = expand_softmax(function)
+    function = expand_softmax(expand_scans(function))
     # Contraction counts uses, so dead ones must have gone; and it leaves dead products behind.
     contract_sums(function)
     remove_dead_code(function)

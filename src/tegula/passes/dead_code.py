@@ -33,13 +33,17 @@ def remove_dead_code(function: Function) -> None:
 
 def _own_inputs(op: Op) -> list[Value]:
     """What the operation needs whichever of its results are used."""
-    return [*op.operands[:2], op.regions[0].yields[0]] if op.name == "loop" else op.operands
+    if op.name == "loop":
+        return [*op.operands[:2], op.regions[0].yields[0]]
+    return op.operands if op.name == "if" else list(op.inputs())
 
 
 def _sweep(region: Region, live: set[Op | Value]) -> None:
     region.ops = [op for op in region.ops if op in live]
     for op in region.ops:
-        if not op.regions:
+        for inner in op.regions:
+            _sweep(inner, live)
+        if op.definition.effect is not Effect.NESTED:
             continue
         keep = [result in live for result in op.results]
         if op.name == "loop":
@@ -51,4 +55,3 @@ def _sweep(region: Region, live: set[Op | Value]) -> None:
         for inner in op.regions:
             first = int(op.name == "loop")
             inner.yields[first:] = compress(inner.yields[first:], keep)
-            _sweep(inner, live)

@@ -56,11 +56,16 @@ def native_problem(op: PtoOp) -> str | None:
         isinstance(value.type, Scalar | Pointer | PtoTile) for value in op.operands + op.results + ends
     ):
         return "takes only scalars, pointers and tiles"
+    steps = op.regions[0].walk() if spelling.op == "associative_scan" else ()
+    if not all(isinstance(value.type, Scalar) for step in steps for value in step.inputs() + step.results):
+        return "combines only scalars"
     if op.attributes.keys() != set(spelling.attributes):
         return "has the wrong attributes"
     regions = [ir.Region(_stand_ins(block.arguments)) for block in op.regions]
     for region, block in zip(regions, op.regions):
-        region.yields = _stand_ins(block.yields)
+        # Where a yielded value comes from is checked once the text has been lifted.
+        alike = {argument.type: argument for argument in region.arguments}
+        region.yields = [alike.get(value.type, value) for value in _stand_ins(block.yields)]
     operands, attributes = spelling.read(_stand_ins(op.operands), op.attributes)
     trial = ir.Op(spelling.op, operands, [to_ir(result.type) for result in op.results], attributes, regions)
     # Operands that broadcast to no result must not make a tile past the limit either.

@@ -91,6 +91,7 @@ _spell(1, "print", "*values", "parts")
 _spell(1, "loop", "count proceed *initial", "unroll")
 
 _spell(2, "scan", "a", "combine axis reverse")
+_spell(2, "associative_scan", "start stop *tiles", "axis reverse running")
 _spell(2, "put", "a value *firsts", "steps")
 
 # An elementwise operation that is newer than the rows above goes by its own name.

@@ -14,8 +14,9 @@ from tegula.backends.cpu.lowering.usage import EVERYWHERE, TileUsage, Within
 from tegula.frontend.guards import Guards
 from tegula.ir.builder import Builder
 from tegula.ir.nodes import Function, Op, Region, Value
+from tegula.ir.ops import Effect
 from tegula.ir.signature import Signature
-from tegula.ir.types import BufferType, DType, TileType, bool_, broadcast_shapes, float32, int64
+from tegula.ir.types import BufferType, DType, TileType, bool_, broadcast_shapes, float32, int64, with_extent
 from tegula.runtime.jit import Launchable
 
 _TALLY = "tegula_tally"
@@ -95,7 +96,7 @@ class _Tally:
     def count_in(self, region: Region, outer: set[Value]) -> None:
         ops, visible = list(region.ops), outer | set(region.arguments)
         for op in ops:
-            for inner in op.regions:
+            for inner in op.regions if op.definition.effect is Effect.NESTED else ():
                 self.count_in(inner, visible)
             visible.update(op.results)
         builder = Builder(region, simplify=True)
@@ -116,6 +117,11 @@ class _Tally:
             return [(1 + 2 * place + way, elements) for place in places[:1] for way in _MOVES[op.name]]
         if op.name == "reduce" and op.result.dtype.is_float:
             return [(_OPERATIONS, _true_count(builder, op.operands[1], op.operands))]
+        if op.name == "associative_scan":
+            steps = [each for each in op.regions[0].ops if each.name not in (*_FREE, "constant")]
+            each_pair = sum(1 + (each.name == "multiply_add") for each in steps if each.result.dtype.is_float)
+            rows = math.prod(with_extent(op.rest[0].shape, op.attributes["axis"], 1))
+            return [(_OPERATIONS, builder.apply("mul", _length(builder, *op.operands[:2]), each_pair * rows))]
         if op.name == "matmul":
             amount = builder.constant(2 * math.prod(op.result.shape[:-2]))
             for start, stop in zip(op.operands[3::2], op.operands[4::2]):

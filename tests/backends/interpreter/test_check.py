@@ -52,6 +52,7 @@ def miscompile(monkeypatch):
         ("(a - a.mean(1, keep_dims=True)) * tg.rsqrt((a * a).sum(1, keep_dims=True))", "float64"),
         ("(a @ b.T) @ a", bfloat16),
         ("tg.cumsum(a, 1) * a.prod(0)", "float32"),
+        ("tg.associative_scan(tg.add, a, 1) * tg.reduce(tg.mul, b, 0)", "float16"),
         ("a.cumprod(1, reverse=True) + a.cummax(0)", "float32"),
         ("tg.argsort(tg.tanh(a * 3)) + tg.sort(tg.exp(b), descending=True)", "float32"),
         ("a * b + a.sum(0)", "int32"),

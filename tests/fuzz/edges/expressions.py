@@ -97,7 +97,8 @@ def _spread_reduction(p, shape, depth):
 
 def _along_axis(p, shape, depth):
     a, axis = tile(p, shape, depth), p.axis(shape)
-    return p.pick(f"fold({a}.cumsum({axis}))", f"fold(({a}.softmax({axis}) * 64).round())")
+    running = p.pick(f"{a}.cumsum({axis})", f"tg.associative_scan(tg.add, {a}, {axis})")
+    return p.pick(f"fold({running})", f"fold(({a}.softmax({axis}) * 64).round())")
 
 
 def _sorted(p, shape, depth):

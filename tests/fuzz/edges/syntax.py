@@ -70,7 +70,7 @@ class Operators:
 class Language:
     """What a kernel knows as `tg`. A subclass gives its class of `tile`, and the accesses to memory."""
 
-    float64 = int64 = bool_ = None
+    float64 = int64 = bool_ = add = None
     static_range = range
 
     def __init__(self):
@@ -81,6 +81,9 @@ class Language:
 
     def jit(self, function):
         return function
+
+    def associative_scan(self, add, tile, axis):
+        return tile.cumsum(axis)
 
     def full(self, shape, value, dtype):
         return self.tile.made(np.full(shape, value))

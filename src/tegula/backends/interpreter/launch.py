@@ -20,6 +20,7 @@ from tegula.backends.ordering import Ordering
 from tegula.ir import semantics
 from tegula.ir.nodes import Function
 from tegula.ir.types import BufferType
+from tegula.passes.scans import scans_as_loops
 
 
 @dataclass
@@ -48,7 +49,7 @@ def examining(*, find_nan: bool) -> Iterator[Examination]:
 
 def run(function: Function, grid: Point, arguments: Sequence[Any]) -> None:
     """Runs every block. `arguments` holds a NumPy array for each buffer and a number for each scalar."""
-    function = function.for_interpreter()
+    function = scans_as_loops(function.for_interpreter())
     inputs = [
         FlatMemory(argument, parameter.type.step, name)
         if isinstance(parameter.type, BufferType)

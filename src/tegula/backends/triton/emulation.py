@@ -38,7 +38,8 @@ def interpreter(kernel: Callable[..., None]) -> Iterator[Any]:
         patches.set_attr(tl, "reduce", _reduce)
         patches.set_attr(tl, "associative_scan", _scan)
         # Triton 3.6 converts an array of one element, which NumPy 2.4 refuses.
-        patches.set_attr(tl.tensor, "__index__", lambda self: self.handle.data.item())
+        # In a scan, the lanes that `combine` takes at once loop for as long as any of them must.
+        patches.set_attr(tl.tensor, "__index__", lambda self: self.handle.data.max().item())
         yield _builder
     finally:
         patches.restore()
@@ -117,9 +118,16 @@ def _reduce(x: Any, axis: int, combine: Callable[..., Any]) -> Any:
 
 
 def _scan(x: Any, axis: int, combine: Callable[..., Any], reverse: bool) -> Any:
-    step = -1 if reverse else 1
-    data, distance = np.moveaxis(x.handle.data, axis, 0)[::step], 1
-    while distance < len(data):
-        totals = _combined(combine, np.roll(data, distance, 0), data, x.dtype)
-        data, distance = np.concatenate([data[:distance], totals[distance:]]), 2 * distance
-    return _tensor(np.moveaxis(data[::step], 0, axis), x.dtype)
+    if not isinstance(x, tuple):
+        return _scan((x,), axis, lambda a, b: [combine(a, b)], reverse)[0]
+    step, distance, dtypes = -1 if reverse else 1, 1, [each.dtype for each in x]
+    arrays = [np.moveaxis(each.handle.data, axis, 0)[::step] for each in x]
+    while distance < len(arrays[0]):
+        sides = *(np.roll(each, distance, 0) for each in arrays), *arrays
+        totals = combine(*map(_tensor, sides, dtypes * 2))
+        arrays = [
+            np.concatenate([each[:distance], np.broadcast_to(total.handle.data, each.shape)[distance:]])
+            for each, total in zip(arrays, totals)
+        ]
+        distance *= 2
+    return [_tensor(np.moveaxis(each[::step], 0, axis), dtype) for each, dtype in zip(arrays, dtypes)]

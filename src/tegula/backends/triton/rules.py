@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tegula.backends.triton import atomics, control, matmul, memory, reports, sorting, tiles
+from tegula.backends.triton import atomics, control, matmul, memory, reports, scans, sorting, tiles
 from tegula.backends.triton.block import GpuBlock, Rule
 from tegula.backends.triton.elementwise import widened
 from tegula.backends.triton.source import GpuVal, where
@@ -93,6 +93,7 @@ RULES: dict[str, Rule] = {
     "put": _put,
     "reduce": _reduce,
     "scan": _scan,
+    "associative_scan": scans.associative_scan,
     "argsort": sorting.argsort,
     "matmul": matmul.matmul,
     "no_buffer": memory.no_buffer,

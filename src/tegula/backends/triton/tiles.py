@@ -9,7 +9,7 @@ import math
 from collections.abc import Sequence
 
 from tegula.backends.triton.source import Code, GpuVal, where
-from tegula.ir.types import Shape, bool_, float32, int8, int32
+from tegula.ir.types import Shape, bool_, float32, int8, int32, with_extent
 
 _COMBINERS = {
     "add": "a + b",
@@ -22,10 +22,6 @@ _COMBINERS = {
 
 def padded(shape: Shape) -> Shape:
     return tuple(1 << (extent - 1).bit_length() for extent in shape)
-
-
-def with_extent(shape: Shape, axis: int, *extents: int) -> Shape:
-    return (*shape[:axis], *extents, *shape[axis:][1:])
 
 
 def inside(code: Code, shape: Shape, axes: Sequence[int] | None = None) -> GpuVal:

@@ -5,8 +5,10 @@ from __future__ import annotations
 import heapq
 import itertools
 from collections import defaultdict
+from collections.abc import Iterable
 
 from tegula.ir.nodes import Function, Op, Value, reached, region_flows
+from tegula.ir.ops import Effect
 from tegula.ir.types import Shape
 from tegula.passes.edges.covers import Axis, Cover, Interval
 from tegula.passes.edges.extents import Edges, origins_of
@@ -17,6 +19,14 @@ _EITHER_SIDE = "add", "mul", "maximum", "minimum", "bitwise_and", "bitwise_or", 
 _PLACES: dict[str, tuple[int, ...]] = {**dict.fromkeys(_EITHER_SIDE, (0, 1)), "sub": (0,), "where": (1, 2)}
 """For each kind of step, the operands that may be the accumulator."""
 _PASSING = "convert", "broadcast", "carry_in", "carry_out"
+
+
+def _flows(op: Op) -> Iterable[tuple[Value, Value]]:
+    if op.definition.effect is Effect.NESTED:
+        return region_flows(op)
+    if op.regions:
+        return itertools.product(op.inputs(), [*op.results, *op.regions[0].arguments])
+    return itertools.product([op["a"]] if op.name == "carry_out" else op.operands, op.results)
 
 
 class Steps:
@@ -30,8 +40,7 @@ class Steps:
         self._order: dict[Value, int] = {}
         ops = list(function.body.walk())
         for place, op in enumerate(ops):
-            operands = [op["a"]] if op.name == "carry_out" else op.operands
-            for source, user in region_flows(op) if op.regions else itertools.product(operands, op.results):
+            for source, user in _flows(op):
                 self._users[source].append(user)
                 self._sources[user].append(source)
             for values in op.results, *(region.arguments for region in op.regions):
@@ -86,7 +95,7 @@ class Steps:
             distances[value] = ragged, steps
             for user in filter(dependent.__contains__, self._users[value]):
                 op = user.op
-                if op is None or op.regions or op.name in _PASSING:
+                if op is None or op.definition.effect is Effect.NESTED or op.name in _PASSING:
                     heapq.heappush(pending, ((ragged, steps), next(serial), user))
                 elif any(op.operands[place] is value for place in _PLACES.get(op.name, ())):
                     has_edges = any(each in self._limited for each in op.operands if each is not value)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from tegula.ir.copying import Copier
 from tegula.ir.nodes import Function, Op, Region, Value
 from tegula.ir.types import TileType, int64
-from tegula.passes.edges import indexing, memory, reductions, shapes
+from tegula.passes.edges import indexing, memory, reductions, scans, shapes
 from tegula.passes.edges.accumulators import Steps, accumulate
 from tegula.passes.edges.extents import Edges, origins_of
 from tegula.passes.edges.parts import Part, Parts
@@ -62,6 +62,10 @@ class EdgeRewriter:
 
     def _rebuilt(self, copier: Copier, op: Op, operands: list[Value]) -> Sequence[Value] | None:
         state = self.state
+        if op.name == "combine_rows":
+            return scans.combine_rows(state, copier, op, *operands)
+        if op.name == "associative_scan":
+            return None
         if op.regions:
             (self._if if op.name == "if" else self._loop)(op, *operands)
             return [state.values[result] for result in op.results]

@@ -39,7 +39,7 @@ def _counting_back(state: State, edges: Edges, shape: Shape, axis: int, offset: 
     return interval
 
 
-def _undefined_unless(state: State, edges: Edges, holds: Value) -> Edges:
+def undefined_unless(state: State, edges: Edges, holds: Value) -> Edges:
     if holds.constant:
         return edges
     present, reached = (state.covers.interval(cover, (), None) for cover in edges.layers[:2])
@@ -119,7 +119,7 @@ def pick(state: State, op: Op, value: Value, first: Value) -> Rebuilt:
     received, unpadded = (covers.folded(cover, [axis]) for cover in (row.received, row.unpadded))
     if row.received:
         is_inside = state.builder.all([is_inside, state.builder.apply("less_equal", 0, first)])
-    return result, _undefined_unless(
+    return result, undefined_unless(
         state, Edges(present, reached, kept, received, unpadded, row.origins), is_inside
     )
 

@@ -20,7 +20,7 @@ def from_end(op: Op, axes: Collection[int]) -> list[int]:
     return [axis - len(op["a"].shape) for axis in axes]
 
 
-def _taken_in(state: State, edges: Edges, shape: Shape, axes: Collection[int], verb: str) -> Cover:
+def taken_in(state: State, edges: Edges, shape: Shape, axes: Collection[int], verb: str) -> Cover:
     """The elements that take part. A row that is undefined as a whole takes none, and stays undefined."""
     if disputed := edges.disputed.along(axes):
         wanted = state.covers.meet(edges.reached.along(axes), edges.present.without(axes), edges.kept)
@@ -54,7 +54,7 @@ def _reduced(state: State, edges: Edges, shape: Shape, axes: Collection[int]) ->
 
 def reduce(state: State, op: Op, value: Value, _: Value) -> Rebuilt:
     edges, axes = state.edges(op["a"]), from_end(op, op.attributes["axes"])
-    cover = _taken_in(state, edges, value.shape, axes, "reduce")
+    cover = taken_in(state, edges, value.shape, axes, "reduce")
     result = state.masked(cover, value.shape, lambda mask: state.copy(op, [value, mask]))
     return result, _reduced(state, edges, value.shape, axes)
 
@@ -84,14 +84,14 @@ def average(state: State, op: Op, value: Value, total: Value) -> Rebuilt:
 
 def scan(state: State, op: Op, value: Value) -> Rebuilt:
     edges = state.edges(op["a"])
-    cover = _taken_in(state, edges, value.shape, from_end(op, [op.attributes["axis"]]), "scan")
+    cover = taken_in(state, edges, value.shape, from_end(op, [op.attributes["axis"]]), "scan")
     nothing = state.builder.constant(identity(op.attributes["combine"], value.dtype), value.dtype)
     return state.copy(op, [state.selected(cover, value.shape, value, nothing)]), edges
 
 
 def softmax(state: State, op: Op, value: Value, _: Value) -> Rebuilt:
     edges, shape, axes = state.edges(op["a"]), value.shape, from_end(op, [op.attributes["axis"]])
-    cover = _taken_in(state, edges, shape, axes, "take the softmax of")
+    cover = taken_in(state, edges, shape, axes, "take the softmax of")
     result = state.masked(cover, shape, lambda mask: state.copy(op, [value, mask]))
     assert result is not None
     return state.selected(state.extents.receiving(edges, shape).along(axes), shape, result, 0), edges
@@ -100,7 +100,7 @@ def softmax(state: State, op: Op, value: Value, _: Value) -> Rebuilt:
 def argsort(state: State, op: Op, value: Value, _: Value) -> Rebuilt:
     shape, n = value.shape, op.result.shape[-1]
     edges = state.extents.settled(state.edges(op["a"]), shape)
-    cover = _taken_in(state, edges, shape, [-1], "sort")
+    cover = taken_in(state, edges, shape, [-1], "sort")
     result = state.masked(cover, shape, lambda mask: state.copy(op, [value, mask]))
     present, reached = (
         compacted(state.covers, each, state.extents.valued(edges), shape, n) for each in edges.layers[:2]
@@ -124,7 +124,7 @@ def matmul(state: State, op: Op, a: Value, b: Value, acc: Value, *_: Value) -> R
         for operand, source, lift in zip(op.operands, sources, lifts)
     ]
     terms = state.extents.combine(parts, shape)
-    cover = _taken_in(state, terms, shape, [-2], "multiply by")
+    cover = taken_in(state, terms, shape, [-2], "multiply by")
 
     # The bounds of the product leave out all but gaps and batches, which are made 0 instead.
     operands = []

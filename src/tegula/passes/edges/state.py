@@ -69,14 +69,24 @@ class State:
 
     def either(self, condition: Value, then: Callable[[], Built], otherwise: Callable[[], Built]) -> Built:
         """What one of two actions builds."""
+
+        def listing(action: Callable[[], Built]) -> Callable[[], list[Value]]:
+            return lambda: [result] if (result := action()) else []
+
+        return cast(
+            Built, next(iter(self.several_of_either(condition, listing(then), listing(otherwise))), None)
+        )
+
+    def several_of_either(self, condition: Value, *actions: Callable[[], list[Value]]) -> list[Value]:
         if condition.constant is not None:
-            return then() if condition.constant else otherwise()
+            return actions[not condition.constant]()
         branches = Region(), Region()
-        for branch, action in zip(branches, (then, otherwise)):
+        for branch, action in zip(branches, actions):
             with self.inside(branch):
-                branch.yields = [result] if (result := action()) else []
-        choice = self.builder.op("if", [condition], [each.type for each in branches[0].yields], branches)
-        return cast(Built, choice.result if choice.results else None)
+                branch.yields = action()
+        return self.builder.op(
+            "if", [condition], [each.type for each in branches[0].yields], branches
+        ).results
 
     def masked(self, cover: Cover, shape: Shape, build: Callable[[Value], Built]) -> Built:
         """What `build` makes of the cover's mask. Tiles without gaps get a branch that knows of none."""

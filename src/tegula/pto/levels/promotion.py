@@ -88,7 +88,7 @@ class _Promotion:
             self._place = op.place
             if op.name in INSTRUCTIONS:
                 self._instruction(op)
-            elif op.regions:
+            elif channels(op):
                 self._control(op)
             elif op.name == "pto.alloc_tile":
                 self._alloc(op)

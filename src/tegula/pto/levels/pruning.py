@@ -40,6 +40,8 @@ def _own_inputs(op: PtoOp) -> list[PtoValue]:
         return op.inputs()
     if op.name == "scf.if":
         return op.operands
+    if not channels(op):
+        return [*op.operands, *op.regions[0].yields]
     return [value for channel in channels(op) for items, start in channel.sources for value in items[:start]]
 
 

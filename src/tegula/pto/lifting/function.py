@@ -13,6 +13,7 @@ from tegula.ir.folding import exact_number
 from tegula.ir.ops import OPS, Effect
 from tegula.ir.signature import MAX_ARRAY_EXTENT, ArrayArgument, Signature
 from tegula.ir.types import DTYPES, BufferType, DType, TileType, bool_, int64
+from tegula.ir.verifier import problem_with
 from tegula.passes import run_passes
 from tegula.pto.arith import ARITH, CASTS, PREDICATES, QUERIES
 from tegula.pto.instructions import INSTRUCTIONS
@@ -256,6 +257,19 @@ class _Lifter:
                 op.place, "tegula.layout takes a parameter of the function, and gives its whole layout"
             )
         return self._layouts[op.operands[0]] if layout else []
+
+    def tegula_associative_scan(self, op: PtoOp, *operands: nodes.Value) -> Parts:
+        ir, block, tiles = self._ir, op.regions[0], operands[2:]
+        ends = [ir.clamp(end, 0, tiles[0].shape[op.attributes["axis"]]) for end in operands[:2]]
+        with ir.inside(nodes.Region([nodes.Value(to_ir(each.type)) for each in block.arguments])) as region:
+            region.yields = self._block(block, region.arguments)
+        types = [to_ir(result.type) for result in op.results]
+        scan = ir.op("associative_scan", [*ends, *tiles], types, [region], **op.attributes)
+        if problem_with(scan):
+            raise error_at(
+                op.place, f"{op.name} takes only elementwise operations on its arguments and constants"
+            )
+        return scan.results
 
     def _native(self, op: PtoOp, *parts: nodes.Value) -> Parts:
         ir, spelling, types = self._ir, SPELLINGS[op.name], [to_ir(result.type) for result in op.results]

@@ -107,7 +107,7 @@ class _Findings:
     def _pass(self, text: str, ops: Sequence[Op]) -> None:
         places, outer = [], ops[0] if ops else None
         while outer:
-            if outer.regions:
+            if outer.name in ("if", "loop"):
                 places.append(
                     f"in the {'loop' if outer.name == 'loop' else 'branch'} of line {self.line(outer).number}"
                 )

@@ -13,7 +13,7 @@ from tegula.backends.cpu.lowering.usage import LAZY
 from tegula.ir.nodes import Function, Op, Value, reached
 
 # These work along rows, or move rows to or from an array.
-_ALONG_ROWS = frozenset({"argsort", "atomic", "load", "scan", "store", "take"})
+_ALONG_ROWS = frozenset({"argsort", "associative_scan", "atomic", "load", "scan", "store", "take"})
 # Columns this long are whole vectors, and no more than a block of registers takes at once.
 _HEIGHTS = 32, 64
 

@@ -9,7 +9,7 @@ from tegula.backends.cpu.loops import Address, Read, Update
 from tegula.backends.cpu.lowering.indices import element, index_of, inside, row_major, unravel
 from tegula.backends.cpu.lowering.matmul import lower_matmul
 from tegula.backends.cpu.lowering.replacing import lower_put
-from tegula.backends.cpu.lowering.scans import lower_scan
+from tegula.backends.cpu.lowering.scans import lower_associative_scan, lower_scan
 from tegula.backends.cpu.lowering.tiles import OVERWRITTEN, Tiles, reads_only_at
 from tegula.backends.cpu.lowering.writer import stored_tile
 from tegula.backends.cpu.routines import Argsort, Prefetch
@@ -161,6 +161,7 @@ RULES: dict[str, Callable[..., Expr | None]] = {
     "concat": _concat,
     "reduce": _reduce,
     "scan": lower_scan,
+    "associative_scan": lower_associative_scan,
     "argsort": _argsort,
     "matmul": lower_matmul,
     "load": _load,
