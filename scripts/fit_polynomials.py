@@ -80,16 +80,20 @@ def fit(
     *,
     fixed: Sequence[Real] = (),
     weight: Function | None = None,
+    refit: bool = True,
 ) -> list[Real]:
     """A polynomial that starts with `fixed`, of least relative error unless a weight is given.
 
-    Each coefficient is rounded before the rest are fitted, so that they make up for the rounding.
+    With `refit`, each coefficient is rounded before the rest are fitted, so that they make up for it.
+    That may not converge for many terms on both sides of 0.
     """
     count = 16 * terms
     low, high = mp.mpf(low), mp.mpf(high)
     points = [(low + high - (high - low) * mp.cospi((i + 0.5) / mp.mpf(count))) / 2 for i in range(count)]
     values = [function(x) for x in points]
     weights = [weight(x) if weight else 1 / abs(value) for x, value in zip(points, values)]
+    if not refit:
+        return [rounded(ideal, PRECISION[bits]) for ideal in minimax(points, values, weights, terms)]
     result = []
     for power in range(terms):
         ideal = fixed[power] if power < len(fixed) else minimax(points, values, weights, terms - power)[0]
@@ -165,6 +169,10 @@ def logarithms() -> Iterator[Definition]:
     yield "ATANH", "2 atanh(s) = s P(s^2) for |s| <= 3 - sqrt(8).", series
     series = {64: fit(tail, 0, largest**2, 8, 64, weight=lambda z: z**2)}
     yield "ATANH_TAIL", "2 atanh(s) = 2 s + 2/3 s^3 + s^5 P(s^2).", series
+    parts = {32: split(mp.log10(2), [16, 24]), 64: split(mp.log10(2), [42, 53])}
+    yield "LOG10_2", "Its first part times an exponent is exact.", parts
+    parts = {bits: split(mp.log10(mp.e), [precision] * 2) for bits, precision in PRECISION.items()}
+    yield "LOG10_E", "In two parts.", parts
     for name, base in [("LOG", mp.e), ("LOG2", 2)]:
         tables = logarithm_tables(base)
         yield f"{name}_TABLES", "Inverses for each 32nd of [1, 2), and minus their logarithms.", tables
@@ -180,6 +188,20 @@ def trigonometric() -> Iterator[Definition]:
     yield "SIN", "sin(r) = r P(r^2) for |r| up to a little over pi / 2.", series
     series = {32: fit_odd(mp.tan, 0.797, 8, 32), 64: fit_odd(mp.tan, 0.7857, 16, 64)}
     yield "TAN", "tan(r) = r P(r^2) for |r| up to a little over pi / 4.", series
+    series = {32: fit_odd(mp.atan, 1, 10, 32), 64: fit_odd(mp.atan, 1, 21, 64)}
+    yield "ARCTAN", "arctan(t) = t P(t^2) for |t| <= 1.", series
+    series = {32: fit_odd(mp.asin, 0.5, 6, 32), 64: fit_odd(mp.asin, 0.5, 13, 64)}
+    yield "ARCSIN", "arcsin(t) = t P(t^2) for |t| <= 1/2.", series
+
+
+def fit_erfc(high: float, middle: int, terms: int, bits: int) -> list[Real]:
+    def excess(u: Real) -> Real:
+        s = u + 0.5
+        x = middle * s / (1 - s)
+        return ((1 + 2 * x) * mp.exp(x**2) * mp.erfc(x) - 1) / s
+
+    end = high / (high + middle) - 0.5
+    return fit(excess, -0.5, end, terms, bits, weight=lambda u: u + 0.6, refit=bits == 32)
 
 
 def saturating() -> Iterator[Definition]:
@@ -196,6 +218,8 @@ def saturating() -> Iterator[Definition]:
         for bits, high, terms in [(32, 2.93, 7), (64, 4.93, 17)]
     }
     yield "LOG2_ERFC", "log2(erfc(1 + t)), until erf rounds to 1.", series
+    series = {32: fit_erfc(10.1, 2, 10, 32), 64: fit_erfc(27.3, 4, 22, 64)}
+    yield "ERFC", "(1 + 2 x) exp(x^2) erfc(x) = 1 + s P(s - 1/2), for s = x / (x + width / 16).", series
     edges = [0, *((i + 0.5) / 8 for i in range(32))]
     pieces = fit_pieces(mp.erf, edges, lambda low: low and low + 1 / 16)
     yield "ERF_PIECES", "Quartics in x - i / 8, for the i that makes it smallest.", pieces

@@ -2,7 +2,8 @@
 
     python scripts/sweep_accuracy.py [--cpu avx512 --cpu avx2] [--stride N] [FUNCTION ...]
 
-The reference is NumPy in float64, or torch for erf. The exit status is 1 if a function breaks its promise.
+The reference is NumPy in float64, or torch for erf and erfc.
+The exit status is 1 if a function breaks its promise.
 """
 
 from __future__ import annotations
@@ -23,7 +24,7 @@ TILE = 1 << 12
 CHUNK = 1 << 16
 """Inputs per launch: few enough to stay in the cache."""
 
-# pow has two operands, so it is swept along each with the other held.
+# A function of two operands is swept along each with the other held.
 HELD = float(np.float32(1.7))
 
 
@@ -37,6 +38,21 @@ def power_to(x):
     return tg.pow(HELD, x)
 
 
+@tg.jit
+def angle_of_rise(y):
+    return tg.arctan2(y, HELD)
+
+
+@tg.jit
+def angle_of_run(x):
+    return tg.arctan2(HELD, x)
+
+
+@tg.jit
+def hypotenuse(x):
+    return tg.hypot(x, HELD)
+
+
 class Function(NamedTuple):
     tested: Callable
     reference: Callable[[np.ndarray], np.ndarray]
@@ -48,22 +64,34 @@ def _nan_below(least: float, reference: Callable) -> Callable:
     return lambda x: np.full_like(x, np.nan) if x.max() < least else reference(x)
 
 
+def _nan_beyond_one(reference: Callable) -> Callable:
+    return lambda x: np.full_like(x, np.nan) if abs(x).min() > 1 else reference(x)
+
+
 FUNCTIONS = {
     "exp": Function(tg.exp, np.exp, 2),
     "exp2": Function(tg.exp2, np.exp2, 2),
     "log": Function(tg.log, _nan_below(0, np.log), 2),
     "log2": Function(tg.log2, _nan_below(0, np.log2), 2),
     "expm1": Function(tg.expm1, np.expm1),
+    "log10": Function(tg.log10, _nan_below(0, np.log10)),
     "log1p": Function(tg.log1p, _nan_below(-1, np.log1p)),
     "rsqrt": Function(tg.rsqrt, lambda x: 1 / np.sqrt(x)),
     "sigmoid": Function(tg.sigmoid, lambda x: 1 / (1 + np.exp(-x))),
     "erf": Function(tg.erf, lambda x: torch.erf(torch.from_numpy(x)).numpy()),
+    "erfc": Function(tg.erfc, lambda x: torch.erfc(torch.from_numpy(x)).numpy()),
     "tanh": Function(tg.tanh, np.tanh),
     "sinh": Function(tg.sinh, np.sinh),
     "cosh": Function(tg.cosh, np.cosh),
     "sin": Function(tg.sin, np.sin),
     "cos": Function(tg.cos, np.cos),
     "tan": Function(tg.tan, np.tan),
+    "arcsin": Function(tg.arcsin, _nan_beyond_one(np.arcsin)),
+    "arccos": Function(tg.arccos, _nan_beyond_one(np.arccos)),
+    "arctan": Function(tg.arctan, np.arctan),
+    "arctan2(x,1.7)": Function(angle_of_rise, lambda y: np.arctan2(y, HELD)),
+    "arctan2(1.7,x)": Function(angle_of_run, lambda x: np.arctan2(HELD, x)),
+    "hypot(x,1.7)": Function(hypotenuse, lambda x: np.hypot(x, HELD)),
     "pow(x,1.7)": Function(power_of, lambda x: np.power(x, HELD)),
     "pow(1.7,x)": Function(power_to, lambda x: np.power(HELD, x)),
 }
@@ -134,7 +162,7 @@ def main(names: Sequence[str], cpus: Sequence[str], stride: int) -> None:
         function = FUNCTIONS[name]
         for cpu, worst in sweep(function, cpus or [os.environ.get("TEGULA_CPU") or "cpu"], stride).items():
             verdict = f"  more than {function.promise}" if worst.ulps > function.promise else ""
-            click.echo(f"{name:11} {cpu:7} {worst.ulps:6.3f} ulp at {worst.input!s}{verdict}")
+            click.echo(f"{name:14} {cpu:7} {worst.ulps:6.3f} ulp at {worst.input!s}{verdict}")
             broken |= bool(verdict)
     raise SystemExit(broken)
 

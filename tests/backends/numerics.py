@@ -10,7 +10,7 @@ import mpmath
 import numpy as np
 
 from tegula.ir.ops import OPS
-from tegula.ir.semantics import FLOAT_FORMATS, Array, as_array, evaluate
+from tegula.ir.semantics import Array, as_array, evaluate
 from tegula.ir.type_rules import ROUND_MODES
 from tegula.ir.types import DTYPES, DType, bool_, float64, int32
 
@@ -44,7 +44,7 @@ def random_bits(dtype: DType, count: int, seed: int = 0) -> Array:
 def edge_values(dtype: DType) -> Array:
     values: list[Any] = [0, 1, 2, 3, 7, 100, dtype.bits - 1, dtype.bits, *dtype.limits]
     if dtype.is_float:
-        precision, max_exponent = FLOAT_FORMATS[dtype.name]
+        precision, max_exponent = dtype.format
         largest = math.ldexp(2 - 2.0 ** (1 - precision), max_exponent)
         tiny = math.ldexp(1, 1 - max_exponent)
         values += [0.0, 0.1, 0.5, 1.5, 2.5, math.nan, largest, tiny, tiny * 2.0 ** (1 - precision)]
@@ -84,7 +84,7 @@ def rounding_boundaries(dtype: DType) -> Array:
 @np.errstate(all="ignore")
 def ulp_errors(actual: Array, exact: Array, dtype: DType) -> Array:
     """Errors against float64 values. A wrong sign, NaN or infinity is an infinite error."""
-    precision, max_exponent = FLOAT_FORMATS[dtype.name]
+    precision, max_exponent = dtype.format
     actual, rounded = actual.astype(np.float64), evaluate("convert", [exact], dtype).astype(np.float64)
     exponent = np.frexp(np.maximum(np.abs(exact), math.ldexp(1, 1 - max_exponent)))[1]
     errors = np.ldexp(np.abs(actual - exact), precision - exponent)
@@ -124,7 +124,7 @@ def conversion_cases(source: DType, lanes: int) -> list[Case]:
 def sweep_arguments(dtype: DType, count: int) -> Array:
     """Arguments of every size, with many where the functions change fastest or cancel."""
     rng = np.random.default_rng(3)
-    overflow = (FLOAT_FORMATS[dtype.name][1] + 1) * 1.2
+    overflow = (dtype.format.max_exponent + 1) * 1.2
     parts = [
         rng.uniform(-overflow, overflow, count),
         rng.uniform(-10, 10, count),
@@ -132,6 +132,7 @@ def sweep_arguments(dtype: DType, count: int) -> Array:
         rng.normal(size=count) * 2.0 ** rng.uniform(-30, 40, count),
         1 + rng.normal(size=count) * 2.0 ** rng.uniform(-24, -2, count),
         np.rint(2.0 ** rng.uniform(0, 38, count)) * (math.pi / 2),
+        rng.uniform(0, math.sqrt(overflow), count),
     ]
     return np.concatenate([np.concatenate(parts).astype(dtype.numpy), random_bits(dtype, count)])
 
@@ -141,6 +142,9 @@ EXACT: dict[str, Callable[..., Any]] = {
     "log2": lambda x: mpmath.log(x, 2),
     "rsqrt": lambda x: 1 / mpmath.sqrt(x),
     "pow": mpmath.power,
+    "arcsin": mpmath.asin,
+    "arccos": mpmath.acos,
+    "arctan": mpmath.atan,
 }
 
 
@@ -155,9 +159,17 @@ def float64_errors(name: str, actual: Array, *operands: Array) -> list[float]:
         ]
 
 
+def point_arguments(dtype: DType, count: int) -> tuple[Array, Array]:
+    """Coordinates of points in all directions, from the subnormals up to the largest numbers."""
+    rng, (precision, max_exponent) = np.random.default_rng(5), dtype.format
+    exponents = rng.integers(-max_exponent - precision, max_exponent + 2, count)
+    y, x = np.ldexp(rng.uniform(-1, 1, (2, count)), exponents).astype(dtype.numpy)
+    return y, x
+
+
 def power_arguments(dtype: DType, count: int) -> tuple[Array, Array]:
     """Bases, and exponents that spread the results over the whole range."""
-    rng, span = np.random.default_rng(4), FLOAT_FORMATS[dtype.name][1] * 1.1
+    rng, span = np.random.default_rng(4), dtype.format.max_exponent * 1.1
     bases = (2.0 ** (rng.uniform(-1, 1, count) * rng.choice([1e-3, 0.6, 2, 120], count))).astype(dtype.numpy)
     return bases, (rng.uniform(-span, span, count) / np.log2(np.where(bases == 1, 2, bases))).astype(
         dtype.numpy

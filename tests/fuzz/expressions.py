@@ -32,6 +32,8 @@ HELPERS = {
     "latest_row": "def latest_row(a, b):\n    return tg.where(b.max() > 0, b, a)\n",
 }
 ELEMENTARY = "cos cosh erf exp exp2 expm1 log log1p log2 rsqrt sigmoid sin sinh tan tanh".split()  # noqa: SIM905
+ELEMENTARY += ["arccos", "arcsin", "arctan", "erfc", "log10"]
+OF_TWO = ["arctan2", "hypot", "pow"]
 STEPS = 16
 """Elementary functions of small whole numbers are rounded to this many steps a unit. None is near a tie."""
 
@@ -169,9 +171,10 @@ _OTHER_ELEMENTWISE = [
     _unary("bitwise_not", "(~{a})", kinds="biu"),
     _unary("abs", "abs({a})", bound=_largest),
     _unary("negative", "(-{a})", bound=_largest),
-    *(_unary(name, bound=_largest) for name in ("relu", "ceil", "floor", "round")),
+    *(_unary(name, bound=_largest) for name in ("relu", "ceil", "floor", "round", "sign")),
     _unary("sqrt", result=None),
-    _unary("isnan", result=BOOL),
+    *(_unary(name, result=BOOL) for name in ("isnan", "isinf", "isfinite")),
+    _unary("bitwise_count", kinds="iu", result=None),
     _form("tg.reciprocal({a} + 0)", result=None),
     _form("({a} * f).clamp(-1e4, 1e4)", "({a} - f)", kinds="f"),
     _form("tg.where({n} > 0, {a}, {b}).to({type})", bound=_largest),
@@ -206,7 +209,7 @@ def _bitcast(p, dtype, shape, depth):
 
 def _elementary(name, p, dtype, shape, depth):
     dtype = FLOAT64 if dtype is FLOAT64 else FLOAT32
-    operands = [tile(p, dtype, shape, depth).small() for _ in range(1 + (name == "pow"))]
+    operands = [tile(p, dtype, shape, depth).small() for _ in range(1 + (name in OF_TWO))]
     call = f"tg.{name}({', '.join(f'{each} + 0' for each in operands)})"
     return Tile(f"tg.round({call} * {STEPS})", dtype, shape, ANY, joined(*operands))
 
@@ -408,7 +411,7 @@ _POINTWISE += [partial(_converted, mode) for mode in (*ROUND_MODES, None)]
 SCALAR_FORMS = [*_POINTWISE, *_REDUCING * 6]
 FORMS = [
     *_POINTWISE,
-    *(partial(_elementary, name) for name in [*ELEMENTARY, "pow"]),
+    *(partial(_elementary, name) for name in [*ELEMENTARY, *OF_TWO]),
     *ROW_FORMS * 2,
     *_REDUCING,
     *(partial(_sorted, name) for name in ("sort", "argsort", "topk")),

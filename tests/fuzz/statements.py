@@ -2,7 +2,7 @@
 
 from tests.fuzz import reads
 from tests.fuzz.arrays import SMALL
-from tests.fuzz.expressions import ELEMENTARY, boxed, condition, tile
+from tests.fuzz.expressions import ELEMENTARY, OF_TWO, boxed, condition, tile
 from tests.fuzz.program import ANY, FLOAT32, FLOAT64, INT64, MIXED, Tile, joined, kind, listed, spelled
 
 UNDERFLOW = 2.0**-100
@@ -182,8 +182,8 @@ def _shared_atomic(p, depth):
 
 
 def _inexact(p, depth):
-    name, dtype = p.pick(*ELEMENTARY, "pow"), p.dtype("f")
-    operands = [value(p, dtype, p.shape) for _ in range(1 + (name == "pow"))]
+    name, dtype = p.pick(*ELEMENTARY, *OF_TWO), p.dtype("f")
+    operands = [value(p, dtype, p.shape) for _ in range(1 + (name in OF_TWO))]
     text = f"tg.{name}({', '.join(f'{each} + 0' for each in operands)})"
     # NumPy's float64 functions are allowed as much error as ours.
     p.output(Tile(text, dtype, p.shape, region=joined(*operands)), ulps={2: 1, 4: 5, 8: 8}[dtype.itemsize])

@@ -17,7 +17,7 @@ from tegula.ir.type_rules import ROUND_MODES
 from tegula.ir.types import DTYPES
 from tests.fuzz.arrays import LAYOUTS, SMALL, Array, Guarded
 from tests.fuzz.cases import Case, Launch, compare
-from tests.fuzz.expressions import ELEMENTARY, STEPS
+from tests.fuzz.expressions import ELEMENTARY, OF_TWO, STEPS
 from tests.fuzz.generator import DISTINCT_FORMS, generate
 from tests.fuzz.isolation import Mismatch, Verdict, Worker, judge
 from tests.fuzz.shrinking import shrink
@@ -65,7 +65,7 @@ def test_the_seeds_use_the_whole_language():
 
     ops = [op for case in cases for op in _function(case).body.walk()]
     # The front end removes padded operations, only PTO makes the next three, and the last needs a person.
-    unreachable = {name for name, op in OPS.items() if op.padded}
+    unreachable = {name for name, op in OPS.items() if op.early}
     unreachable |= {"local_buffer", "no_buffer", "unwritten", "breakpoint"}
     assert set(OPS) - {op.name for op in ops} - unreachable == set()
 
@@ -89,7 +89,8 @@ def _function(case):
 def test_rounded_elementary_functions_cannot_differ():
     """The generator treats them as exact, which holds if a few ulp never reach a tie."""
     numbers = np.arange(-SMALL, SMALL + 1.0)
-    for name, operands in [*((name, [numbers]) for name in ELEMENTARY), ("pow", [numbers, numbers[:, None]])]:
+    for name in *ELEMENTARY, *OF_TWO:
+        operands = [numbers, numbers[:, None]] if name in OF_TWO else [numbers]
         steps = evaluate(name, operands, tg.float64) * STEPS
         steps = steps[np.isfinite(steps)]
         assert (abs(steps % 1 - 0.5) > 16 * 2.0**-23 * abs(steps)).all(), name

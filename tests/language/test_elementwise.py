@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from tests.support import DTYPES, FLOATS, INTEGERS, bfloat16, check, sample, tile, typed, wide
+from tests.support import DTYPES, FLOATS, INTEGERS, bfloat16, check, compute, sample, tile, typed, wide
 
 pytestmark = [pytest.mark.usefixtures("backend"), pytest.mark.filterwarnings("ignore::RuntimeWarning")]
 
@@ -21,7 +21,9 @@ UNARY = {
     **{name: getattr(np, name) for name in ("abs", "ceil", "floor", "round", "negative", "reciprocal")},
     **{name: getattr(np, name) for name in ("cos", "cosh", "sin", "sinh", "tan", "tanh", "sqrt")},
     **{name: getattr(np, name) for name in ("exp", "exp2", "expm1", "log", "log1p", "log2")},
+    **{name: getattr(np, name) for name in ("arccos", "arcsin", "arctan", "log10", "sign")},
     "erf": np.vectorize(math.erf),
+    "erfc": np.vectorize(math.erfc),
     "relu": lambda a: np.maximum(a, 0),
     "rsqrt": lambda a: 1 / np.sqrt(a),
     "sigmoid": lambda a: 1 / (1 + np.exp(-a)),
@@ -47,7 +49,23 @@ def of_dtype(dtype, table):
 def test_unary_functions_of_floats(dtype):
     a, _ = operands(dtype)
     table = of_dtype(dtype, {f"tg.{name}(a)": function(wide(a)) for name, function in UNARY.items()})
-    check(table | {"tg.isnan(a)": typed(np.isnan(wide(a)), bool)}, a=tile(a))
+    check(table, a=tile(a))
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_kinds_of_numbers(dtype):
+    a, _ = operands(dtype)
+    table = {f"a.{name}()": getattr(np, name)(wide(a)) for name in ("isnan", "isinf", "isfinite")}
+    check(of_dtype(bool, table), a=tile(a))
+
+
+@pytest.mark.parametrize(("dtype", "count"), [(np.float32, 11), (np.float64, 23)])
+def test_whole_results_of_elementary_functions_are_exact(dtype, count):
+    powers = np.array([float(10**n) for n in range(count)], dtype)
+    table = {"a.log10()": np.arange(count), "(a * 0).erfc()": 1, "(a / a).arccos()": 0}
+    table["tg.hypot(a * 0 + 3, -4)"] = 5
+    for (expression, expected), actual in zip(table.items(), compute(table, a=tile(powers))):
+        assert (actual == expected).all(), expression
 
 
 def test_unary_functions_are_methods_and_take_scalars():
@@ -71,6 +89,8 @@ def test_arithmetic_of_floats(dtype):
         "tg.remainder(a, b)": a % b,
         "tg.fmod(a, b)": np.fmod(a, b),
         "tg.pow(a, b)": a**b,
+        "tg.arctan2(a, b)": np.arctan2(a, b),
+        "tg.hypot(a, b)": np.hypot(a, b),
         "a ** 2": a**2,
         "a ** 3": a**3,
         "2 ** a": 2**a,
@@ -111,13 +131,17 @@ def test_arithmetic_of_integers(dtype):
         "-a": -a,
         "abs(a)": abs(a),
         "tg.relu(a)": np.maximum(a, 0),
+        "tg.sign(a)": np.sign(a),
         "tg.floor(a)": a,
         "tg.maximum(a, b)": np.maximum(a, b),
         "tg.minimum(a, b)": np.minimum(a, b),
         "tg.clamp(a, max=9)": np.minimum(a, 9),
         "tg.prelu(a, b)": np.where(a > 0, a, a * b),
     }
-    check(of_dtype(dtype, table) | {"a / b": typed(wide(a) / wide(b), np.float64)}, a=tile(a), b=tile(b))
+    reals = {"a / b": wide(a) / wide(b), "tg.hypot(a, b)": np.hypot(wide(a), wide(b))}
+    counts = {"a.bitwise_count()": np.bitwise_count(a), "tg.bitwise_count(a > 0)": np.bitwise_count(a > 0)}
+    table = of_dtype(dtype, table) | of_dtype(np.float64, reals) | of_dtype(np.uint8, counts)
+    check(table, a=tile(a), b=tile(b))
 
 
 def test_logic_of_bools():

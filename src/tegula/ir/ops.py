@@ -70,16 +70,15 @@ _elementwise("prelu", "a b", kinds="iuf")
 _elementwise("left_shift right_shift", "a b", kinds="iu")
 _elementwise("bitwise_and bitwise_or bitwise_xor", "a b", kinds="biu", commutative=True)
 _elementwise("bitwise_not", "a", kinds="biu")
+# The ones in the magnitude.
+_elementwise("bitwise_count", "a", kinds="iu")
 _elementwise("equal not_equal", "a b", predicate=True, commutative=True)
 _elementwise("less less_equal", "a b", predicate=True)
 _elementwise("abs negative relu", "a", kinds="iuf")
 _elementwise("ceil floor round sqrt reciprocal", "a", kinds="f")
-_elementwise(
-    "cos cosh erf exp exp2 expm1 log log1p log2 rsqrt sigmoid sin sinh tan tanh",
-    "a",
-    kinds="f",
-    approximate=True,
-)
+_elementwise("erf erfc exp exp2 expm1 log log10 log1p log2 rsqrt sigmoid", "a", kinds="f", approximate=True)
+_elementwise("arccos arcsin arctan cos cosh sin sinh tan tanh", "a", kinds="f", approximate=True)
+_elementwise("arctan2 hypot", "a b", kinds="f", approximate=True)
 # `a * b + c`, with one rounding or two.
 _elementwise("multiply_add", "a b c", kinds="f", approximate=True)
 _elementwise("where", "mask a b", moves=True)

@@ -138,6 +138,18 @@ def pow(input: TileLike, other: TileLike) -> Tile:
 
 
 @elementwise
+def arctan2(input: TileLike, other: TileLike) -> Tile:
+    """The angle in [-pi, pi] of the point whose y is `input` and whose x is `other`."""
+    return apply("arctan2", input, other, kind=floating(promote(input, other)))
+
+
+@elementwise
+def hypot(input: TileLike, other: TileLike) -> Tile:
+    """`sqrt(input**2 + other**2)`, even where the squares would overflow or underflow."""
+    return apply("hypot", input, other, kind=floating(promote(input, other)))
+
+
+@elementwise
 def maximum(input: TileLike, other: TileLike) -> Tile:
     """The larger of the two; NaN if either is NaN."""
     return apply("maximum", input, other)

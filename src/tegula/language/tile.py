@@ -107,18 +107,26 @@ class Tile(Traced):
     __getitem__ = indexing.subscript
 
     abs = unary.abs
+    arccos = unary.arccos
+    arcsin = unary.arcsin
+    arctan = unary.arctan
     bitcast = unary.bitcast
+    bitwise_count = unary.bitwise_count
     bitwise_not = unary.bitwise_not
     ceil = unary.ceil
     cos = unary.cos
     cosh = unary.cosh
     erf = unary.erf
+    erfc = unary.erfc
     exp = unary.exp
     exp2 = unary.exp2
     expm1 = unary.expm1
     floor = unary.floor
+    isfinite = unary.isfinite
+    isinf = unary.isinf
     isnan = unary.isnan
     log = unary.log
+    log10 = unary.log10
     log1p = unary.log1p
     log2 = unary.log2
     negative = unary.negative
@@ -127,6 +135,7 @@ class Tile(Traced):
     round = unary.round
     rsqrt = unary.rsqrt
     sigmoid = unary.sigmoid
+    sign = unary.sign
     sin = unary.sin
     sinh = unary.sinh
     sqrt = unary.sqrt

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING
 
 from tegula.errors import CompileError
 from tegula.ir.type_rules import ROUND_MODES
-from tegula.ir.types import TileType
-from tegula.language.arithmetic import apply
+from tegula.ir.types import TileType, uint8
+from tegula.language.arithmetic import apply, equal, less, minimum, where
 from tegula.language.operands import TileLike, as_tile, describe, dtype_of, floating, kind_of, to_value, wrap
 from tegula.language.tracing import builtin, elementwise, ir
 
@@ -36,6 +37,15 @@ def negative(input: TileLike) -> Tile:
 
 
 @elementwise
+def sign(input: TileLike) -> Tile:
+    """-1, 0 or 1, in the dtype of `input`. NaN stays NaN."""
+    x = as_tile(input)
+    if x.dtype.is_bool:
+        raise CompileError("bool values have no sign; convert with .to")
+    return where(x > 0, 1, where(x < 0, -1, abs(x))) if x.dtype.kind != "u" else minimum(x, 1)
+
+
+@elementwise
 def relu(input: TileLike) -> Tile:
     """`maximum(input, 0)`. NaN stays NaN."""
     return apply("relu", input)
@@ -45,6 +55,12 @@ def relu(input: TileLike) -> Tile:
 def bitwise_not(input: TileLike) -> Tile:
     """`~input`, on integers or bools."""
     return apply("bitwise_not", input)
+
+
+@elementwise
+def bitwise_count(input: TileLike) -> Tile:
+    """The number of ones in the magnitude of an integer, as a uint8."""
+    return to(apply("bitwise_count", input), uint8)
 
 
 @elementwise
@@ -66,6 +82,24 @@ def round(input: TileLike) -> Tile:
 
 
 @elementwise
+def arccos(input: TileLike) -> Tile:
+    """The inverse cosine, in [0, pi]."""
+    return _real("arccos", input)
+
+
+@elementwise
+def arcsin(input: TileLike) -> Tile:
+    """The inverse sine, in [-pi / 2, pi / 2]."""
+    return _real("arcsin", input)
+
+
+@elementwise
+def arctan(input: TileLike) -> Tile:
+    """The inverse tangent, in [-pi / 2, pi / 2]."""
+    return _real("arctan", input)
+
+
+@elementwise
 def cos(input: TileLike) -> Tile:
     """The cosine, of radians."""
     return _real("cos", input)
@@ -81,6 +115,12 @@ def cosh(input: TileLike) -> Tile:
 def erf(input: TileLike) -> Tile:
     """The error function."""
     return _real("erf", input)
+
+
+@elementwise
+def erfc(input: TileLike) -> Tile:
+    """`1 - erf(input)`, accurate where that is tiny."""
+    return _real("erfc", input)
 
 
 @elementwise
@@ -105,6 +145,12 @@ def expm1(input: TileLike) -> Tile:
 def log(input: TileLike) -> Tile:
     """The natural logarithm."""
     return _real("log", input)
+
+
+@elementwise
+def log10(input: TileLike) -> Tile:
+    """The logarithm to base 10."""
+    return _real("log10", input)
 
 
 @elementwise
@@ -171,6 +217,18 @@ def tanh(input: TileLike) -> Tile:
 def isnan(input: TileLike) -> Tile:
     """Whether each element is NaN."""
     return apply("not_equal", input, input)
+
+
+@elementwise
+def isinf(input: TileLike) -> Tile:
+    """Whether each element is an infinity of either sign."""
+    return equal(abs(input), math.inf) if kind_of(input).dtype.is_float else isnan(input)
+
+
+@elementwise
+def isfinite(input: TileLike) -> Tile:
+    """Whether each element is neither NaN nor an infinity."""
+    return less(abs(input), math.inf) if kind_of(input).dtype.is_float else equal(input, input)
 
 
 @elementwise

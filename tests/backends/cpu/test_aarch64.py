@@ -9,6 +9,7 @@ from tests.backends.cpu.emulation import emulator  # noqa: F401
 from tests.support import DTYPES, FLOATS, LAYOUTS, assert_close, compute, kernel_of, sample, small, tile, wide
 
 ELEMENTARY = "exp exp2 log log2 cos cosh erf expm1 log1p rsqrt sigmoid sin sinh tan tanh sqrt reciprocal"
+ELEMENTARY += " arccos arcsin arctan erfc log10"
 SPECIAL = [0, -0.0, np.inf, -np.inf, np.nan, 1e-40, 6e4, 0.5, 2.5]
 
 

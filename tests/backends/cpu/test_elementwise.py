@@ -29,6 +29,7 @@ from tests.backends.numerics import (
     conversion_cases,
     edge_values,
     float64_errors,
+    point_arguments,
     power_arguments,
     random_bits,
     rounding_boundaries,
@@ -169,6 +170,13 @@ def test_powers_are_accurate_up_to_overflow(target: Target) -> None:
         check(run, case, power_arguments(case.source, 20_000))
 
 
+def test_angles_and_distances_are_accurate_at_any_scale(target: Target) -> None:
+    cases = [native(name, dtype, target) for name in ("arctan2", "hypot") for dtype in (float32, float64)]
+    run = Compiled(cases, target)
+    for case in cases:
+        check(run, case, point_arguments(case.source, 20_000))
+
+
 def test_bounded_functions_reach_their_bounds_and_stay_within_them(target: Target) -> None:
     names = ["tanh", "erf", "sigmoid", "sin", "cos"]
     cases = [native(name, dtype, target) for name, dtype in itertools.product(names, (float32, float64))]
@@ -191,6 +199,14 @@ def test_integer_division_by_a_constant_does_not_divide(target: Target) -> None:
     seven = builder.splat(builder.const(I32, 7), type.lanes)
     builder.finish(emit_elementwise("floor_divide", [builder.parameters[0], seven], int32, int32))
     assert "div" not in emit_assembly(str(module), target)
+
+
+@pytest.mark.skipif(not HOST.is_x86, reason="only an x86 host names this target")
+def test_floats_compile_for_avx512() -> None:
+    target = named_target("avx512")
+    cases = [case for dtype in (float32, float64) for case in plain_cases(dtype, target)]
+    assembly = emit_assembly(array_loops(cases, target), target)
+    assert all(name in assembly for name in ("vscalefps", "vscalefpd", "vgetmantpd", "vrsqrt14ps"))
 
 
 def test_everything_compiles_for_aarch64() -> None:

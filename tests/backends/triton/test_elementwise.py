@@ -13,6 +13,7 @@ from tests.backends.numerics import (
     conversion_cases,
     edge_values,
     float64_errors,
+    point_arguments,
     power_arguments,
     random_bits,
     rounding_boundaries,
@@ -65,6 +66,12 @@ def test_functions_are_accurate(name):
 @pytest.mark.parametrize("dtype", [float32, float64], ids=str)
 def test_powers_are_accurate_up_to_overflow(dtype):
     check(run, Case("pow", dtype, dtype, 1), power_arguments(dtype, 20_000))
+
+
+@pytest.mark.parametrize("name", ["arctan2", "hypot"])
+def test_angles_and_distances_are_accurate_at_any_scale(name):
+    for dtype in float32, float64:
+        check(run, Case(name, dtype, dtype, 1), point_arguments(dtype, 20_000))
 
 
 def test_the_float64_nearest_to_a_quarter_turn():

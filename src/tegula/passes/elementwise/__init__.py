@@ -10,6 +10,7 @@ from typing import Any
 
 from tegula.ir.types import DType
 from tegula.passes.elementwise import (  # noqa: F401 - Importing them fills the table.
+    angles,
     conversion,
     division,
     error_function,

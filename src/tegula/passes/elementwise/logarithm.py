@@ -58,6 +58,16 @@ def log2(x: Lanes) -> Lanes:
     return e + (f + f.multiply_add(_LOG2_E_MINUS_ONE, _shortfall(f) * -LOG2_E))
 
 
+@expands("log10", 22)
+def log10(x: Lanes) -> Lanes:
+    """The terms are added from the least up, which makes powers of ten exact."""
+    e, f = decompose(x)
+    two, two_low = coefficients.LOG10_2[x.dtype.bits]
+    factor, factor_low = coefficients.LOG10_E[x.dtype.bits]
+    small = e.multiply_add(two_low, f.multiply_add(factor_low, _shortfall(f) * -factor))
+    return e.multiply_add(two, f.multiply_add(factor, small))
+
+
 @expands("log1p", 25)
 def log1p(x: Lanes) -> Lanes:
     total = x + 1

@@ -6,7 +6,7 @@ import operator
 
 from tegula.passes.elementwise.floats import bits_of
 from tegula.passes.elementwise.lanes import Lanes
-from tegula.passes.elementwise.table import EXPANSIONS, Expansion, expands
+from tegula.passes.elementwise.table import EXPANSIONS, Expansion, Replaceable, expands
 
 EXPANSIONS.update(
     add=Expansion(operator.add),
@@ -65,3 +65,17 @@ def right_shift(a: Lanes, count: Lanes) -> Lanes:
     if a.dtype.kind == "i":
         return a >> (bits_of(count) < width - 1).select(count, width - 1)
     return (count < width).select(a >> count, 0)
+
+
+@Replaceable
+def count_ones(bits: Lanes) -> Lanes:
+    """Sums pairs of bits, then nibbles, then bytes. LLVM's optimiser makes one instruction of this form."""
+    ones = bits.dtype.limits[1]
+    pairs = bits - (bits >> 1 & ones // 3)
+    nibbles = (pairs & ones // 5) + (pairs >> 2 & ones // 5)
+    return (nibbles + (nibbles >> 4) & ones // 17) * (ones // 255) >> bits.dtype.bits - 8
+
+
+@expands("bitwise_count", 10)
+def bitwise_count(a: Lanes) -> Lanes:
+    return count_ones(bits_of(magnitude(a))).bitcast(a.dtype)

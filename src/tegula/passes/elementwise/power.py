@@ -6,7 +6,7 @@ import math
 
 from tegula.ir.types import float32, float64
 from tegula.passes.elementwise.exponential import exp2, exp_of_sum, far_out_of_range
-from tegula.passes.elementwise.floats import clamp, is_whole, wide_product
+from tegula.passes.elementwise.floats import clamp, exponent_bias, is_whole, wide_product
 from tegula.passes.elementwise.lanes import Lanes
 from tegula.passes.elementwise.logarithm import log2, wide_log
 from tegula.passes.elementwise.table import expands
@@ -40,3 +40,15 @@ def power(base: Lanes, exponent: Lanes) -> Lanes:
 @expands("rsqrt", 8)
 def rsqrt(x: Lanes) -> Lanes:
     return 1 / x.sqrt()
+
+
+@expands("hypot", 26)
+def hypot(x: Lanes, y: Lanes) -> Lanes:
+    """Huge and tiny operands are first scaled to where their squares are normal numbers."""
+    x, y = abs(x), abs(y)
+    size, reach = x + y, int(0.35 * exponent_bias(x))
+    huge, tiny, step = size > 2.0**reach, size < 2.0**-reach, 4.0**reach
+    factor, inverse = (huge.select(1 / by, tiny.select(by, x.like(1))) for by in (step, 1 / step))
+    a, b = x * factor, y * factor
+    # An infinity wins over a NaN.
+    return (x.eq(math.inf) | y.eq(math.inf)).select(math.inf, a.multiply_add(a, b * b).sqrt() * inverse)

@@ -8,7 +8,7 @@ from tegula.backends.cpu.elementwise import avx512, halves
 from tegula.backends.cpu.elementwise.lanes import any_lane, with_libm_fallback
 from tegula.backends.cpu.llvm.builder import F32, F64, Val, register_type
 from tegula.ir.types import DType, float32, float64, int32
-from tegula.passes.elementwise import trigonometric
+from tegula.passes.elementwise import plain, trigonometric
 from tegula.passes.elementwise.floats import clamp, fraction_bits, round_by_adding, split_in_halves
 from tegula.passes.elementwise.lanes import Lanes, Operand, Replacements
 
@@ -18,6 +18,7 @@ def _unless_huge(result: Lanes, name: str, x: Lanes) -> Lanes:
 
 
 _REPLACEMENTS: Replacements = {
+    plain.count_ones: lambda bits: bits.intrinsic("ctpop"),
     trigonometric.sin: lambda x: _unless_huge(trigonometric.sin.general(x), "sin", x),
     trigonometric.cos: lambda x: _unless_huge(trigonometric.cos.general(x), "cos", x),
     trigonometric.tan: lambda x: _unless_huge(trigonometric.tan.general(x), "tan", x),
@@ -36,13 +37,14 @@ class CpuLanes(Lanes):
 
     @property
     def replacements(self) -> Replacements:
-        return _WITH_AVX512.get(self.dtype, {}) if self.raw.builder.target.has_avx512 else _REPLACEMENTS
+        has_avx512 = self.raw.builder.target.has_avx512
+        return _WITH_AVX512.get(self.dtype, _REPLACEMENTS) if has_avx512 else _REPLACEMENTS
 
     @property
     def fuses(self) -> bool:
         return self.raw.builder.target.has_fma
 
-    def _intrinsic(self, name: str, *others: Lanes) -> Lanes:
+    def intrinsic(self, name: str, *others: Lanes) -> Lanes:
         return self.holding(self.raw.builder.intrinsic(name, self.raw, *(other.raw for other in others)))
 
     def select_raw(self, chosen: Val, otherwise: Val) -> Val:
@@ -63,20 +65,20 @@ class CpuLanes(Lanes):
         return self.holding(self.raw.builder.multiply_add(*operands))
 
     def __abs__(self) -> Lanes:
-        return self._intrinsic("fabs")
+        return self.intrinsic("fabs")
 
     def copy_sign(self, sign: Lanes) -> Lanes:
-        return self._intrinsic("copysign", sign)
+        return self.intrinsic("copysign", sign)
 
     def sqrt(self) -> Lanes:
-        return self._intrinsic("sqrt")
+        return self.intrinsic("sqrt")
 
     def round(self, mode: str) -> Lanes:
         target = self.raw.builder.target
         if target.is_x86 and "sse4.1" not in target.features:
             # Here LLVM would call the C library for each lane.
             return round_by_adding(self, mode)
-        return self._intrinsic("roundeven" if mode == "rint" else mode)
+        return self.intrinsic("roundeven" if mode == "rint" else mode)
 
     def saturate(self, dtype: DType) -> Lanes:
         """LLVM's own saturating conversion goes lane by lane on x86."""
