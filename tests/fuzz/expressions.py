@@ -358,6 +358,34 @@ def _picked(extent, p, dtype, shape, depth):
     return a.then(f"[{':, ' * axis}{p.pick(0, 1, -1)}]", shape=shape, region=a.region and MIXED)
 
 
+def _place(p, extent):
+    """A run-time index that is inside an axis, from either end."""
+    return f"({p.index()}) % {extent} - {p.pick(0, 0, extent)}"
+
+
+def _picked_at_run_time(p, dtype, shape, depth):
+    axis = _axis(p, shape)
+    a, lead = tile(p, dtype, _with(shape, axis, shape[axis] + 2), depth).filled(), ":, " * axis
+    first = f"({p.index()}) % 3"
+    places = f"{reads.positions(shape, axis)} * {p.pick(-1, 2, 3)} % {shape[axis] + 2}"
+    indices = f"({places}).broadcast_to({list(shape)})"
+    return p.pick(
+        a.then(f"[{lead}{first} : {first} + {shape[axis]}]", shape=shape),
+        a.then(f"[{lead}{_place(p, shape[axis] + 2)}, None].broadcast_to({list(shape)})", shape=shape),
+        a.then(f".take_along_axis({indices}, {axis})", shape=shape),
+    )
+
+
+def _replaced(p, dtype, shape, depth):
+    axis = _axis(p, shape)
+    a, lead = tile(p, dtype, shape, depth).filled(), ":, " * axis
+    length = p.random.randint(1, shape[axis])
+    first = f"({p.index()}) % {shape[axis] - length + 1}"
+    key, size = p.pick((_place(p, shape[axis]), ()), (f"{first} : {first} + {length}", (length,)))
+    part = tile(p, dtype, _with(shape, axis, *size) if size else shape[:axis] + shape[axis + 1 :], 0).filled()
+    return a.then(f".at[{lead}{key}].set({part})", bound=max(a.bound, part.bound))
+
+
 def _stretched(p, dtype, shape, depth):
     axis = _axis(p, shape)
     a = tile(p, dtype, _with(shape, axis), depth)
@@ -418,6 +446,7 @@ FORMS = [
     *[_matmul, _transposed, _sliced, reads.through_view] * 5,
     *[_scanned, _reshaped, _stretched, _concatenated, _banded, _limited, _filled, reads.gathered] * 3,
     *[_combined] * 4,
+    *[_picked_at_run_time, _replaced] * 3,
     *(partial(_picked, extent) for extent in (1, 1, 2, 4)),
     *(_looked_up, _chosen_by_helper, _random, _created, reads.anywhere, reads.vector),
 ]

@@ -120,3 +120,12 @@ def test_a_tile_that_is_still_needed_keeps_its_rows():
         history += (sums[1] + sums[i % 3]).sum()
         sums[i % 3] += A[i] if i not in (3, 5) else 0
     check({"sums[:, :7]": sums, "history": history, "sums.mean()": sums.mean()}, setup, x=A, n=2)
+
+
+def test_rows_that_follow_from_undefined_ones_spoil_no_others():
+    setup = """
+        sums = tg.zeros([8, 8])
+        for i in range(n):
+            sums = sums.at[i].set(a[i] + sums[max(i - 1, 0)])
+    """
+    check({"sums[:5, :7]": A.cumsum(0)}, setup, a=tile(A, (8, 8)), n=8)

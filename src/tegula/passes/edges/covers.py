@@ -48,10 +48,10 @@ class Cover(NamedTuple):
         return bool(self.intervals or self.gaps)
 
     def along(self, axes: Collection[Axis]) -> Cover:
-        """The limits that involve one of these axes."""
+        """The limits that involve one of these axes. A gap that takes up the whole tile lies along None."""
         return Cover(
             {axis: each for axis, each in self.intervals.items() if axis in axes},
-            {key: each for key, each in self.gaps.items() if not key.isdisjoint(axes)},
+            {key: each for key, each in self.gaps.items() if not (key or {None}).isdisjoint(axes)},
         )
 
     def without(self, axes: Collection[Axis]) -> Cover:
