@@ -23,7 +23,7 @@ class Ordering:
         self._counters = self._arrays([op for op in writes if not self._used.isdisjoint(op.results)])
 
     def _arrays(self, accesses: list[Op]) -> frozenset[Value]:
-        return frozenset(origin for op in accesses for origin in self._origins.get(op.operands[0], ()))
+        return frozenset(origin for op in accesses for origin in self._origins.get(op["buffer"], ()))
 
     def of(self, op: Op) -> Order:
         if op.name != "atomic" or self._counters.isdisjoint(self._arrays([op])):

@@ -179,7 +179,7 @@ class Function:
 
     def _names_reached(self, is_access: Callable[[Op], bool]) -> set[str]:
         origins = self.buffer_origins()
-        touched = {origin for op in filter(is_access, self.body.walk()) for origin in origins[op.operands[0]]}
+        touched = {origin for op in filter(is_access, self.body.walk()) for origin in origins[op["buffer"]]}
         return {name for name, parameter in zip(self.names, self.parameters) if parameter in touched}
 
 
@@ -206,7 +206,7 @@ def region_flows(op: Op) -> Iterator[tuple[Value, Value]]:
             yield from zip(region.yields, op.results)
     elif op.name == "loop":
         body = op.regions[0]
-        for sources in (op.operands[2:], body.yields[1:]):
+        for sources in (op.rest, body.yields[1:]):
             yield from zip(sources, body.arguments[1:])
             yield from zip(sources, op.results)
 

@@ -31,7 +31,7 @@ def _contract(region: Region, uses: Counter[Value]) -> None:
             if product.op and product.op in local and uses[product] == 1 and product.shape == op.result.shape
         ]
         for product, addend in sorted(pairs, key=lambda pair: pair[0].name != "matmul"):
-            if product.name == "matmul" and product.operands[2].constant == 0:
+            if product.name == "matmul" and product["acc"].constant == 0:
                 _become(op, product.name, [*product.operands[:2], addend, *product.operands[3:]])
                 op.attributes, op.product_span = product.attributes, product.span
                 break

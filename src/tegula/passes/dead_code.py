@@ -34,7 +34,7 @@ def remove_dead_code(function: Function) -> None:
 def _own_inputs(op: Op) -> list[Value]:
     """What the operation needs whichever of its results are used."""
     if op.name == "loop":
-        return [*op.operands[:2], op.regions[0].yields[0]]
+        return [*op.named("count", "proceed"), op.regions[0].yields[0]]
     return op.operands if op.name == "if" else list(op.inputs())
 
 

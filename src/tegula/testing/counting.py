@@ -70,9 +70,9 @@ def _main_dtype(function: Function) -> DType:
     ops = list(function.body.walk())
     for op in ops:
         if op.name == "matmul":
-            left = op.operands[0]
+            left = op["a"]
             widening = left.made_by("convert")
-            return widening.operands[0].dtype if widening and left.dtype.is_integer else left.dtype
+            return widening["a"].dtype if widening and left.dtype.is_integer else left.dtype
     floats = (op.result.dtype for op in ops if _is_arithmetic(op))
     return max([float32, *floats], key=lambda dtype: dtype.bits)
 
@@ -111,12 +111,12 @@ class _Tally:
     def _amounts(self, builder: Builder, op: Op, visible: set[Value]) -> list[tuple[int, Value]]:
         if op.name in _MOVES:
             places = sorted(
-                self._places[each] for each in self._origins[op.operands[0]] if each in self._places
+                self._places[each] for each in self._origins[op["buffer"]] if each in self._places
             )
-            elements = _true_count(builder, op.operands[2], op.operands[1:])
+            elements = _true_count(builder, op["mask"], op.operands[1:])
             return [(1 + 2 * place + way, elements) for place in places[:1] for way in _MOVES[op.name]]
         if op.name == "reduce" and op.result.dtype.is_float:
-            return [(_OPERATIONS, _true_count(builder, op.operands[1], op.operands))]
+            return [(_OPERATIONS, _true_count(builder, op["mask"], op.operands))]
         if op.name == "associative_scan":
             steps = [each for each in op.regions[0].ops if each.name not in (*_FREE, "constant")]
             each_pair = sum(1 + (each.name == "multiply_add") for each in steps if each.result.dtype.is_float)

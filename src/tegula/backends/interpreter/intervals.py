@@ -131,7 +131,7 @@ def _may_jump(op: Op, operands: Sequence[Array], intervals: Sequence[Enclosure])
     """Where the ends of the operands say nothing of what lies between them."""
     a, b = intervals[0], intervals[-1]
     match op.name:
-        case "equal" | "not_equal" if op.operands[0] is not op.operands[1]:
+        case "equal" | "not_equal" if op["a"] is not op["b"]:
             return (a.is_open | b.is_open) & (a.low <= b.high) & (b.low <= a.high)
         case "div" | "floor_divide" | "reciprocal":
             return _spans_zero(b)
@@ -184,7 +184,7 @@ def _matmul(op: Op, operands: Sequence[Array], intervals: Sequence[Enclosure], r
     radius[..., m, n] += rounding_error(size + start, a.shape[-1] + 1, dtype)
     if op.attributes["precision"] == "tf32":
         radius[..., m, n] += 2 * _TF32_EPSILON * size
-    if op.operands[0].dtype.name == "bfloat16":
+    if op["a"].dtype.name == "bfloat16":
         partners = a.sum(-1, keepdims=True) + b.sum(-2, keepdims=True)
         radius[..., m, n] += rounding_error(0, partners, dtype)
     return widened(Enclosure(result, result), radius, dtype)

@@ -50,7 +50,7 @@ class RunningBlock:
         return int(self._values[value])
 
     def _if(self, op: Op) -> None:
-        region = op.regions[0 if self._decide(op, op.operands[0]) else 1]
+        region = op.regions[0 if self._decide(op, op["condition"]) else 1]
         self._region(region)
         self._carry(region.yields, op.results)
 

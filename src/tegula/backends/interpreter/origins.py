@@ -164,7 +164,7 @@ class NanOrigins(_Origins):
 
     def follow(self, op: Op, operands: Sequence[Any], results: Sequence[Any]) -> None:
         super().follow(op, operands, results)
-        if op.name in ("store", "atomic") and op.operands[0].dtype.is_float and operands[0].name:
+        if op.name in ("store", "atomic") and op["buffer"].dtype.is_float and operands[0].name:
             # What gets past the tags is a scalar argument, or the outcome of an atomic.
             offsets, *_ = touched(*operands[1:])
             if (found := np.isnan(operands[0].read(offsets))).any():

@@ -34,8 +34,8 @@ def _twin(memory: FlatMemory) -> FlatMemory:
 def _is_product(value: Value) -> bool:
     """Other back ends do not see the select that marks the unwritten part of a PTO tile."""
     select = value.made_by("where")
-    marks = select and select.operands[2].made_by("unwritten")
-    return bool((select.operands[1] if select and marks else value).made_by("mul"))
+    marks = select and select["b"].made_by("unwritten")
+    return bool((select["a"] if select and marks else value).made_by("mul"))
 
 
 class Rounding(Shadow[Enclosure]):
@@ -76,7 +76,7 @@ class Rounding(Shadow[Enclosure]):
         if op.name == "load":
             found = self._load(op, operands, given)
         elif op.definition.effect is Effect.WRITE:
-            for place in *op.operands[1:3], *op.operands[4:]:
+            for place in *op.named("offsets", "mask"), *op.operands[4:]:
                 self.decide(op, place)
             found = self._write(op, operands, given[3], results)
         elif op.name != "speculate" and (any(known) or intervals.is_inexact(op)):

@@ -76,7 +76,7 @@ class GpuBlock:
         self._low_words: dict[GpuVal, GpuVal] = {}
         for op in function.body.walk():
             if op.definition.effect is Effect.WRITE:
-                self._written |= self._origins.get(op.operands[0], set())
+                self._written |= self._origins.get(op["buffer"], set())
             elif op.name == "local_buffer":
                 self.scratch_offsets[op] = self.scratch_bytes
                 self.scratch_bytes += -(-op.attributes["size"] // ALIGNMENT) * ALIGNMENT

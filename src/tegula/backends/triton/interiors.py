@@ -37,10 +37,8 @@ def ragged_ends(function: Function, facts: Facts) -> dict[Op, list[Op]]:
     pipelined = {op for loop in loops if any(op.name == "matmul" for op in loop.walk()) for op in loop.walk()}
     for op in function.body.walk():
         is_plain = op.name == "load" or (op.name == "store" and op.attributes["unique"])
-        if is_plain and op not in pipelined and aligned.issuperset(op.operands[:2]):
-            intervals = [
-                each.op for each in conjuncts(op.operands[2]) if each.op and each.op.name == "interval"
-            ]
+        if is_plain and op not in pipelined and aligned.issuperset(op.named("buffer", "offsets")):
+            intervals = [each.op for each in conjuncts(op["mask"]) if each.op and each.op.name == "interval"]
             ragged = [
                 each
                 for each in intervals

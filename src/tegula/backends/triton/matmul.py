@@ -28,7 +28,9 @@ def interval(block: GpuBlock, start: GpuVal, stop: GpuVal, shape: Shape, axis: i
 
 def written_part(block: GpuBlock, op: Op) -> GpuVal:
     """The elements of a product's result that are more than the accumulator."""
-    m_start, m_stop, n_start, n_stop = (block.values[bound] for bound in op.operands[3:5] + op.operands[7:])
+    m_start, m_stop, n_start, n_stop = (
+        block.values[bound] for bound in op.named("m_start", "m_stop", "n_start", "n_stop")
+    )
     shape = op.result.shape
     rows = [] if (m_start.constant, m_stop.constant) == (0, shape[-2]) else [(m_start, m_stop, shape, -2)]
     columns = [] if (n_start.constant, n_stop.constant) == (0, shape[-1]) else [(n_start, n_stop, shape, -1)]
@@ -66,7 +68,7 @@ def zeroed(block: GpuBlock, product: Op, value: Value, axis: int, region: Region
 
     One that was loaded in the current `region` is loaded under that mask instead.
     """
-    start, stop = (block.values[bound] for bound in product.operands[5:7])
+    start, stop = (block.values[bound] for bound in product.named("k_start", "k_stop"))
     op, keep = value.op, interval(block, start, stop, value.shape, axis)
     if keep.constant is True:
         return block.values[value]

@@ -37,7 +37,7 @@ def locate(block: GpuBlock, op: Op, buffer: GpuVal, offsets: GpuVal, mask: GpuVa
     shape = op.joint_shape
     # Offsets that are masked out may wrap, and the others fit.
     pointers = _advance(buffer, block.low_word(offsets) if block.facts.narrow_offsets else offsets.to(int64))
-    if (dtype := _stored(op.operands[0].dtype)) is not pointers.dtype:
+    if (dtype := _stored(op["buffer"].dtype)) is not pointers.dtype:
         pointers = as_pointer(pointers, dtype)
     return pointers.broadcast(tiles.padded(shape)), mask & tiles.inside(block.code, shape)
 
@@ -66,7 +66,7 @@ def _interior_and_edge(block: GpuBlock, op: Op, mask: GpuVal) -> Iterator[GpuVal
         start, stop = (block.values[bound] for bound in interval.operands)
         is_interior &= start.eq(0) & stop.eq(interval.result.shape[0])
     with code.block(f"if {is_interior}"):
-        others = (block.values[each] for each in conjuncts(op.operands[2]) if each.op not in ragged)
+        others = (block.values[each] for each in conjuncts(op["mask"]) if each.op not in ragged)
         yield functools.reduce(operator.and_, others, tiles.inside(code, op.joint_shape))
     with code.block("else"):
         yield mask
@@ -83,7 +83,7 @@ def load(block: GpuBlock, op: Op, buffer: GpuVal, offsets: GpuVal, mask: GpuVal,
 
 
 def load_at_once(block: GpuBlock, op: Op, pointers: GpuVal, mask: GpuVal, other: GpuVal) -> GpuVal:
-    loaded = read(pointers, mask, other.to(pointers.dtype), unchanging=block.is_read_only(op.operands[0]))
+    loaded = read(pointers, mask, other.to(pointers.dtype), unchanging=block.is_read_only(op["buffer"]))
     return loaded.to(other.dtype)
 
 

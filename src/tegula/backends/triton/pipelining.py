@@ -51,7 +51,7 @@ def prepare_operands(block: GpuBlock, loop: Op) -> None:
     """Masks the operands that never change before the loop, where they can stay in shared memory."""
     body = loop.regions[0]
     for op in body.ops:
-        if op.name == "matmul" and (recipe := _recipe(body, op.operands[5:7])) is not None:
+        if op.name == "matmul" and (recipe := _recipe(body, op.named("k_start", "k_stop"))) is not None:
             with block.rebinding({}):
                 block.run(recipe)
                 for value, axis in zip(op.operands, (-1, -2)):
@@ -78,7 +78,7 @@ class Accumulator:
         self._product = product
         self._written = written
         own = {self._body.arguments[slot + 1], *(op.result for op in steps)}
-        initial = block.values[loop.operands[slot + 2]]
+        initial = block.values[loop.rest[slot]]
         others = [value for op in steps if op is not product for value in op.operands if value not in own]
         shape = broadcast_shapes(initial.shape, *(padded(value.shape) for value in others))
         self._stand_in = block.code.variable(initial, shape)
@@ -89,7 +89,7 @@ class Accumulator:
         with block.rebinding({self._body.arguments[self.slot + 1]: self._stand_in.get()}):
             for op in self._steps:
                 if op is self._product:
-                    block.values[op.result] = block.values[op.operands[2]]
+                    block.values[op.result] = block.values[op["acc"]]
                 else:
                     block.run([op])
             self._stand_in.set(block.values[self._body.yields[self.slot + 1]])
@@ -107,7 +107,7 @@ def accumulators(block: GpuBlock, loop: Op) -> list[Accumulator]:
         products = [op for op in steps if op.name == "matmul"]
         if len(products) != 1:
             continue
-        recipe = _recipe(body, [*products[0].operands[3:5], *products[0].operands[7:]])
+        recipe = _recipe(body, products[0].named("m_start", "m_stop", "n_start", "n_stop"))
         if recipe is not None:
             with block.rebinding({}):
                 block.run(recipe)
@@ -122,7 +122,7 @@ def _steps(block: GpuBlock, body: Region, slot: int) -> list[Op]:
     own, steps, uses = {carried}, [], 1
     for op in body.ops:
         operands = (
-            op.operands[2:3] if op.name == "matmul" else op.operands if op.definition.elementwise else []
+            op.named("acc") if op.name == "matmul" else op.operands if op.definition.elementwise else []
         )
         if (count := sum(operand in own for operand in operands)) and op.result.shape == carried.shape:
             own.add(op.result)

@@ -16,7 +16,7 @@ def _iota(block: GpuBlock, op: Op) -> GpuVal:
 
 
 def _reshape(block: GpuBlock, op: Op, x: GpuVal) -> GpuVal:
-    return block.rearranged(x, lambda each: tiles.reshape_tile(each, op.operands[0].shape, op.result.shape))
+    return block.rearranged(x, lambda each: tiles.reshape_tile(each, op["a"].shape, op.result.shape))
 
 
 def _transpose(block: GpuBlock, op: Op, x: GpuVal) -> GpuVal:
@@ -36,7 +36,7 @@ def _concat(block: GpuBlock, op: Op, *_: GpuVal) -> GpuVal:
 
 
 def _take(block: GpuBlock, op: Op, x: GpuVal, indices: GpuVal) -> GpuVal:
-    shape = tiles.padded((*op.result.shape[:-1], op.operands[0].shape[-1]))
+    shape = tiles.padded((*op.result.shape[:-1], op["a"].shape[-1]))
     return tiles.gather(x.broadcast(shape), indices, -1)
 
 
@@ -57,7 +57,7 @@ def _computable(x: GpuVal) -> GpuVal:
 
 
 def _reduce(block: GpuBlock, op: Op, x: GpuVal, mask: GpuVal) -> GpuVal:
-    shape, combine, axes = op.operands[0].shape, op.attributes["combine"], op.attributes["axes"]
+    shape, combine, axes = op["a"].shape, op.attributes["combine"], op.attributes["axes"]
     mask &= tiles.inside(block.code, shape, axes)
     kept = where(mask, _computable(x), identity(combine, x.dtype)).broadcast(tiles.padded(shape))
     for axis in reversed(axes):
@@ -67,7 +67,7 @@ def _reduce(block: GpuBlock, op: Op, x: GpuVal, mask: GpuVal) -> GpuVal:
 
 def _scan(block: GpuBlock, op: Op, x: GpuVal) -> GpuVal:
     combine, axis, reverse = (op.attributes[name] for name in ("combine", "axis", "reverse"))
-    lanes = _computable(block.whole(op.operands[0]))
+    lanes = _computable(block.whole(op["a"]))
     if reverse:
         lanes = where(tiles.inside(block.code, op.result.shape, [axis]), lanes, identity(combine, x.dtype))
     return tiles.scan(lanes, combine, axis, reverse).to(x.dtype)

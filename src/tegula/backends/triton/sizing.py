@@ -19,8 +19,7 @@ def _products(ops: list[Op]) -> list[Op]:
 
 def has_tensor_products(function: Function) -> bool:
     return any(
-        op.operands[0].dtype.bits <= 16 or op.attributes["precision"]
-        for op in _products(list(function.body.walk()))
+        op["a"].dtype.bits <= 16 or op.attributes["precision"] for op in _products(list(function.body.walk()))
     )
 
 

@@ -26,7 +26,7 @@ def _ranks(x: GpuVal) -> GpuVal:
 
 
 def argsort(block: GpuBlock, op: Op, x: GpuVal, mask: GpuVal) -> GpuVal:
-    code, shape = block.code, op.operands[0].shape
+    code, shape = block.code, op["a"].shape
     lanes, axis = tiles.padded(shape), len(shape) - 1
     mask &= tiles.inside(code, shape, [axis])
     ranks, positions = ~_ranks(x) if op.attributes["descending"] else _ranks(x), code.positions(lanes, axis)

@@ -148,8 +148,8 @@ class Analysis:
                 self._demand(source, self.used[destination])
         if op.name in ("store", "atomic"):
             shape = op.joint_shape
-            box = self.box(op.operands[2], shape)
-            self._demand(op.operands[3], box.stops if box else whole(shape), shape)
+            box = self.box(op["mask"], shape)
+            self._demand(op["value"], box.stops if box else whole(shape), shape)
         elif not op.regions and op.results and op.result in self.used:
             for operand, corner, spread in self._operand_demands(op, self.used[op.result]):
                 self._demand(operand, corner, spread)
@@ -157,45 +157,43 @@ class Analysis:
     def _operand_demands(self, op: Op, used: Corner) -> Iterator[tuple[Value, Corner, Shape | None]]:
         shape = op.result.shape
         if op.definition.elementwise or op.name in ("broadcast", "load"):
-            box = self.box(op.operands[0], shape) if op.name == "where" else None
+            box = self.box(op["mask"], shape) if op.name == "where" else None
             for place, operand in enumerate(op.operands):
                 yield operand, box.meet(used) if box and place == 1 else used, shape
         elif op.name == "reduce":
-            yield op.operands[0], self.reduced_corner(op), None
-            yield op.operands[1], self.reduced_corner(op), op.operands[0].shape
+            yield op["a"], self.reduced_corner(op), None
+            yield op["mask"], self.reduced_corner(op), op["a"].shape
         elif op.name == "matmul":
             rows, columns, depth = self.product_domain(op)
             yield from zip(op.operands, ((rows, depth), (depth, columns), used), (None, None, shape))
         elif op.name in ("reshape", "transpose") and (turned := is_turned(op)) is not None:
-            yield op.operands[0], (used[1], used[0]) if turned else used, None
+            yield op["a"], (used[1], used[0]) if turned else used, None
         else:
             yield from ((operand, whole(operand.shape), None) for operand in op.operands)
 
     def reduced_corner(self, op: Op) -> Corner:
         """The part of its operand that a reduction reads."""
-        source = op.operands[0].shape
-        box, used = self.box(op.operands[1], source), self.used[op.result]
+        source = op["a"].shape
+        box, used = self.box(op["mask"], source), self.used[op.result]
         stops, axes = box.stops if box else whole(source), reduced_axes(op)
         rows, columns = (stops[axis] if axis in axes else used[axis] for axis in (0, 1))
         return rows, columns
 
     def product_domain(self, op: Op) -> tuple[Expr, Expr, Expr]:
-        rows, depth, columns = (self.scalar(stop) or Const(0) for stop in op.operands[4::2])
+        rows, depth, columns = (
+            self.scalar(stop) or Const(0) for stop in op.named("m_stop", "k_stop", "n_stop")
+        )
         return *Box(whole(()), (rows, columns)).meet(self.used[op.result]), depth
 
 
 def reduced_axes(op: Op) -> list[int]:
     """Those of more than one element, as axes of the matrix."""
-    return [
-        axis
-        for axis, (a, b) in enumerate(zip(matrix(op.operands[0].shape), matrix(op.result.shape)))
-        if a != b
-    ]
+    return [axis for axis, (a, b) in enumerate(zip(matrix(op["a"].shape), matrix(op.result.shape))) if a != b]
 
 
 def is_turned(op: Op) -> bool | None:
     """Whether a reshape or a transpose exchanges rows and columns. None if it does more than that."""
-    old, new = matrix(op.operands[0].shape), matrix(op.result.shape)
+    old, new = matrix(op["a"].shape), matrix(op.result.shape)
     if op.name == "transpose" and 1 not in old:
         return op.attributes["axes"][-1] != len(op.result.shape) - 1
     return False if old == new else True if old == new[::-1] and 1 in old else None

@@ -113,10 +113,10 @@ class _Selection:
         return self.tiles.choose(mask, a, b, op.result.shape, corner)
 
     def on_broadcast(self, op: nodes.Op, corner: Corner) -> PtoValue:
-        return self.tiles.tile(op.operands[0], op.result.shape, corner)
+        return self.tiles.tile(op["a"], op.result.shape, corner)
 
     def on_convert(self, op: nodes.Op, corner: Corner) -> PtoValue:
-        source, dtype, shape = op.operands[0], op.result.dtype, op.result.shape
+        source, dtype, shape = op["a"], op.result.dtype, op.result.shape
         if source.dtype.is_bool:
             return self.tiles.choose(source, Const(1, dtype), Const(0, dtype), shape, corner)
         tile = self.tiles.tile(source, shape, corner)
@@ -128,7 +128,7 @@ class _Selection:
         return self.tiles.emit("pto.tcvt", [tile], self._type(op), corner, attributes=attributes)
 
     def on_reshape(self, op: nodes.Op, corner: Corner) -> PtoValue:
-        source, type, turned = op.operands[0], self._type(op), is_turned(op)
+        source, type, turned = op["a"], self._type(op), is_turned(op)
         part = whole(source.shape) if turned is None else (corner[1], corner[0]) if turned else corner
         tile = self.tiles.tile(source, source.shape, part)
         if turned is not None:
@@ -193,15 +193,15 @@ class _Selection:
     # Memory
 
     def _box(self, op: nodes.Op) -> Box:
-        box = self.analysis.box(op.operands[2], op.joint_shape)
-        if not box or not box.is_corner or op.operands[0] not in self._arrays:
+        box = self.analysis.box(op["mask"], op.joint_shape)
+        if not box or not box.is_corner or op["buffer"] not in self._arrays:
             raise self.refuse(
                 "it moves only boxes of one array, at offsets that are known not to be negative"
             )
         return box
 
     def _window(self, op: nodes.Op, corner: Corner) -> PtoValue:
-        (pointer, extents), offsets = self._arrays[op.operands[0]], self.analysis.formulas.get(op.operands[1])
+        (pointer, extents), offsets = self._arrays[op["buffer"]], self.analysis.formulas.get(op["offsets"])
         rows, columns = matrix(op.joint_shape)
         down, across = (offsets and slope(offsets, axis) for axis in (ROW, COLUMN))
         stride = max(matrix(extents)[1], 1) if rows == 1 else down and down.constant
@@ -229,14 +229,14 @@ class _Selection:
         def read(part: Corner, old: PtoValue | None) -> PtoValue:
             return self.tiles.emit("pto.tload", [self._window(op, part)], type, part, into=old)
 
-        return self.tiles.inlay(self._box(op), read, op.operands[3], op.result.shape, corner)
+        return self.tiles.inlay(self._box(op), read, op["other"], op.result.shape, corner)
 
     def on_store(self, op: nodes.Op) -> None:
-        stored, corner = op.operands[3], self._box(op).stops
+        stored, corner = op["value"], self._box(op).stops
         narrowing = stored.made_by("convert")
         if narrowing and stored.dtype.is_float and not narrowing.attributes["round_mode"]:
             # Storing an accumulator rounds it.
-            source = narrowing.operands[0]
+            source = narrowing["a"]
             stored = source if source in self._products and source.dtype is float32 else stored
         operands = [self.tiles.tile(stored, op.joint_shape, corner), self._window(op, corner)]
         attributes = ATOMIC.attribute(True) if op.name == "atomic" else {}
@@ -296,7 +296,7 @@ class _Selection:
         self.scalars.block.ops.append(made)
 
     def on_if(self, op: nodes.Op) -> None:
-        condition = self.scalars.value(self._scalar(op.operands[0], "a condition"))
+        condition = self.scalars.value(self._scalar(op["condition"], "a condition"))
         branches = [self._nested(op, region, op.results) for region in op.regions]
         self._finish(op, PtoOp("scf.if", op.span, [condition], regions=branches))
 
@@ -308,7 +308,7 @@ class _Selection:
         turns = self._scalar(count, "the length of a loop")
         for start, argument, again in zip(initial, carried, body.yields[1:]):
             uses = [inner for inner in body.walk() if argument in inner.inputs()]
-            accumulates = again.made_by("matmul") and uses == [again.op] and uses[0].operands[2] is argument
+            accumulates = again.made_by("matmul") and uses == [again.op] and uses[0]["acc"] is argument
             if accumulates and start.constant == 0 and turns.bounds[0] > 0:
                 self._first_turns[argument] = self.analysis.formulas[counter]
         bounds = [self.scalars.value(bound) for bound in (Const(0), turns, Const(1))]

@@ -118,7 +118,7 @@ class _Findings:
                 line.passes.append(len(self.passes))
 
     def _access(self, op: Op, manner: str) -> None:
-        name = self._tiles.buffers[op.operands[0]].name
+        name = self._tiles.buffers[op["buffer"]].name
         _add(self.line(op).accesses, f"{_VERBS[op.name]} {name}: {manner}")
 
     def _nest(self, nest: Nest) -> None:
@@ -132,7 +132,7 @@ class _Findings:
         accesses += [("store", effect.memory, effect.offset) for effect in nest.effects]
         for op in ops:
             for kind, memory, offset in accesses if op.name in _VERBS else ():
-                if memory is self._tiles.buffers[op.operands[0]] and (kind == "load") == (op.name == "load"):
+                if memory is self._tiles.buffers[op["buffer"]] and (kind == "load") == (op.name == "load"):
                     self._access(op, _manner(nest, memory, offset))
         is_packing = any(source.op.name == "matmul" for source in sources) and nest.effects[0].kind == "write"
         axes = sorted(nest.axes, key=lambda axis: -int(axis.name[1:]))
@@ -159,7 +159,7 @@ class _Findings:
             self._pass(f"multiplies {routine.operands[0]} in register blocks of {blocks}", [source.op])
             direct = {memory for address in call.arguments[:4] for memory in address.memories}
             for op in self._work(source):
-                if op.name == "load" and self._tiles.buffers[op.operands[0]] in direct:
+                if op.name == "load" and self._tiles.buffers[op["buffer"]] in direct:
                     self._access(op, "dense")
 
 

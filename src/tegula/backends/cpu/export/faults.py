@@ -55,7 +55,7 @@ def define_describe_failure(module: LlvmModule, function: Function) -> None:
         site, block = word(I64, report, 0), word(I64, report, 1)
         for number, op in enumerate(function.reports()):
             with b.if_(site.eq(number)):
-                slots = enumerate(op.operands[1:], abi.REPORT_HEADER_SLOTS)
+                slots = enumerate(op.rest, abi.REPORT_HEADER_SLOTS)
                 shown = [_printable(report, slot, value.dtype) for slot, value in slots]
                 format = _format(op, [conversion for conversion, _ in shown])
                 fail(fault, CStatus.ERROR_KERNEL, format, block, *(value for _, value in shown), block=block)

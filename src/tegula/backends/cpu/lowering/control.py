@@ -173,7 +173,7 @@ class Lowering:
             self._spans[op][-1],
             "the result of a branch",
         )
-        statement = If(self.tiles[op.operands[0]])
+        statement = If(self.tiles[op["condition"]])
         for region, body in zip(op.regions, (statement.then, statement.otherwise)):
             self.tiles.other_branches.append(self._spans[op.regions[region is op.regions[0]]])
             with self.writer.into(body), self.tiles.scope():
@@ -187,10 +187,10 @@ class Lowering:
         region = op.regions[0]
         iteration, *slots = region.arguments
         self.tiles.protect(op)
-        self._make_homes(slots, [op.operands[2:]], self.tiles.step, "a tile that the loop carries")
-        count, proceed = (self.tiles[operand] for operand in op.operands[:2])
+        self._make_homes(slots, [op.rest], self.tiles.step, "a tile that the loop carries")
+        count, proceed = (self.tiles[operand] for operand in op.named("count", "proceed"))
         flag = None if proceed.constant and region.yields[0].constant else self.writer.register(bool_)
-        self._move(op, op.operands[2:], slots, [(flag, (), proceed)] if flag else [])
+        self._move(op, op.rest, slots, [(flag, (), proceed)] if flag else [])
         loop = For(self.writer.variable("n", bounds=iteration.bounds), Const(0), count, Const(1))
         loop.proceed = Read(flag, Const(0)) if flag else TRUE
         self.tiles.open_loops.append(self._spans[region])

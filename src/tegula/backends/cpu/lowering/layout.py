@@ -39,18 +39,16 @@ def _is_product_loop(op: Op) -> bool:
 def _suits_columns(product: Op) -> bool:
     """Products of 16-bit floats and bytes take words of several elements, which lie along rows."""
     result = product.result
-    return (
-        result.shape[-2] in _HEIGHTS and result.dtype.is_float and product.operands[0].dtype is result.dtype
-    )
+    return result.shape[-2] in _HEIGHTS and result.dtype.is_float and product["a"].dtype is result.dtype
 
 
 def _gains(body: list[Op]) -> bool:
     """Whether a loop transposes right operands, reduces rows, and reaches no other matrix in memory."""
     lazy = {op.result: op.operands for op in body if op.definition.elementwise or op.name in LAZY}
     products = [op for op in body if op.name == "matmul"]
-    left, right = ({v.op for v in reached((op.operands[i] for op in products), lazy)} for i in (0, 1))
+    left, right = ({v.op for v in reached((op[side] for op in products), lazy)} for side in "ab")
     along_rows = {op for op in body if op.name in _ALONG_ROWS and any(map(_is_matrix, op.operands))}
-    reduced = [op.result.shape for op in body if op.name == "reduce" and _is_matrix(op.operands[0])]
+    reduced = [op.result.shape for op in body if op.name == "reduce" and _is_matrix(op["a"])]
     return (
         any(op.name == "transpose" and op in right for op in body)
         and bool(reduced)

@@ -25,7 +25,7 @@ _PIECE_TERMS = 1024
 
 
 def lower_matmul(tiles: Tiles, op: Op, a: Expr, b: Expr, acc: Expr, *bounds: Expr) -> Expr:
-    (rows, columns), length = op.result.shape[-2:], op.operands[0].shape[-1]
+    (rows, columns), length = op.result.shape[-2:], op["a"].shape[-1]
     is_thin = rows <= FEW_ROWS or columns == 1
     if is_thin and length > 2 * LONG_CHAIN and acc.dtype.is_float and acc.constant is None:
         # A thin product adds to its result every few terms, which a large accumulator would round each time.
@@ -37,7 +37,7 @@ def _product(
     tiles: Tiles, op: Op, a: Expr, b: Expr, acc: Expr, bounds: Sequence[Expr], memory: Memory | None
 ) -> Expr:
     writer, shape, dtype = tiles.writer, op.result.shape, op.result.dtype
-    shapes = op.operands[0].shape, op.operands[1].shape
+    shapes = op["a"].shape, op["b"].shape
     extents = shape[-2], shapes[0][-1], shape[-1]
     ranges = list(zip(bounds[::2], bounds[1::2]))
     memory = memory or writer.scratch(dtype, shape, "the product")

@@ -23,12 +23,12 @@ _SORTING = "room for sorting"
 
 
 def _rearranged(op: Op, tile: Expr, index: list[Expr]) -> Expr:
-    return element(tile, op.operands[0].shape, index)
+    return element(tile, op["a"].shape, index)
 
 
 def _reshape(tiles: Tiles, op: Op, tile: Expr) -> Expr:
     position = row_major(index_of(op.result.shape), op.result.shape)
-    return _rearranged(op, tile, unravel(position, op.operands[0].shape))
+    return _rearranged(op, tile, unravel(position, op["a"].shape))
 
 
 def _transpose(tiles: Tiles, op: Op, tile: Expr) -> Expr:
@@ -43,7 +43,7 @@ def _slice(tiles: Tiles, op: Op, tile: Expr) -> Expr:
 
 def _take(tiles: Tiles, op: Op, tile: Expr, indices: Expr) -> Expr:
     if indices.memories and not isinstance(tile, Read):
-        shape = op.operands[0].shape
+        shape = op["a"].shape
         tile = tiles.writer.write(
             tiles.writer.scratch(tile.dtype, shape, "a tile that is picked from"), shape, tile
         )
@@ -66,9 +66,7 @@ def _reduce(tiles: Tiles, op: Op, tile: Expr, mask: Expr) -> Expr:
     memory = tiles.writer.scratch(dtype, shape, "the result of a reduction")
     result = tiles.writer.write(memory, shape, Const(identity(combine, dtype), dtype), layout=tiles.layout)
     offset = tiles.layout(index_of(shape), shape)
-    tiles.writer.nest(
-        index_of(op.operands[0].shape), Update("accumulate", memory, offset, tile, mask, combine)
-    )
+    tiles.writer.nest(index_of(op["a"].shape), Update("accumulate", memory, offset, tile, mask, combine))
     return result
 
 
@@ -84,7 +82,7 @@ def _sort_key(tile: Expr) -> Expr:
 
 
 def _argsort(tiles: Tiles, op: Op, tile: Expr, mask: Expr) -> Expr:
-    shape, count = op.operands[0].shape, op.result.shape[-1]
+    shape, count = op["a"].shape, op.result.shape[-1]
     length, key = shape[-1], _sort_key(tile)
     keys, present, order = (
         tiles.writer.addressable(dtype, math.prod(size), _SORTING)
@@ -105,12 +103,12 @@ def _argsort(tiles: Tiles, op: Op, tile: Expr, mask: Expr) -> Expr:
 
 
 def _load(tiles: Tiles, op: Op, offsets: Expr, mask: Expr, other: Expr) -> Expr:
-    return Read(tiles.buffers[op.operands[0]], offsets, mask, other)
+    return Read(tiles.buffers[op["buffer"]], offsets, mask, other)
 
 
 def _prefetch(tiles: Tiles, op: Op, offsets: Expr, mask: Expr) -> None:
     """One element of each cache line, if the elements are adjacent."""
-    memory, shape = tiles.buffers[op.operands[0]], op.joint_shape
+    memory, shape = tiles.buffers[op["buffer"]], op.joint_shape
     with tiles.writer.steps(0, math.prod(shape), LINE_BYTES // memory.dtype.itemsize) as position:
         offset, wanted = (element(tile, shape, unravel(position, shape)) for tile in (offsets, mask))
         with tiles.writer.when(wanted):
@@ -131,7 +129,7 @@ def _before_writing(tiles: Tiles, op: Op, in_place: bool) -> tuple[Shape, list[E
 def _store(tiles: Tiles, op: Op, *_: Expr) -> None:
     unique = op.attributes["unique"]
     shape, (offsets, mask, value) = _before_writing(tiles, op, unique)
-    effect = Update("write", tiles.buffers[op.operands[0]], offsets, value, mask)
+    effect = Update("write", tiles.buffers[op["buffer"]], offsets, value, mask)
     tiles.writer.nest(index_of(shape), effect, ordered=not unique)
 
 
@@ -141,7 +139,7 @@ def _atomic(tiles: Tiles, op: Op, *_: Expr) -> Expr:
     if tiles.usage.uses[op.result]:
         old = tiles.writer.write(tiles.writer.scratch(value.dtype, shape, "the old values"), shape, old)
     result = old if isinstance(old, Read) else None
-    memory, combine = tiles.buffers[op.operands[0]], op.attributes["combine"]
+    memory, combine = tiles.buffers[op["buffer"]], op.attributes["combine"]
     effect = Update("atomic", memory, offsets, value, mask, combine, result, tiles.ordering.of(op))
     tiles.writer.nest(index_of(shape), effect._replace(expected=tuple(expected)), ordered=True)
     return old

@@ -140,18 +140,18 @@ class TileUsage:
         if op.definition.elementwise or op.name == "broadcast":
             demands = [wanted] * len(op.operands)
             if op.name == "where":
-                demands[1] = wanted.union(_conditions(op.operands[0]))
+                demands[1] = wanted.union(_conditions(op["mask"]))
         elif op.name == "transpose":
             order = op.attributes["axes"]
             demands[0] = frozenset(
                 c if isinstance(c, Value) else c._replace(axis=order[c.axis] - len(order)) for c in wanted
             )
         elif op.name == "reduce":
-            demands[0] = frozenset(_conditions(op.operands[1]))
+            demands[0] = frozenset(_conditions(op["mask"]))
         elif op.name in ("store", "atomic"):
-            demands[3] = frozenset(_conditions(op.operands[2]))
+            demands[3] = frozenset(_conditions(op["mask"]))
         elif op.name == "matmul":
-            m, k, n = ([(end,) for end in op.operands[place : place + 2]] for place in (3, 5, 7))
+            m, k, n = ([(op[f"{axis}_start"],), (op[f"{axis}_stop"],)] for axis in "mkn")
             demands[:2] = (
                 frozenset([Within(-2, *rows), Within(-1, *columns)]) for rows, columns in ((m, k), (k, n))
             )
@@ -168,6 +168,6 @@ def _conditions(mask: Value, depth: int = _MASK_DEPTH) -> Iterator[Within | Valu
         for operand in set(op.operands):
             yield from _conditions(operand, depth - 1)
     elif op := mask.made_by("interval"):
-        yield Within(-len(mask.shape), (op.operands[0],), (op.operands[1],))
+        yield Within(-len(mask.shape), (op["start"],), (op["stop"],))
     elif not mask.shape:
         yield mask

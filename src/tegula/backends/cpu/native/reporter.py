@@ -36,7 +36,7 @@ class Reporter:
         op, block = self._op(report), _slot(report, 1)
         first, second = _slot(slots, abi.GRID_SLOT), _slot(slots, abi.GRID_SLOT + 1)
         position = block % first, block // first % second, block // (first * second)
-        places = self._places(report, op.operands[1:])
+        places = self._places(report, op.rest)
         raise fault(op, position, [_copy(place, value.dtype, ()) for value, place in places])
 
     def on_no_memory(self) -> NoReturn:

@@ -34,7 +34,7 @@ def _from_known_ranges(op: Op, a: GpuVal, b: GpuVal | None = None) -> GpuVal | N
     """Plain instructions for operands that need no care. Triton's analysis of indices sees through these."""
     if b is None:
         return None
-    if op.name in _DIVISIONS and op.operands[0].bounds[0] >= 0 and op.operands[1].bounds[0] > 0:
+    if op.name in _DIVISIONS and op["a"].bounds[0] >= 0 and op["b"].bounds[0] > 0:
         return divide_naturals(a, b)[_DIVISIONS[op.name]]
     if b.constant is None:
         return None
