@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from enum import Enum
 from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from tegula.ir import type_rules as rules
 
@@ -32,6 +36,8 @@ class OpDef(NamedTuple):
     regions: int = 0
     elementwise: bool = False
     """Operands broadcast as in NumPy, and each result element depends on one element of each."""
+    meaning: Callable[..., Any] | None = None
+    """What an elementwise op computes, unless that is the function of its name in NumPy or `math`."""
     kinds: str = "biuf"
     """The dtype kinds that the operands may have."""
     predicate: bool = False
@@ -44,6 +50,10 @@ class OpDef(NamedTuple):
     """The passes expand it, so no back end meets it."""
     debugging: bool = False
     """It exists only in the form of a function that the interpreter runs."""
+
+    def evaluate(self, *arrays: NDArray[Any]) -> NDArray[Any]:
+        function = self.meaning or getattr(np, self.name, None)
+        return (function or np.vectorize(getattr(math, self.name), otypes=[np.float64]))(*arrays)
 
 
 OPS: dict[str, OpDef] = {}
@@ -60,13 +70,35 @@ def _elementwise(names: str, operands: str, **traits: Any) -> None:
     _declare(names, rules.elementwise, operands, elementwise=True, **traits)
 
 
+def _div(a: NDArray[Any], b: NDArray[Any]) -> NDArray[Any]:
+    return a / b if a.dtype.kind == "f" else np.floor_divide(np.subtract(a, np.fmod(a, b)), b)
+
+
+def _pow(a: NDArray[Any], b: NDArray[Any]) -> NDArray[Any]:
+    if a.dtype.kind == "f":
+        # NumPy takes a lone exponent of 0.5 for a square root, which differs at -0 and -inf.
+        return np.where(b == 0.5, np.where(np.isinf(a), np.inf, np.sqrt(a) + 0.0), np.power(a, b))
+    power = np.power(a, np.where(b < 0, b & 1, b))
+    return np.where((b < 0) & (np.abs(a) != 1), 0, power)
+
+
+def _sigmoid(a: NDArray[Any]) -> NDArray[Any]:
+    small = np.exp(-np.abs(a))
+    return np.where(a < 0, small, 1) / (1 + small)
+
+
 # Elementwise operands share one dtype, which a result that is no predicate has too.
-_elementwise("add mul", "a b", kinds="iuf", commutative=True)
-_elementwise("maximum minimum", "a b", commutative=True)
+_elementwise("add", "a b", kinds="iuf", commutative=True)
+_elementwise("mul", "a b", kinds="iuf", commutative=True, meaning=np.multiply)
+_elementwise("sub", "a b", kinds="iuf", meaning=np.subtract)
+# NumPy's own choice between 0 and -0 depends on the processor.
+_elementwise("maximum", "a b", commutative=True, meaning=lambda a, b: np.where((a > b) | (a != a), a, b))
+_elementwise("minimum", "a b", commutative=True, meaning=lambda a, b: np.where((a < b) | (a != a), a, b))
 # On integers `div` truncates, `floor_divide` floors, and a zero divisor gives 0 in all four.
-_elementwise("sub div floor_divide remainder fmod", "a b", kinds="iuf")
-_elementwise("pow", "a b", kinds="iuf", approximate=True)
-_elementwise("prelu", "a b", kinds="iuf")
+_elementwise("div", "a b", kinds="iuf", meaning=_div)
+_elementwise("floor_divide remainder fmod", "a b", kinds="iuf")
+_elementwise("pow", "a b", kinds="iuf", approximate=True, meaning=_pow)
+_elementwise("prelu", "a b", kinds="iuf", meaning=lambda a, b: np.where(a > 0, a, np.multiply(a, b)))
 _elementwise("left_shift right_shift", "a b", kinds="iu")
 _elementwise("bitwise_and bitwise_or bitwise_xor", "a b", kinds="biu", commutative=True)
 _elementwise("bitwise_not", "a", kinds="biu")
@@ -74,13 +106,16 @@ _elementwise("bitwise_not", "a", kinds="biu")
 _elementwise("bitwise_count", "a", kinds="iu")
 _elementwise("equal not_equal", "a b", predicate=True, commutative=True)
 _elementwise("less less_equal", "a b", predicate=True)
-_elementwise("abs negative relu", "a", kinds="iuf")
+_elementwise("abs negative", "a", kinds="iuf")
+_elementwise("relu", "a", kinds="iuf", meaning=lambda a: np.where(a <= 0, 0, a))
 _elementwise("ceil floor round sqrt reciprocal", "a", kinds="f")
-_elementwise("erf erfc exp exp2 expm1 log log10 log1p log2 rsqrt sigmoid", "a", kinds="f", approximate=True)
+_elementwise("erf erfc exp exp2 expm1 log log10 log1p log2", "a", kinds="f", approximate=True)
+_elementwise("rsqrt", "a", kinds="f", approximate=True, meaning=lambda a: 1 / np.sqrt(a))
+_elementwise("sigmoid", "a", kinds="f", approximate=True, meaning=_sigmoid)
 _elementwise("arccos arcsin arctan cos cosh sin sinh tan tanh", "a", kinds="f", approximate=True)
 _elementwise("arctan2 hypot", "a b", kinds="f", approximate=True)
-# `a * b + c`, with one rounding or two.
-_elementwise("multiply_add", "a b c", kinds="f", approximate=True)
+# With one rounding or two.
+_elementwise("multiply_add", "a b c", kinds="f", approximate=True, meaning=lambda a, b, c: a * b + c)
 _elementwise("where", "mask a b", moves=True)
 # The result type names the dtype. `round_mode` is None or one of `ROUND_MODES`.
 _declare("convert", rules.convert, "a", "round_mode", elementwise=True)

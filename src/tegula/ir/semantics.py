@@ -1,4 +1,4 @@
-"""What each elementwise op means, in NumPy. Constant folding and the interpreter share it."""
+"""Evaluates elementwise ops in NumPy, each by its meaning. Constant folding and the interpreter share it."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def evaluate(name: str, operands: Sequence[Array], dtype: DType, **attributes: A
         elif name != "where" and _dtype_of(arrays[0]).is_float:
             result = _evaluate_floats(name, arrays)
         else:
-            result = RULES[name](*arrays)
+            result = OPS[name].evaluate(*arrays)
         return np.asarray(result).astype(dtype.numpy, copy=False)
 
 
@@ -65,30 +65,8 @@ def _dtype_of(array: Array) -> DType:
 def _evaluate_floats(name: str, arrays: Sequence[Array]) -> Array:
     working = np.float64 if arrays[0].itemsize == 8 else np.float32
     if OPS[name].approximate:
-        return np.asarray(RULES[name](*(array.astype(np.float64) for array in arrays)), working)
-    return RULES[name](*(array.astype(working, copy=False) for array in arrays))
-
-
-def _div(a: Array, b: Array) -> Array:
-    return a / b if a.dtype.kind == "f" else np.floor_divide(np.subtract(a, np.fmod(a, b)), b)
-
-
-def _pow(a: Array, b: Array) -> Array:
-    if a.dtype.kind == "f":
-        # NumPy takes a lone exponent of 0.5 for a square root, which differs at -0 and -inf.
-        return np.where(b == 0.5, np.where(np.isinf(a), np.inf, np.sqrt(a) + 0.0), np.power(a, b))
-    power = np.power(a, np.where(b < 0, b & 1, b))
-    return np.where((b < 0) & (np.abs(a) != 1), 0, power)
-
-
-def _sigmoid(a: Array) -> Array:
-    small = np.exp(-np.abs(a))
-    return np.where(a < 0, small, 1) / (1 + small)
-
-
-def _namesake(name: str) -> Callable[..., Any]:
-    """NumPy's function of this name, or else that of `math`."""
-    return getattr(np, name, None) or np.vectorize(getattr(math, name), otypes=[np.float64])
+        return np.asarray(OPS[name].evaluate(*(array.astype(np.float64) for array in arrays)), working)
+    return OPS[name].evaluate(*(array.astype(working, copy=False) for array in arrays))
 
 
 def _round_to_whole(a: Array, mode: str) -> Array:
@@ -153,24 +131,4 @@ def _convert(a: Array, dtype: DType, round_mode: str | None = None) -> Array:
 RETYPING_RULES: dict[str, Callable[..., Array]] = {
     "convert": _convert,
     "bitcast": lambda a, dtype: a.view(dtype.numpy),
-}
-
-# An op that means what its namesake does needs no entry.
-RULES: dict[str, Callable[..., Any]] = {
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "div": _div,
-    "pow": _pow,
-    # Spelled out because NumPy's choice between 0 and -0 depends on the processor.
-    "maximum": lambda a, b: np.where((a > b) | (a != a), a, b),
-    "minimum": lambda a, b: np.where((a < b) | (a != a), a, b),
-    "relu": lambda a: np.where(a <= 0, 0, a),
-    "prelu": lambda a, b: np.where(a > 0, a, np.multiply(a, b)),
-    "round": np.rint,
-    "rsqrt": lambda a: 1 / np.sqrt(a),
-    "sigmoid": _sigmoid,
-    "multiply_add": lambda a, b, c: a * b + c,
-}
-RULES |= {
-    name: _namesake(name) for name, op in OPS.items() if op.elementwise and name not in RULES | RETYPING_RULES
 }

@@ -16,7 +16,6 @@ from tegula.backends.cpu.elementwise import cost, emit_elementwise
 from tegula.backends.cpu.llvm.builder import BOOL, I32, I64, PTR, U8, VOID, LlvmModule, register_type
 from tegula.backends.cpu.llvm.machine import emit_assembly, emit_object, target_machine
 from tegula.backends.cpu.target import Target, host_target, named_target
-from tegula.ir import semantics
 from tegula.ir.ops import OPS
 from tegula.ir.semantics import Array
 from tegula.ir.types import DTYPES, DType, bfloat16, bool_, float16, float32, float64, int32
@@ -111,8 +110,8 @@ def plain_cases(dtype: DType, target: Target) -> list[Case]:
     return [native(name, dtype, target) for name in names if dtype.kind in OPS[name].kinds]
 
 
-def test_every_elementwise_op_has_a_meaning_and_a_rule() -> None:
-    assert set(EXPANSIONS) == set(semantics.RULES) | set(semantics.RETYPING_RULES) == set(ELEMENTWISE)
+def test_every_elementwise_op_has_an_expansion() -> None:
+    assert set(EXPANSIONS) == set(ELEMENTWISE)
     assert cost("add", float32) < cost("exp", float32) < cost("exp", float64)
 
 
