@@ -31,5 +31,7 @@ def expand(name: str, operands: Sequence[Lanes], result: DType, **attributes: An
     expansion = EXPANSIONS[name]
     if expansion.moves:
         return expansion.write(*operands, result, **attributes)
-    computed = expansion.write(*(operand.to(operand.dtype.compute_type) for operand in operands))
+    if operands[0].dtype.is_narrow_float:
+        operands = [operand.to(operand.dtype.compute_type) for operand in operands]
+    computed = expansion.write(*operands)
     return computed.to(result) if result.is_narrow_float else computed

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
-
-import numpy as np
 
 from tegula.backends.cpu.target import Target
 from tegula.ir.types import DType
@@ -461,8 +460,11 @@ def _literal(type: Type, value: float) -> str:
         return f"inttoptr (i64 {int(value)} to ptr)" if value else "null"
     if type.kind == "f":
         if type.bits < 64:
-            with np.errstate(over="ignore"):
-                value = float(np.dtype(f"float{type.bits}").type(value))
+            code = ">f" if type.bits == 32 else ">e"
+            try:
+                (value,) = struct.unpack(code, struct.pack(code, value))
+            except OverflowError:
+                value = math.copysign(math.inf, value)
         return f"0x{struct.pack('>d', value).hex().upper()}"
     if type.bits == 1:
         return "true" if value else "false"
