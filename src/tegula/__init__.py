@@ -54,6 +54,7 @@ from tegula.language.arithmetic import (
     true_divide,
     where,
 )
+from tegula.language.arranging import flip, interleave, roll, split, stack
 from tegula.language.creation import arange, full, full_like, ramp, zeros, zeros_like
 from tegula.language.indexing import take_along_axis
 from tegula.language.masking import mask
@@ -74,6 +75,8 @@ from tegula.language.product import matmul
 from tegula.language.program import ConstExpr, NoAlias, block_idx, block_num, ceildiv, range, static_range
 from tegula.language.random import rand, randn
 from tegula.language.reductions import (
+    all,
+    any,
     argmax,
     argmin,
     cummax,
@@ -86,6 +89,8 @@ from tegula.language.reductions import (
     reduce_prod,
     reduce_sum,
     softmax,
+    std,
+    var,
 )
 from tegula.language.scans import associative_scan, reduce
 from tegula.language.shapes import broadcast_to, concat, expand_dims, reshape, squeeze, transpose
@@ -164,6 +169,8 @@ __all__ = [
     "Tile",
     "abs",
     "add",
+    "all",
+    "any",
     "arange",
     "arccos",
     "arcsin",
@@ -210,6 +217,7 @@ __all__ = [
     "exp2",
     "expand_dims",
     "expm1",
+    "flip",
     "float8_e4m3fn",
     "float8_e5m2",
     "float16",
@@ -230,6 +238,7 @@ __all__ = [
     "int16",
     "int32",
     "int64",
+    "interleave",
     "isfinite",
     "isinf",
     "isnan",
@@ -267,6 +276,7 @@ __all__ = [
     "remainder",
     "reshape",
     "right_shift",
+    "roll",
     "round",
     "rsqrt",
     "scatter",
@@ -279,9 +289,12 @@ __all__ = [
     "skipping_launches",
     "softmax",
     "sort",
+    "split",
     "sqrt",
     "squeeze",
+    "stack",
     "static_range",
+    "std",
     "store",
     "sub",
     "take_along_axis",
@@ -295,12 +308,13 @@ __all__ = [
     "uint16",
     "uint32",
     "uint64",
+    "var",
     "views",
     "where",
     "zeros",
     "zeros_like",
 ]
-_advice.PUBLIC_NAMES.update(__all__)
+_advice.PUBLIC_NAMES.update({name: globals()[name] for name in __all__})
 
 
 def __getattr__(name: str) -> object:

@@ -237,6 +237,8 @@ def _reduce(p, name, operand, axes, keep_dims):
     dtype, bound = {"max": operand.dtype, "min": operand.dtype}.get(name), ANY
     if name.startswith("arg"):
         dtype, bound = INT64, count
+    elif name in ("any", "all"):
+        dtype, bound = BOOL, 1
     elif name in ("max", "min"):
         bound = ANY if operand.region else operand.bound
     elif name == "prod" and kind(operand.dtype) == "f":
@@ -245,7 +247,7 @@ def _reduce(p, name, operand, axes, keep_dims):
         operand = operand.small(2**24 // count)
         bound = operand.bound * count if name == "sum" else ANY
     arguments = ", ".join([*(str(axis - p.pick(0, len(operand.shape))) for axis in axes), f"{keep_dims=}"])
-    function = name if name.startswith("arg") else f"reduce_{name}"
+    function = name if name.startswith(("arg", "any", "all")) else f"reduce_{name}"
     text = p.pick(f"{operand}.{name}({arguments})", f"tg.{function}({operand}, {arguments})")
     kept = [1 if axis in axes else n for axis, n in enumerate(operand.shape) if keep_dims or axis not in axes]
     region = operand.region if keep_dims or not operand.region else f"{operand.region} without {axes}"
@@ -402,6 +404,36 @@ def _concatenated(p, dtype, shape, depth):
     return Tile(text, dtype, shape, max(part.bound for part in parts), region)
 
 
+def _turned(p, dtype, shape, depth):
+    a, axis = boxed(p, tile(p, dtype, shape, depth)), _axis(p, shape)
+    if p.chance(0.3):
+        return a.moved(f".flip({axis})", shape)
+    return a.then(f".roll({p.pick(1, -3, 16, p.index(), p.index())}, {axis})")
+
+
+def _interleaved(p, dtype, shape, depth):
+    axis = _axis(p, shape)
+    count = p.pick(*(count for count in (1, 2, 2, 3, 4) if shape[axis] % count == 0))
+    parts = [tile(p, dtype, _with(shape, axis, shape[axis] // count), p.pick(0, depth)) for _ in range(count)]
+    stacked = f"tg.stack({listed(parts)}, {axis + 1}).reshape({list(shape)})"
+    text = p.pick(f"tg.interleave({listed(parts)}, axis={axis})", stacked)
+    return Tile(text, dtype, shape, max(part.bound for part in parts), joined(*parts) and MIXED)
+
+
+def _halved(p, dtype, shape, depth):
+    axis = _axis(p, shape)
+    a = tile(p, dtype, _with(shape, axis, 2 * shape[axis]), depth)
+    return a.moved(f".split(2, {axis})[{p.pick(0, 1)}]", shape)
+
+
+def _spread(p, dtype, shape, depth):
+    """The variance of a pair is exact, in whichever order it is summed."""
+    axis = p.random.randint(0, len(shape))
+    a = boxed(p, tile(p, dtype, (*shape[:axis], 2, *shape[axis:]), depth)).small()
+    text = f"{a}.{p.pick('var', 'std')}({axis}, ddof={p.pick(0, 1)})"
+    return Tile(text, None, shape, ANY, a.region and MIXED)
+
+
 def _limited(p, dtype, shape, depth):
     a, axis = tile(p, dtype, shape, depth), _axis(p, shape)
     suffix = f".valid({axis}, {p.index()} + {p.pick(0, shape[axis] // 2, shape[axis] - 2)})"
@@ -431,7 +463,7 @@ def _looked_up(p, dtype, shape, depth):
     return Tile(text, dtype, shape, SMALL, indices.region)
 
 
-_REDUCTIONS = ["sum", "sum", "prod", "max", "min", "mean", "argmax", "argmin"]
+_REDUCTIONS = ["sum", "sum", "prod", "max", "min", "mean", "argmax", "argmin", "any", "all"]
 ROW_FORMS = [partial(_reduced_and_spread, name) for name in _REDUCTIONS]
 _REDUCING = [partial(_reduced, name) for name in _REDUCTIONS]
 _POINTWISE = [*_ARITHMETIC * 3, *_OTHER_ELEMENTWISE, *[_multiply_add] * 3, _promoted, _bitcast]
@@ -448,5 +480,6 @@ FORMS = [
     *[_combined] * 4,
     *[_picked_at_run_time, _replaced] * 3,
     *(partial(_picked, extent) for extent in (1, 1, 2, 4)),
+    *(_turned, _turned, _interleaved, _halved, _spread),
     *(_looked_up, _chosen_by_helper, _random, _created, reads.anywhere, reads.vector),
 ]

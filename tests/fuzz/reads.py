@@ -18,6 +18,16 @@ def _source(p, dtype, shape, **options):
 
 
 def _loaded(p, array, place, dtype, shape, bound, region):
+    if not shape and p.chance(0.3):
+        entries = (
+            f"[min(at, n - 1) % max(n, 1) - n for at, n in zip({place.partition('=')[2]}, {array}.shape)]"
+        )
+        return Tile(
+            f"({array}[tuple({entries})] if {array}.size else tg.zeros([], {array}.dtype))",
+            dtype,
+            shape,
+            bound,
+        )
     if p.chance(0.3) or not shape:
         extents = f"{list(shape)}, " if shape else ""
         return Tile(f"tg.load({array}, {extents}{place}, pad_value=1)", dtype, shape, bound)

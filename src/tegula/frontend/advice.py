@@ -22,10 +22,8 @@ def _table(advice: dict[str, str]) -> dict[str, str]:
 _F_STRING = 'an f-string, as in print(f"sum {t.sum()}")'
 _ELSEWHERE = _table(
     {
-        "all": "(t != 0).min()",
-        "any": "(t != 0).max()",
         "array asarray empty empty_like": "tg.zeros, tg.full or tg.arange, or tg.load from an argument",
-        "astype cast": ".to(dtype)",
+        "cast": ".to(dtype)",
         "atomic_xchg": "tg.atomic_exchange",
         "barrier debug_barrier syncthreads": "nothing: a block's loads and stores take effect in order",
         "bool": "tg.bool_",
@@ -39,7 +37,6 @@ _ELSEWHERE = _table(
         "dot": "tg.matmul",
         "e inf nan pi": "the constant in `math`",
         "flatten ravel": ".reshape(-1)",
-        "flip": "t[::-1]",
         "float": ".to(tg.float32)",
         "format str": _F_STRING,
         "gelu": "0.5 * t * (1 + tg.erf(t * 0.5**0.5))",
@@ -67,11 +64,8 @@ _ELSEWHERE = _table(
         "softplus": "tg.relu(t) + tg.log1p(tg.exp(-abs(t)))",
         "sorted": "tg.sort",
         "square": "t * t",
-        "stack": "tg.concat(a[None], b[None])",
-        "std": "tg.sqrt(((t - t.mean()) ** 2).mean())",
         "sum": "tg.reduce_sum",
         "unsqueeze": ".expand_dims(axis)",
-        "var": "((t - t.mean()) ** 2).mean()",
         "view": ".reshape(*shape)",
     }
 )
@@ -87,7 +81,7 @@ _OF_TENSORS = _table(
 _RENAMED_KEYWORDS = _table(
     {
         "dim dims": "axis",
-        "keepdim keepdims": "keep_dims",
+        "keepdim": "keepdims",
         "other padding_option": "pad_value",
         "tile_id": "offsets",
     }
@@ -111,8 +105,8 @@ _CALL_EXAMPLES = _table(
     }
 )
 
-PUBLIC_NAMES: set[str] = set()
-"""The names of `tg`, which the package fills in."""
+PUBLIC_NAMES: dict[str, Any] = {}
+"""What `tg` has under each name, which the package fills in."""
 
 
 def no_attribute(owner: object, name: str) -> str:

@@ -15,6 +15,7 @@ from tegula.frontend.advice import about_call, cannot_call
 from tegula.frontend.constants import require_cheap, small
 from tegula.frontend.guards import Guards, is_ours, is_watched
 from tegula.frontend.methods import has_users_operators, is_users_function
+from tegula.frontend.numpy_functions import in_place_of_numpy
 from tegula.frontend.python_builtins import ALWAYS, WITH_RUN_TIME_ARGUMENTS
 from tegula.frontend.structure import has_run_time_part
 from tegula.language.limits import MAX_UNROLLED_ITERATIONS
@@ -66,6 +67,8 @@ def call(callee: Any, arguments: list[Any], keywords: dict[str, Any], guards: Gu
         run_time or callee is print or is_watched(arguments)
     ):
         callee = ALWAYS.get(callee) or (run_time and WITH_RUN_TIME_ARGUMENTS.get(callee)) or callee
+    if run_time:
+        callee = in_place_of_numpy(callee, arguments, keywords) or callee
 
     def compute() -> Any:
         result = callee(*arguments, **keywords)

@@ -9,7 +9,7 @@ import math
 import operator
 import types
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 from tegula.errors import CompileError
 from tegula.frontend.advice import about_operator, no_attribute, not_callable
@@ -137,7 +137,10 @@ class Evaluator:
             self.frame.bind(target.id, value)
             return
         if not isinstance(target, ast.Tuple | ast.List):
-            self.refuse_target(target)
+            tensor, key = self.element_of(target)
+            with self.frame.at(target):
+                tensor[key] = value
+            return
         with self.frame.at(target):
             items, targets = self.items_of(value), target.elts
             for place, item in enumerate(targets):
@@ -193,11 +196,14 @@ class Evaluator:
     def items_of(self, iterable: Any) -> list[Any]:
         return self.guards.apply(listed, iterable)
 
-    def refuse_target(self, target: ast.expr) -> NoReturn:
+    def element_of(self, target: ast.expr) -> tuple[Tensor, Any]:
+        """The tensor and the key of a target that is no variable."""
+        if isinstance(target, ast.Subscript) and isinstance(tensor := self.evaluate(target.value), Tensor):
+            return tensor, self.evaluate(target.slice)
         with self.frame.at(target):
             raise CompileError(
-                "only variables can be assigned to; write to a tensor with tg.store, "
-                "and make a changed tile with t.at[i].set(value) or tg.where"
+                "only variables and the elements of tensors can be assigned to; "
+                "make a changed tile with t.at[i].set(value) or tg.where"
             )
 
     def _items(self, nodes: Sequence[ast.expr]) -> list[Any]:

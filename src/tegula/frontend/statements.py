@@ -128,14 +128,17 @@ class Call:
             self.expressions.assign(node.target, self.expressions.evaluate(node.value))
 
     def run_AugAssign(self, node: ast.AugAssign) -> None:
-        if not isinstance(node.target, ast.Name):
-            self.expressions.refuse_target(node.target)
-        self.expressions.assign(
-            node.target,
-            self.expressions.operate(
-                node.op, self.expressions.evaluate(node.target), self.expressions.evaluate(node.value)
-            ),
-        )
+        expressions = self.expressions
+
+        def updated(old: Any) -> Any:
+            return expressions.operate(node.op, old, expressions.evaluate(node.value))
+
+        if isinstance(node.target, ast.Name):
+            expressions.assign(node.target, updated(expressions.evaluate(node.target)))
+        else:
+            tensor, key = expressions.element_of(node.target)
+            tensor.require_element(key)
+            tensor[key] = updated(tensor[key])
 
     def run_If(self, node: ast.If) -> None:
         branch(

@@ -166,9 +166,15 @@ class Builder:
             if 0 <= starts[axis] + step * (extent - 1) <= last:
                 type = TileType(value.dtype, shape)
                 return self.pure("slice", [value], type, starts=starts, steps=steps) if last else value
-        swap = tuple({axis: rank - 1, rank - 1: axis}.get(each, each) for each in range(rank))
-        turned = tuple(shape[each] for each in swap)
-        positions = self.apply("add", first, self.apply("mul", self.iota((extent,), 0), step))
+        return self.take(
+            value, axis, self.apply("add", first, self.apply("mul", self.iota((extent,), 0), step))
+        )
+
+    def take(self, value: Value, axis: int, positions: Value) -> Value:
+        """A vector of positions along an axis. One that is outside the tile holds any element."""
+        rank, last = len(value.shape), value.shape[axis] - 1
+        swap = tuple({axis % rank: rank - 1, rank - 1: axis % rank}.get(each, each) for each in range(rank))
+        turned = (*(value.shape[each] for each in swap[:-1]), *positions.shape)
         operands = [self.transpose(value, swap), self.broadcast(self.clamp(positions, 0, last), turned)]
         return self.transpose(self.pure("take", operands, TileType(value.dtype, turned)), swap)
 

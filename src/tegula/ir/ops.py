@@ -223,8 +223,10 @@ _declare("has_rows", rules.truth, "a", "rows", early=True)
 _declare("definite", rules.unchanged, "a", early=True)
 # The mask of a write: the elements that are inside the tensor, and those that the user chose.
 _declare("enabled", rules.truth, "inside chosen", early=True)
-# `total` divided by the number of elements of `a` that count along `axes`.
-_declare("average", rules.same_dtype, "a total", "axes", early=True)
+# `total` divided by the number of elements of `a` that count along `axes`, less `ddof` if there are any.
+_declare("average", rules.same_dtype, "a total", "axes ddof", early=True)
+# Moves the elements that count along `axis` round by `shift` positions.
+_declare("roll", rules.unchanged, "a shift", "axis", early=True)
 # The position along `axis` that an index names. With `clips`, one before the first element names that.
 _declare("position", rules.anything, "a index", "axis clips", early=True)
 # One position of an axis, which stays with extent 1.

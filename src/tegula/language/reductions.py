@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from numbers import Real
 from typing import TYPE_CHECKING
 
-from tegula.ir.types import TileType, int32, int64, uint64
+from tegula.errors import CompileError
+from tegula.ir.types import bool_, int32, int64, uint64
 from tegula.language.arithmetic import where
 from tegula.language.operands import (
     Ints,
@@ -13,6 +15,7 @@ from tegula.language.operands import (
     as_tile,
     axes_of,
     axis_of,
+    describe,
     flag,
     floating,
     for_arithmetic,
@@ -32,6 +35,10 @@ def _axes(tile: Tile, dims: Sequence[Ints], axis: Ints | None) -> tuple[int, ...
     return tuple(sorted(axes_of(dims, tile.ndim))) if dims else tuple(range(tile.ndim))
 
 
+def _keeps(keep_dims: object, keepdims: object) -> bool:
+    return flag(keep_dims, "keep_dims") | flag(keepdims, "keepdims")
+
+
 def _for_summing(input: TileLike) -> Tile:
     dtype, weak = kind_of(input)
     dtype = (
@@ -43,48 +50,112 @@ def _for_summing(input: TileLike) -> Tile:
 def _reduce(combine: str, tile: Tile, axes: tuple[int, ...], keep_dims: bool) -> Tile:
     value = ir().reduce(combine, to_value(tile, tile.dtype.compute_type), axes)
     result = wrap(ir().convert(value, for_arithmetic(kind_of(tile)).dtype), tile.weak)
-    return result if flag(keep_dims, "keep_dims") else squeeze(result, axes)
+    return result if keep_dims else squeeze(result, axes)
 
 
 @builtin
-def reduce_sum(input: TileLike, *dims: Ints, keep_dims: bool = False, axis: Ints | None = None) -> Tile:
+def reduce_sum(
+    input: TileLike, *dims: Ints, keep_dims: bool = False, axis: Ints | None = None, keepdims: bool = False
+) -> Tile:
     """The sum over `dims` (or `axis`), by default all. 16-bit floats give float32, and integers 64 bits."""
     tile = _for_summing(input)
-    return _reduce("add", tile, _axes(tile, dims, axis), keep_dims)
+    return _reduce("add", tile, _axes(tile, dims, axis), _keeps(keep_dims, keepdims))
 
 
 @builtin
-def reduce_prod(input: TileLike, *dims: Ints, keep_dims: bool = False, axis: Ints | None = None) -> Tile:
+def reduce_prod(
+    input: TileLike, *dims: Ints, keep_dims: bool = False, axis: Ints | None = None, keepdims: bool = False
+) -> Tile:
     """The product over `dims` (or `axis`), by default all, in the dtype that `reduce_sum` uses."""
     tile = _for_summing(input)
-    return _reduce("mul", tile, _axes(tile, dims, axis), keep_dims)
+    return _reduce("mul", tile, _axes(tile, dims, axis), _keeps(keep_dims, keepdims))
 
 
 @builtin
-def reduce_max(input: TileLike, *dims: Ints, keep_dims: bool = False, axis: Ints | None = None) -> Tile:
+def reduce_max(
+    input: TileLike, *dims: Ints, keep_dims: bool = False, axis: Ints | None = None, keepdims: bool = False
+) -> Tile:
     """The largest element over `dims` (or `axis`), by default all; NaN if there is one."""
     tile = as_tile(input)
-    return _reduce("maximum", tile, _axes(tile, dims, axis), keep_dims)
+    return _reduce("maximum", tile, _axes(tile, dims, axis), _keeps(keep_dims, keepdims))
 
 
 @builtin
-def reduce_min(input: TileLike, *dims: Ints, keep_dims: bool = False, axis: Ints | None = None) -> Tile:
+def reduce_min(
+    input: TileLike, *dims: Ints, keep_dims: bool = False, axis: Ints | None = None, keepdims: bool = False
+) -> Tile:
     """The smallest element over `dims` (or `axis`), by default all; NaN if there is one."""
     tile = as_tile(input)
-    return _reduce("minimum", tile, _axes(tile, dims, axis), keep_dims)
+    return _reduce("minimum", tile, _axes(tile, dims, axis), _keeps(keep_dims, keepdims))
+
+
+def _for_averaging(input: TileLike) -> Tile:
+    dtype, weak = floating(kind_of(input))
+    return wrap(to_value(input, dtype.compute_type), weak)
+
+
+def _average(tile: Tile, axes: tuple[int, ...], keep_dims: bool, ddof: float = 0) -> Tile:
+    total = _reduce("add", tile, axes, True).value
+    mean = wrap(ir().pure("average", [tile.value, total], total.tile_type, axes=axes, ddof=ddof), tile.weak)
+    return mean if keep_dims else squeeze(mean, axes)
 
 
 @builtin
-def reduce_mean(input: TileLike, *dims: Ints, keep_dims: bool = False, axis: Ints | None = None) -> Tile:
+def reduce_mean(
+    input: TileLike, *dims: Ints, keep_dims: bool = False, axis: Ints | None = None, keepdims: bool = False
+) -> Tile:
     """The sum over `dims` (or `axis`), by default all, divided by the number of elements present."""
-    dtype, weak = floating(kind_of(input))
-    tile = wrap(to_value(input, dtype.compute_type), weak)
+    tile = _for_averaging(input)
+    return _average(tile, _axes(tile, dims, axis), _keeps(keep_dims, keepdims))
+
+
+@builtin
+def var(
+    input: TileLike,
+    *dims: Ints,
+    ddof: float = 0,
+    keep_dims: bool = False,
+    axis: Ints | None = None,
+    keepdims: bool = False,
+) -> Tile:
+    """The sum of the squared distances from the mean, divided by the number of elements less `ddof`."""
+    if not isinstance(ddof, Real):
+        raise CompileError(f"ddof must be a constant number, but is {describe(ddof)}; use a tg.ConstExpr")
+    tile = _for_averaging(input)
     axes = _axes(tile, dims, axis)
-    total = _reduce("add", tile, axes, True).value
-    mean = wrap(
-        ir().pure("average", [tile.value, total], TileType(total.dtype, total.shape), axes=axes), weak
-    )
-    return mean if flag(keep_dims, "keep_dims") else squeeze(mean, axes)
+    distances = tile - _average(tile, axes, True)
+    return _average(distances * distances, axes, _keeps(keep_dims, keepdims), float(ddof))
+
+
+@builtin
+def std(
+    input: TileLike,
+    *dims: Ints,
+    ddof: float = 0,
+    keep_dims: bool = False,
+    axis: Ints | None = None,
+    keepdims: bool = False,
+) -> Tile:
+    """The square root of `var`."""
+    return var(input, *dims, ddof=ddof, keep_dims=keep_dims, axis=axis, keepdims=keepdims).sqrt()
+
+
+@builtin
+def any(
+    input: TileLike, *dims: Ints, keep_dims: bool = False, axis: Ints | None = None, keepdims: bool = False
+) -> Tile:
+    """Whether some element over `dims` (or `axis`), by default all, is true or not zero."""
+    tile = as_tile(input).to(bool_)
+    return _reduce("maximum", tile, _axes(tile, dims, axis), _keeps(keep_dims, keepdims))
+
+
+@builtin
+def all(
+    input: TileLike, *dims: Ints, keep_dims: bool = False, axis: Ints | None = None, keepdims: bool = False
+) -> Tile:
+    """Whether every element over `dims` (or `axis`), by default all, is true or not zero."""
+    tile = as_tile(input).to(bool_)
+    return _reduce("minimum", tile, _axes(tile, dims, axis), _keeps(keep_dims, keepdims))
 
 
 def _first_extreme(combine: str, tile: Tile, axes: tuple[int, ...], keep_dims: bool) -> Tile:
@@ -98,17 +169,21 @@ def _first_extreme(combine: str, tile: Tile, axes: tuple[int, ...], keep_dims: b
 
 
 @builtin
-def argmax(input: TileLike, *dims: Ints, keep_dims: bool = False, axis: Ints | None = None) -> Tile:
+def argmax(
+    input: TileLike, *dims: Ints, keep_dims: bool = False, axis: Ints | None = None, keepdims: bool = False
+) -> Tile:
     """The int64 position of the first NaN or else the first largest element; row-major over several dims."""
     tile = as_tile(input)
-    return _first_extreme("maximum", tile, _axes(tile, dims, axis), keep_dims)
+    return _first_extreme("maximum", tile, _axes(tile, dims, axis), _keeps(keep_dims, keepdims))
 
 
 @builtin
-def argmin(input: TileLike, *dims: Ints, keep_dims: bool = False, axis: Ints | None = None) -> Tile:
+def argmin(
+    input: TileLike, *dims: Ints, keep_dims: bool = False, axis: Ints | None = None, keepdims: bool = False
+) -> Tile:
     """The int64 position of the first NaN or else the first smallest element; row-major over several dims."""
     tile = as_tile(input)
-    return _first_extreme("minimum", tile, _axes(tile, dims, axis), keep_dims)
+    return _first_extreme("minimum", tile, _axes(tile, dims, axis), _keeps(keep_dims, keepdims))
 
 
 def _scan(combine: str, tile: Tile, axis: int, reverse: bool) -> Tile:

@@ -10,6 +10,7 @@ from tegula.errors import CompileError
 from tegula.ir.nodes import Value
 from tegula.ir.types import BufferType, DType, Shape, TileType, bool_, broadcast_shapes
 from tegula.language.absence import alongside
+from tegula.language.arithmetic import where
 from tegula.language.creation import arange
 from tegula.language.index_arithmetic import KernelArithmetic
 from tegula.language.operands import (
@@ -30,8 +31,9 @@ from tegula.language.program import ceildiv
 from tegula.language.tile import Row, Tile
 from tegula.language.tracing import builtin, ir
 from tegula.views.adaptor import TensorAdaptor
-from tegula.views.arithmetic import MAX_LENGTH, Condition, all_of, clamp, product, register, require
+from tegula.views.arithmetic import MAX_LENGTH, Condition, all_of, clamp, product, register, require, within
 from tegula.views.descriptor import packed_strides
+from tegula.views.subscripts import expanded
 from tegula.views.transforms import Embed
 from tegula.views.view import BROKEN_PROMISE, Elements, View
 
@@ -94,14 +96,44 @@ class Tensor(View):
         assert isinstance(self.memory.type, BufferType)
         return self.dtype.itemsize // self.memory.type.step
 
-    def __getitem__(self, key: Any) -> Self:
-        view = super().__getitem__(key)
-        if not view.ndim:
+    def __getitem__(self, key: Any) -> Any:
+        """A view; or, with an integer for each axis, that element."""
+        if (indices := self._element_indices(key)) is None:
+            return super().__getitem__(key)
+        return self._read(self.locate(*self._checked(indices)), (), 0)
+
+    def __setitem__(self, key: Any, value: TileLike) -> None:
+        indices, stored = self.require_element(key), self._storable(value)
+        if stored.shape:
             raise CompileError(
-                f"cannot index an element of {self}; "
-                f"read it with tg.load({self.name}, offsets=[...]) or tg.gather"
+                f"cannot put {describe(value)} into one element of {self}; reduce it, or use tg.store"
             )
-        return view
+        self._store(self.locate(*self._checked(indices)), stored, unique=True)
+
+    def require_element(self, key: Any) -> list[Any]:
+        """The indices of a key that is assigned to."""
+        if (indices := self._element_indices(key)) is None:
+            raise CompileError(
+                f"only one element of {self} can be assigned to, with an integer for each of its "
+                f"{self.ndim} axes; write more with tg.store(value, {self.name}, offsets=[...])"
+            )
+        return indices
+
+    def _element_indices(self, key: Any) -> list[Any] | None:
+        items = expanded(key, self.ndim, f"{self} has {self.ndim} axes; give at most one index for each")
+        is_element = len(items) == self.ndim and not any(isinstance(item, slice | None) for item in items)
+        return items if is_element else None
+
+    def _checked(self, indices: Sequence[Any]) -> tuple[list[Any], list[Condition]]:
+        """The position that each index names, and the test that it is inside."""
+        positions = []
+        for axis, (item, extent) in enumerate(zip(indices, self.shape)):
+            index = as_tile(_ARITHMETIC.scalar(item, "each index of an element"))
+            position = where(index < 0, index + extent, index)
+            place = f" is outside axis {axis} of {self.name}, whose extent is "
+            ir().check(to_value(within(position, extent)), "index ", index.value, place, to_value(extent))
+            positions.append(position)
+        return positions, list(map(within, positions, self.shape))
 
     def __iter__(self) -> NoReturn:
         raise CompileError(

@@ -8,7 +8,17 @@ from typing import Any, NoReturn
 
 from tegula.errors import CompileError
 from tegula.ir.types import DType, Shape
-from tegula.language import absence, arithmetic, indexing, ordering, product, reductions, shapes, unary
+from tegula.language import (
+    absence,
+    arithmetic,
+    arranging,
+    indexing,
+    ordering,
+    product,
+    reductions,
+    shapes,
+    unary,
+)
 from tegula.language.operands import Traced, describe
 from tegula.language.program import require_unrollable
 
@@ -142,6 +152,7 @@ class Tile(Traced):
     tan = unary.tan
     tanh = unary.tanh
     to = unary.to
+    astype = unary.astype
     clamp = arithmetic.clamp
     pow = arithmetic.pow
 
@@ -150,6 +161,10 @@ class Tile(Traced):
     max = reductions.reduce_max
     min = reductions.reduce_min
     mean = reductions.reduce_mean
+    var = reductions.var
+    std = reductions.std
+    any = reductions.any
+    all = reductions.all
     argmax = reductions.argmax
     argmin = reductions.argmin
     cumsum = reductions.cumsum
@@ -166,6 +181,9 @@ class Tile(Traced):
     reshape = shapes.reshape
     squeeze = shapes.squeeze
     transpose = shapes.transpose
+    flip = arranging.flip
+    roll = arranging.roll
+    split = arranging.split
     valid = absence.valid
     fill = absence.fill
 

@@ -246,6 +246,11 @@ def to(input: TileLike, dtype: object, round_mode: str | None = None) -> Tile:
     return wrap(ir().convert(to_value(input), dtype_of(dtype), round_mode))
 
 
+def astype(input: TileLike, dtype: object) -> Tile:
+    """NumPy's name for `to`."""
+    return to(input, dtype)
+
+
 @builtin
 def bitcast(input: TileLike, dtype: object) -> Tile:
     """The same bits, read as another dtype of the same width."""

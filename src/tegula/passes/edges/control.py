@@ -20,6 +20,7 @@ _RULES: dict[str, Callable[..., Rebuilt]] = {
     "reshape": shapes.reshape,
     "rerank": shapes.rerank,
     "concat": shapes.concat,
+    "roll": shapes.roll,
     "slice": indexing.slice_from_start,
     "position": indexing.position,
     "window": indexing.window,

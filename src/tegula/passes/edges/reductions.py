@@ -64,7 +64,11 @@ def average(state: State, op: Op, value: Value, total: Value) -> Rebuilt:
     cover = state.extents.counted(edges, value.shape).along(axes)
 
     def divided(count: Value) -> Value:
-        return builder.apply("div", total, builder.convert(builder.apply("maximum", count, 1), total.dtype))
+        divisor = builder.convert(builder.apply("maximum", count, 1), total.dtype)
+        if ddof := op.attributes["ddof"]:
+            freedom = builder.apply("maximum", builder.apply("sub", divisor, ddof), 0)
+            divisor = builder.where(builder.apply("less", 0, count), freedom, divisor)
+        return builder.apply("div", total, divisor)
 
     lengths = [state.covers.length(state.covers.interval(cover, value.shape, axis)) for axis in axes]
     plain = builder.chain("mul", lengths or [builder.constant(1)])

@@ -7,8 +7,8 @@ from tegula.ir.types import TileType, bool_
 from tegula.passes.edges.covers import Cover
 from tegula.passes.edges.extents import CONCAT, Edges, Origin, origins_of
 from tegula.passes.edges.rearranging import concatenated, moved, reshaped
-from tegula.passes.edges.reductions import Rebuilt
-from tegula.passes.edges.state import State
+from tegula.passes.edges.reductions import Rebuilt, from_end, taken_in
+from tegula.passes.edges.state import Complaint, State
 
 
 def transpose(state: State, op: Op, value: Value) -> Rebuilt:
@@ -45,6 +45,51 @@ def concat(state: State, op: Op, *values: Value) -> Rebuilt:
     layers = zip(*(part.layers for part in parts))
     present, reached, kept, received, _ = (concatenated(state.covers, each, shapes, along) for each in layers)
     return state.copy(op, values), Edges(present, reached, kept, received, origins=origins)
+
+
+def roll(state: State, op: Op, value: Value, shift: Value) -> Rebuilt:
+    """The positions that count stay the same, and any others keep their elements."""
+    builder, apply, shape = state.builder, state.builder.apply, value.shape
+    [axis], edges = from_end(op, [op.attributes["axis"]]), state.extents.settled(state.edges(op["a"]), shape)
+    state.require_value(op["shift"], "roll by")
+    counted, extent = taken_in(state, edges, shape, [axis], "roll"), shape[axis]
+    if gaps := counted.along([axis]).gaps:
+        problem = "cannot roll across the gaps that a reshape or a concat left in a tile"
+        remedy = (
+            "roll each part, or along one axis of the tile as it was loaded; or give the load a pad_value="
+        )
+        state.require(
+            Cover({}, gaps),
+            counted.besides(Cover({}, gaps)),
+            shape,
+            Complaint(
+                problem,
+                edges._replace(origins=tuple(each for each in edges.origins if each.label != CONCAT)),
+                remedy,
+            ),
+        )
+    interval = state.covers.interval(counted, shape, axis)
+    length = state.covers.length(interval)
+
+    def gathered() -> Value:
+        positions = builder.iota((extent,), 0)
+        sources = apply("sub", positions, apply("remainder", shift, length))
+        sources = builder.where(
+            apply("less", sources, interval.start), apply("add", sources, length), sources
+        )
+        moves = builder.interval(interval.start, interval.stop, (extent,), 0)
+        return builder.take(value, axis, builder.where(moves, sources, positions))
+
+    def swapped() -> Value:
+        if not (tail := int(shift.constant or 0) % extent):
+            return value
+        runs = (extent - tail, tail), (0, extent - tail)
+        parts = [builder.slice(value, axis, builder.constant(first), 1, n) for first, n in runs]
+        return builder.pure("concat", parts, value.tile_type, axis=op.attributes["axis"])
+
+    if shift.constant is None:
+        return gathered(), edges
+    return state.either(apply("equal", length, extent), swapped, gathered), edges
 
 
 def has_rows(state: State, op: Op, value: Value) -> Rebuilt:
