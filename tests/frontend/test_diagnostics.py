@@ -63,7 +63,6 @@ MISTAKES = {
     "y = t.to(«x.dtype.element_ty»)": "already",
     "y = «t.to(x)»": "give its .dtype",
     "y = «t.clone»()": "never changes",
-    "y = «t.isinf»()": "abs(t) == math.inf",
     "y = «tg.square»(t)": "t * t",
     "y = «tg.sign(t > 0)»": "bool values have no sign",
     "y = «t.bitwise_count()»": "bitwise_count needs integers",

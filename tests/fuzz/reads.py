@@ -12,6 +12,13 @@ def positions(shape, axis):
     )
 
 
+_MODES = "edge", "reflect", "symmetric", "wrap"
+
+
+def _padding(p):
+    return f"pad_mode={p.pick(*_MODES)!r}" if p.chance(0.3) else "pad_value=1"
+
+
 def _source(p, dtype, shape, **options):
     contents = p.pick("small", "any")
     return p.array(dtype, shape, contents, **options), SMALL if contents == "small" else ANY
@@ -30,7 +37,7 @@ def _loaded(p, array, place, dtype, shape, bound, region):
         )
     if p.chance(0.3) or not shape:
         extents = f"{list(shape)}, " if shape else ""
-        return Tile(f"tg.load({array}, {extents}{place}, pad_value=1)", dtype, shape, bound)
+        return Tile(f"tg.load({array}, {extents}{place}, {_padding(p)})", dtype, shape, bound)
     return Tile(f"tg.load({array}, {list(shape)}, {place})", dtype, shape, bound, region)
 
 
@@ -64,7 +71,7 @@ def index_tiles(p, shape):
 def gathered(p, dtype, shape, depth):
     array, bound = _source(p, dtype, shape, written=not p.grid_rank and p.chance(0.3))
     indices = listed(f"{own} + ({index})" for own, index in zip(p.own_offsets(shape), index_tiles(p, shape)))
-    return Tile(f"tg.gather({array}, {indices}, pad_value=1)", dtype, shape, bound)
+    return Tile(f"tg.gather({array}, {indices}, {_padding(p)})", dtype, shape, bound)
 
 
 def view(p, shape):
@@ -98,6 +105,7 @@ def _view_step(p, shape):
     options = [
         (f".permute({order})", [shape[order.index(each)] for each in range(rank)]),
         (f".pad({widths})", shape),
+        (f".pad({widths}, {p.pick(*_MODES)!r})", shape),
         (
             f"[{skipped}{p.pick('', 1, 'i', 'n')}:{p.pick('', '', -1)}:{step}]",
             [*before, extent * abs(step), *after],

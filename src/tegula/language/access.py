@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from tegula.errors import CompileError
 from tegula.ir.nodes import Value
-from tegula.ir.types import Shape, TileType
+from tegula.ir.types import Shape, TileType, int64
 from tegula.language.absence import alongside, origin, received
 from tegula.language.operands import (
     TileLike,
@@ -22,6 +22,7 @@ from tegula.language.tensor import Tensor, only_where
 from tegula.language.tile import Tile
 from tegula.language.tracing import ir
 from tegula.views.arithmetic import FAR
+from tegula.views.transforms import CopyingPad
 from tegula.views.view import Elements
 
 
@@ -55,11 +56,37 @@ def _per_axis(tensor: Tensor, items: Any, what: str) -> list[Any]:
     return entries
 
 
-def _located(tensor: Tensor, indices: Sequence[Value], masks: Sequence[Value]) -> Elements:
-    return tensor.locate([wrap(index) for index in indices], [wrap(mask) for mask in masks])
+class Reading(NamedTuple):
+    """Says that an access reads."""
+
+    beyond: type[CopyingPad] | None = None
+    """What it finds outside the tensor."""
 
 
-def tile_access(tensor: Tensor, shape: Shape, tile_id: Any, offsets: Any) -> Access:
+def _located(
+    tensor: Tensor, indices: Sequence[Value], masks: Sequence[Value], reading: Reading | None
+) -> Elements:
+    top, wanted = [wrap(index) for index in indices], [wrap(mask) for mask in masks]
+    return tensor.locate_for_reading(top, wanted, reading.beyond) if reading else tensor.locate(top, wanted)
+
+
+def _first_position(place: Value, unit: int, period: Any) -> Value:
+    """`place * unit`, or a nearer position that reads the same and is too small to wrap."""
+    builder, apply = ir(), ir().apply
+    near = builder.clamp(place, -FAR // unit, FAR // unit)
+    first = apply("mul", near, unit)
+    if period is None:
+        return first
+    is_near, period = apply("equal", near, place), to_value(period)
+    fits = builder.any([is_near, apply("less_equal", period, int64.limits[1] // unit)])
+    builder.check(fits, "the tile ", place, " is too far from so long a tensor; place it with offsets=")
+    phase = apply("remainder", apply("mul", apply("remainder", place, period), unit), period)
+    return builder.where(is_near, first, phase)
+
+
+def tile_access(
+    tensor: Tensor, shape: Shape, tile_id: Any, offsets: Any, reading: Reading | None = None
+) -> Access:
     """A box of elements, placed in tiles or in elements."""
     if (tile_id is None) == (offsets is None) and (tensor.ndim or tile_id is not None):
         raise CompileError("give exactly one of tile_id= (counting tiles) and offsets= (counting elements)")
@@ -75,14 +102,14 @@ def tile_access(tensor: Tensor, shape: Shape, tile_id: Any, offsets: Any) -> Acc
     for axis, entry in enumerate(_per_axis(tensor, () if given is None else given, what)):
         extent = box[axis]
         unit = 1 if tile_id is None else extent
-        place = builder.clamp(scalar_index(entry, f"each entry of {what}"), -FAR // unit, FAR // unit)
-        first = builder.apply("mul", place, unit)
+        period = reading.beyond.period(tensor.shape[axis]) if reading and reading.beyond else None
+        first = _first_position(scalar_index(entry, f"each entry of {what}"), unit, period)
         start = builder.clamp(builder.apply("negative", first), 0, extent)
         stop = builder.clamp(builder.apply("sub", to_value(tensor.shape[axis]), first), 0, extent)
         indices.append(first if extent == 1 else builder.apply("add", first, builder.iota(box, axis)))
         masks.append(builder.interval(start, stop, box, axis))
         ends += start, stop
-    return Access(shape, _located(tensor, indices, masks), ends)
+    return Access(shape, _located(tensor, indices, masks, reading), ends)
 
 
 def indexed_access(
@@ -92,6 +119,7 @@ def indexed_access(
     advice: str = "",
     value: TileLike = 0,
     mask: Tile | None = None,
+    reading: Reading | None = None,
 ) -> Access:
     """Elements named by one index for each axis. Given its `user`, one outside the tensor is a fault.
 
@@ -115,4 +143,4 @@ def indexed_access(
             place = f" is outside axis {axis} of {tensor.name}, whose extent is "
             message = f"{user}: index ", values[axis], place, extents[axis], advice
             builder.check(builder.any([holds, excused.value]), *message)
-    return Access(shape, _located(tensor, values, masks))
+    return Access(shape, _located(tensor, values, masks, reading))

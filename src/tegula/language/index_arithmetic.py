@@ -42,7 +42,7 @@ class KernelArithmetic(Arithmetic):
         if not isinstance(table, View):
             raise CompileError("Indexing has a captured table; pass the table, or its view, as an argument")
         position = as_tile(position)
-        elements = table.locate([position], [within(position, table.shape[0])])
+        elements = table.locate_for_reading([position], [within(position, table.shape[0])])
         return self.index(table._read(elements, position.shape, 0), "each entry of a table")
 
     def require(self, holds: Condition, message: Sequence[Any]) -> None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tegula.errors import CompileError
 from tegula.language.absence import alongside
-from tegula.language.access import Access, indexed_access, tile_access
+from tegula.language.access import Access, Reading, indexed_access, tile_access
 from tegula.language.operands import (
     Ints,
     TileLike,
@@ -18,10 +18,12 @@ from tegula.language.operands import (
     kind_of,
     scalar_index,
     tile_shape,
+    to_value,
     wrap,
 )
 from tegula.language.tensor import Tensor, as_tensor
-from tegula.language.tracing import builtin
+from tegula.language.tracing import builtin, ir
+from tegula.views.transforms import copying_pad
 from tegula.views.view import Elements
 
 if TYPE_CHECKING:
@@ -37,9 +39,31 @@ _COMBINES = {
 }
 
 
-def _read(tensor: Tensor, access: Access, pad_value: TileLike | None) -> Tile:
+def _reading(tensor: Tensor, pad_value: TileLike | None, pad_mode: str | None) -> Reading:
+    if pad_mode is None:
+        return Reading()
+    if pad_value is not None:
+        raise CompileError("pad_value and pad_mode both say what lies outside the tensor; give one of them")
+    if (beyond := copying_pad(pad_mode, "pad_mode")) is None:
+        raise CompileError('pad_mode is "constant"; give the constant as pad_value= instead')
+    for axis, extent in enumerate(tensor.shape):
+        problem = f'pad_mode="{pad_mode}" has no element to copy, since axis {axis} of {tensor.name} is empty'
+        ir().check(to_value(extent > 0), f"{problem}; skip the load, or give pad_value= instead")
+    return Reading(beyond)
+
+
+def _read(tensor: Tensor, access: Access, pad_value: TileLike | None, is_padded: bool) -> Tile:
     tile = tensor._read(access.elements, access.shape, 0 if pad_value is None else pad_value, "pad_value")
-    return access.with_edges(tile, f"the load of {tensor.name}" if pad_value is None else None)
+    return access.with_edges(tile, None if is_padded else f"the load of {tensor.name}")
+
+
+def _gathered(
+    user: str, tensor: Tensor, indices: Place, pad_value: TileLike | None, pad_mode: str | None
+) -> Tile:
+    reading, is_padded = _reading(tensor, pad_value, pad_mode), pad_value is not None or pad_mode is not None
+    advice = "; give pad_value= or pad_mode= to read there"
+    access = indexed_access(tensor, indices, None if is_padded else user, advice, reading=reading)
+    return _read(tensor, access, pad_value, is_padded)
 
 
 def _chosen(mask: TileLike | None, *accessed: object) -> Tile | None:
@@ -86,16 +110,21 @@ def load(
     tile_id: Place | None = None,
     offsets: Place | None = None,
     pad_value: TileLike | None = None,
+    pad_mode: str | None = None,
 ) -> Tile:
     """A tile of `tensor`, placed by `tile_id` (in tiles) or `offsets` (in elements), one entry per axis.
 
-    A shape of lower rank spans the last axes. Elements outside the tensor hold `pad_value`; without one they
-    are absent. With no shape this is the scalar at `offsets`, which without a pad value must be inside.
-    The padding of a view is never absent: it holds `pad_value`, or 0.
+    A shape of lower rank spans the last axes. Elements outside the tensor hold `pad_value`, or what `np.pad`
+    gives for the `pad_mode` "edge", "reflect", "symmetric" or "wrap"; without either they are absent.
+    With no shape this is the scalar at `offsets`, which without padding must be inside.
+    The padding of a view is never absent: it holds what its mode says, or else `pad_value` or 0.
     """
     as_tensor(tensor, "load")
     if shape is not None:
-        return _read(tensor, tile_access(tensor, tile_shape(shape), tile_id, offsets), pad_value)
+        access = tile_access(
+            tensor, tile_shape(shape), tile_id, offsets, _reading(tensor, pad_value, pad_mode)
+        )
+        return _read(tensor, access, pad_value, pad_value is not None or pad_mode is not None)
     if tile_id is not None or (offsets is None and tensor.ndim):
         raise CompileError(
             "load needs a tile shape, as in tg.load(x, [64], tile_id=[i]), or offsets= for a scalar"
@@ -104,8 +133,7 @@ def load(
         wrap(scalar_index(entry, "each entry of offsets"))
         for entry in as_sequence(offsets if offsets is not None else ())
     ]
-    user = "load" if pad_value is None else None
-    return _read(tensor, indexed_access(tensor, entries, user, "; give pad_value= to read there"), pad_value)
+    return _gathered("load", tensor, entries, pad_value, pad_mode)
 
 
 @builtin
@@ -128,14 +156,14 @@ def store(
 
 
 @builtin
-def gather(tensor: Tensor, indices: Place, pad_value: TileLike | None = None) -> Tile:
+def gather(
+    tensor: Tensor, indices: Place, pad_value: TileLike | None = None, *, pad_mode: str | None = None
+) -> Tile:
     """The elements at `indices`: one integer tile or scalar per axis, broadcast together.
 
-    An index outside the tensor gives `pad_value`, and is a `LaunchError` without one.
+    An index outside the tensor reads as in `load`, and is a `LaunchError` without `pad_value` or `pad_mode`.
     """
-    user = "gather" if pad_value is None else None
-    access = indexed_access(as_tensor(tensor, "gather"), indices, user, "; give pad_value= to read there")
-    return _read(tensor, access, pad_value)
+    return _gathered("gather", as_tensor(tensor, "gather"), indices, pad_value, pad_mode)
 
 
 @builtin

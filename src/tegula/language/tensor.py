@@ -100,7 +100,7 @@ class Tensor(View):
         """A view; or, with an integer for each axis, that element."""
         if (indices := self._element_indices(key)) is None:
             return super().__getitem__(key)
-        return self._read(self.locate(*self._checked(indices)), (), 0)
+        return self._read(self.locate_for_reading(*self._checked(indices)), (), 0)
 
     def __setitem__(self, key: Any, value: TileLike) -> None:
         indices, stored = self.require_element(key), self._storable(value)
@@ -199,6 +199,8 @@ class Tensor(View):
         ir().op("prefetch", self._place(elements))
 
     def _read(self, elements: Elements, shape: Shape, other: Any, what: str = "other") -> Tile:
+        if elements.copied:
+            other = self._read(elements.copied, shape, other, what)
         filler = held_value(other, self.dtype, what)
         if broadcast_shapes(filler.shape, shape) != shape:
             raise CompileError(f"{what} is {describe(other)}, which does not fit {list(shape)}; use a scalar")

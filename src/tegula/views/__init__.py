@@ -16,6 +16,7 @@ from tegula.views.coordinate import (
 from tegula.views.descriptor import TensorDescriptor
 from tegula.views.host import TensorView
 from tegula.views.transforms import (
+    EdgePad,
     Embed,
     Freeze,
     Indexing,
@@ -26,11 +27,14 @@ from tegula.views.transforms import (
     Offset,
     Pad,
     PassThrough,
+    ReflectPad,
     Replicate,
     RightPad,
     Slice,
+    SymmetricPad,
     Transform,
     Unmerge,
+    WrapPad,
     Xor,
 )
 
@@ -40,6 +44,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Broadcast",
     "Coordinate",
+    "EdgePad",
     "Embed",
     "Freeze",
     "Indexing",
@@ -51,14 +56,17 @@ __all__ = [
     "Pad",
     "PassThrough",
     "Ramp",
+    "ReflectPad",
     "Replicate",
     "RightPad",
     "Slice",
+    "SymmetricPad",
     "TensorAdaptor",
     "TensorDescriptor",
     "TensorView",
     "Transform",
     "Unmerge",
+    "WrapPad",
     "Xor",
     "adaptor_coordinate_is_valid",
     "adaptor_coordinate_is_valid_assuming_top_index_is_valid",

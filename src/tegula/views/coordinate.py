@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 from tegula.errors import TegulaError
 from tegula.views.adaptor import Link, TensorAdaptor
 from tegula.views.arithmetic import Condition, Index, all_of, arithmetic_of, as_index, as_tuple, within
-from tegula.views.transforms import Indices
+from tegula.views.transforms import CopyingPad, Indices
 
 
 @dataclass(frozen=True)
@@ -63,11 +63,29 @@ def make_tensor_adaptor_coordinate(adaptor: TensorAdaptor, top: Sequence[Index])
     """The coordinate at a top index."""
     top = per_top_dimension(adaptor, top, "the top index")
     _require_broadcast(top, "the top index")
+    return _descended(adaptor, top, adaptor.lower_of)
+
+
+def source_coordinate(adaptor: TensorAdaptor, top: Sequence[Index]) -> Coordinate:
+    """The same, but where padding copies an element it goes on from that element."""
+
+    def lower_of(link: Link, hidden: Sequence[Index]) -> Indices:
+        lower, transform = adaptor.lower_of(link, hidden), link.transform
+        if isinstance(transform, CopyingPad):
+            return (transform.source(lower[0], transform.arguments[0]),)
+        return lower
+
+    return _descended(adaptor, top, lower_of)
+
+
+def _descended(
+    adaptor: TensorAdaptor, top: Sequence[Index], lower_of: Callable[[Link, Sequence[Index]], Indices]
+) -> Coordinate:
     hidden: list[Index] = [None] * len(adaptor.hidden_lengths)
     for id, index in zip(adaptor.top_ids, top):
         hidden[id] = index
     for link in reversed(adaptor.links):
-        for id, index in zip(link.lower_ids, adaptor.lower_of(link, hidden)):
+        for id, index in zip(link.lower_ids, lower_of(link, hidden)):
             hidden[id] = index
     return _coordinate(adaptor, hidden)
 

@@ -59,11 +59,13 @@ class TensorView(View):
         return (self[position] for position in range(len(self)))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
-        """`np.asarray(view)` copies the elements, with 0 for padding."""
+        """`np.asarray(view)` copies the elements, with 0 for constant padding."""
         if copy is False:
             raise ValueError("the elements of a TensorView can only be copied")
         top = np.indices(self.shape, sparse=True)
-        return np.asarray(self._read(self.locate(top, [np.ones(self.shape, bool)]), self.shape, 0), dtype)
+        return np.asarray(
+            self._read(self.locate_for_reading(top, [np.ones(self.shape, bool)]), self.shape, 0), dtype
+        )
 
     @property
     def dtype(self) -> Any:
@@ -123,7 +125,11 @@ class TensorView(View):
 
     def _read(self, elements: Elements, shape: tuple[int, ...], other: Any) -> Any:
         memory, indices, mask = self._selected(elements, shape)
-        result = _filled(shape, other, memory.dtype)
+        result = (
+            self._read(elements.copied, shape, other)
+            if elements.copied
+            else _filled(shape, other, memory.dtype)
+        )
         result[mask] = memory[indices]
         return result
 

@@ -21,6 +21,7 @@ from tegula.views.arithmetic import (
     as_length,
     as_scalar,
     as_tuple,
+    clamp,
     maximum,
     minimum,
     product,
@@ -145,6 +146,89 @@ class RightPad(_Padding):
 
     def lower(self, upper: Sequence[Index]) -> Indices:
         return (upper[0],)
+
+
+class CopyingPad(_Padding):
+    """Padding that reads as a copy of an element, as in `np.pad`. Writes to it are dropped all the same."""
+
+    mode: ClassVar[str]
+
+    def __init__(self, length: Index, before: Index, after: Index) -> None:
+        super().__init__(length, before, after)
+        has_source = (self.arguments[0] > 0) | (self.upper_lengths[0] == 0)
+        require(has_source, f"{self.name} has no element to copy in an empty dimension; pad with a constant")
+
+    @staticmethod
+    def period(length: Index) -> Index | None:
+        """The distance after which the copies repeat, if they do. It is never 0."""
+        return None
+
+    @classmethod
+    def source(cls, position: Index, length: Index) -> Index:
+        """The position inside a dimension whose element stands at any position."""
+        raise NotImplementedError
+
+
+class EdgePad(CopyingPad):
+    """`a a | a b c | c c`"""
+
+    mode = "edge"
+
+    @classmethod
+    def source(cls, position: Index, length: Index) -> Index:
+        return clamp(position, 0, length - 1)
+
+
+class ReflectPad(CopyingPad):
+    """`c b | a b c | b a`"""
+
+    mode = "reflect"
+
+    @staticmethod
+    def period(length: Index) -> Index:
+        return maximum(2 * length - 2, 1)
+
+    @classmethod
+    def source(cls, position: Index, length: Index) -> Index:
+        phase = position % (period := cls.period(length))
+        return minimum(phase, period - phase)
+
+
+class SymmetricPad(CopyingPad):
+    """`b a | a b c | c b`"""
+
+    mode = "symmetric"
+
+    @staticmethod
+    def period(length: Index) -> Index:
+        return maximum(2 * length, 1)
+
+    @classmethod
+    def source(cls, position: Index, length: Index) -> Index:
+        phase = position % (period := cls.period(length))
+        return minimum(phase, period - 1 - phase)
+
+
+class WrapPad(CopyingPad):
+    """`b c | a b c | a b`"""
+
+    mode = "wrap"
+
+    @staticmethod
+    def period(length: Index) -> Index:
+        return maximum(length, 1)
+
+    @classmethod
+    def source(cls, position: Index, length: Index) -> Index:
+        return position % cls.period(length)
+
+
+def copying_pad(mode: Any, what: str) -> type[CopyingPad] | None:
+    """The transform for a mode of `np.pad`; None for "constant"."""
+    kinds = {"constant": None} | {kind.mode: kind for kind in (EdgePad, ReflectPad, SymmetricPad, WrapPad)}
+    if not isinstance(mode, str) or mode not in kinds:
+        raise TegulaError(f"{what} is {mode!r}; use one of {', '.join(map(repr, kinds))}")
+    return kinds[mode]
 
 
 class Embed(_Reaching):

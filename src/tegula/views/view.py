@@ -31,11 +31,24 @@ from tegula.views.coordinate import (
     padding_tests,
     per_top_dimension,
     require_entries_in_range,
+    source_coordinate,
     top_tests,
 )
 from tegula.views.descriptor import TensorDescriptor
 from tegula.views.subscripts import as_slice, expanded, from_either_end
-from tegula.views.transforms import Embed, Freeze, Indexing, Indices, Insert, Merge, Pad, Transform, Unmerge
+from tegula.views.transforms import (
+    CopyingPad,
+    Embed,
+    Freeze,
+    Indexing,
+    Indices,
+    Insert,
+    Merge,
+    Pad,
+    Transform,
+    Unmerge,
+    copying_pad,
+)
 
 MEMORY_OPERATIONS = "set", "add", "atomic_add", "atomic_max"
 BROKEN_PROMISE = "an access with oob_conditional_check=False touches an element that is not valid"
@@ -47,6 +60,8 @@ class Elements(NamedTuple):
     view: Any
     indices: Indices
     mask: Condition
+    copied: Elements | None = None
+    """What a read gives in place of the others: the elements that padding copies."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,8 +127,12 @@ class View:
         top_ids = tuple(self.adaptor.top_ids[axis] for axis in order)
         return self._with_adaptor(self.adaptor.extended([], [], top_ids))
 
-    def pad(self, widths: Sequence[Any]) -> Self:
-        """Adds padding. `widths` holds `(before, after)`, or one width for both, for each axis."""
+    def pad(self, widths: Sequence[Any], mode: str = "constant") -> Self:
+        """Adds padding. `widths` holds `(before, after)`, or one width for both, for each axis.
+
+        With the `mode` "edge", "reflect", "symmetric" or "wrap", the padding reads as that of `np.pad`.
+        """
+        kind = copying_pad(mode, "pad: the mode") or Pad
         if len(widths := as_tuple(widths, "pad: widths")) != self.ndim:
             raise TegulaError(f"pad got {len(widths)} widths, but needs one for each of {self.ndim} axes")
         view = self
@@ -122,7 +141,7 @@ class View:
             if len(sides) != 2:
                 raise TegulaError(f"pad needs a width or (before, after) for axis {axis}, but got {width!r}")
             if not all(isinstance(side, int) and side == 0 for side in sides):
-                view = view._replacing([axis], Pad(self.shape[axis], *sides), axis)
+                view = view._replacing([axis], kind(self.shape[axis], *sides), axis)
         return view
 
     def merge(self, *axes: Any) -> Self:
@@ -196,7 +215,24 @@ class View:
 
     def locate(self, top: Sequence[Index], wanted: Sequence[Condition]) -> Elements:
         """The elements at a top index where `wanted` holds, which must imply that the index is in range."""
-        coord = make_tensor_adaptor_coordinate(self.adaptor, top)
+        return self._at(make_tensor_adaptor_coordinate(self.adaptor, top), wanted)
+
+    def locate_for_reading(
+        self, top: Sequence[Index], wanted: Sequence[Condition], beyond: type[CopyingPad] | None = None
+    ) -> Elements:
+        """The same, with what padding copies. `beyond` also pads where `wanted` says the index is outside.
+
+        The copies are a second access, so that the first stays dense.
+        """
+        elements = self.locate(top, wanted)
+        if beyond:
+            top, wanted = list(map(beyond.source, top, self.shape)), [length > 0 for length in self.shape]
+        elif not any(isinstance(transform, CopyingPad) for transform in self.adaptor.transforms):
+            return elements
+        copied = self._at(source_coordinate(self.adaptor, top), [*wanted, elements.mask ^ True])
+        return elements._replace(copied=copied)
+
+    def _at(self, coord: Coordinate, wanted: Sequence[Condition]) -> Elements:
         require_entries_in_range(self.adaptor, coord, wanted)
         return Elements(self, coord.bottom, all_of([*wanted, *padding_tests(self.adaptor.links, coord)]))
 
@@ -281,10 +317,14 @@ class View:
         if len(values.shape) > 1:
             raise TegulaError(f"the values must be a vector or a scalar, but have shape {list(values.shape)}")
         positions = self._positions(math.prod(values.shape))
-        elements = self._along(coord, positions, linear_offset, is_valid_element, oob_conditional_check)
+        elements = self._along(
+            coord, positions, linear_offset, is_valid_element, oob_conditional_check, reads=False
+        )
         elements.view._write(elements, values, distinct=oob_conditional_check and self.adaptor.injective)
 
-    def _along(self, coord: Any, positions: Any, shift: Index, flag: Condition, checked: bool) -> Elements:
+    def _along(
+        self, coord: Any, positions: Any, shift: Index, flag: Condition, checked: bool, reads: bool = True
+    ) -> Elements:
         """Only the top index of the coordinate is trusted, since it might be another descriptor's."""
         if not isinstance(coord, Coordinate):
             raise TegulaError(f"expected the result of make_tensor_adaptor_coordinate, but got {coord!r}")
@@ -301,14 +341,20 @@ class View:
         view = self._flat()._with_adaptor(self.descriptor) if shifted else self
         place = make_tensor_adaptor_coordinate(view.adaptor, top)
         if checked:
-            _, indices, mask = view.locate(top, [flag, *top_tests(view.adaptor, place)])
+            locate = view.locate_for_reading if reads else view.locate
+            elements = locate(top, [flag, *top_tests(view.adaptor, place)])
             if not shifted:
-                return Elements(view, indices, mask)
+                return elements
         else:
             self._assume(adaptor_coordinate_is_valid(view.adaptor, place) | (flag ^ True))
-            indices, mask = place.bottom, flag
-        indices = (indices[0] + clamp(shift, -FAR, FAR),) if shifted else indices
-        return Elements(view, indices, all_of([mask, *map(within, indices, view.buffer.shape)]))
+            elements = Elements(view, place.bottom, flag)
+
+        def in_buffer(part: Elements) -> Elements:
+            indices = (part.indices[0] + clamp(shift, -FAR, FAR),) if shifted else part.indices
+            mask = all_of([part.mask, *map(within, indices, view.buffer.shape)])
+            return Elements(view, indices, mask, part.copied and in_buffer(part.copied))
+
+        return in_buffer(elements)
 
     # What differs between the host and a kernel.
 

@@ -39,6 +39,16 @@ def test_fusion_makes_the_fewest_passes(expression, passes, stored_tiles):
     assert kernel.scratch_bytes // 4096 == stored_tiles
 
 
+@pytest.mark.parametrize(
+    ("tensor", "padding"), [("x", "pad_mode='reflect'"), ("x.pad([1, 1], 'wrap')", "pad_value=0")]
+)
+def test_padding_that_copies_needs_no_gather_and_no_scratch(tensor, padding):
+    load = f"tg.load({tensor}, [16, 1024], offsets=[tg.block_idx() - 1, -1], {padding})"
+    kernel = compiled(f"(u := {load}) * u + t", (16, 1024))
+    assert "gather" not in kernel.text("llvm")
+    assert (len(kernel.explain().passes), kernel.scratch_bytes) == (1, 0)
+
+
 def test_code_does_not_grow_with_the_tile():
     short, long = (compiled("tg.softmax(t)", (1, width)).text("llvm").count("\n") for width in (2**12, 2**22))
     assert short == long

@@ -85,7 +85,7 @@ def evaluation_cost(tile: Expr, axes: tuple[Var, ...]) -> int:
         costs = (pattern(read.memory, read.offset, axis).value for axis in axes)
         return min(filter(None, costs), default=0)
 
-    return arithmetic([tile]) + sum(map(cheapest, reads([tile])))
+    return arithmetic([tile]) + sum(map(cheapest, reads([tile], usual=True)))
 
 
 def can_jam(nest: Nest, row: Var, column: Var) -> bool:
@@ -133,7 +133,7 @@ def vector_axis(nest: Nest, target: Target) -> Var:
 
     def per_element(axis: Var) -> float:
         total, per_row = work + 1.0, 4
-        for read in reads(nest.inputs):
+        for read in reads(nest.inputs, usual=True):
             kind = (
                 Pattern.TRANSPOSED
                 if transposed_from(read, axis, nest.axes)

@@ -63,8 +63,7 @@ def _interior_and_edge(block: GpuBlock, op: Op, mask: GpuVal) -> Iterator[GpuVal
     code, ragged = block.code, block.ragged_ends[op]
     is_interior = code.constant(True, bool_)
     for interval in ragged:
-        start, stop = (block.values[bound] for bound in interval.operands)
-        is_interior &= start.eq(0) & stop.eq(interval.result.shape[0])
+        is_interior &= _is_whole(block, interval)
     with code.block(f"if {is_interior}"):
         others = (block.values[each] for each in conjuncts(op["mask"]) if each.op not in ragged)
         yield functools.reduce(operator.and_, others, tiles.inside(code, op.joint_shape))
@@ -73,6 +72,35 @@ def _interior_and_edge(block: GpuBlock, op: Op, mask: GpuVal) -> Iterator[GpuVal
 
 
 def load(block: GpuBlock, op: Op, buffer: GpuVal, offsets: GpuVal, mask: GpuVal, other: GpuVal) -> GpuVal:
+    fallback = op["other"].made_by("load")
+    if not (fallback and fallback["buffer"] is op["buffer"] and block.is_read_only(op["buffer"])):
+        return _load(block, op, buffer, offsets, mask, other)
+    # Padding that copies is a second load, whose addresses cost divisions. Only tiles at an edge make it.
+    loaded = block.code.variable(_load(block, op, buffer, offsets, mask, other.like(0)))
+    with block.code.block(f"if {_misses_any(block, op)}"):
+        *place, last = (block.values[operand] for operand in fallback.operands)
+        pointers, wanted = locate(block, fallback, *place)
+        loaded.set(where(mask, loaded.get(), read(pointers, wanted, last.to(pointers.dtype)).to(last.dtype)))
+    return loaded.get()
+
+
+def _misses_any(block: GpuBlock, op: Op) -> GpuVal:
+    """Whether the mask of a load is false anywhere."""
+    is_whole = block.code.constant(True, bool_)
+    for factor in conjuncts(op["mask"]):
+        if interval := factor.made_by("interval"):
+            is_whole &= _is_whole(block, interval)
+        else:
+            is_whole &= ~tiles.any_lane(~block.values[factor] & tiles.inside(block.code, factor.shape))
+    return ~is_whole
+
+
+def _is_whole(block: GpuBlock, interval: Op) -> GpuVal:
+    start, stop = (block.values[bound] for bound in interval.operands)
+    return start.eq(0) & stop.eq(interval.result.shape[0])
+
+
+def _load(block: GpuBlock, op: Op, buffer: GpuVal, offsets: GpuVal, mask: GpuVal, other: GpuVal) -> GpuVal:
     pointers, mask = locate(block, op, buffer, offsets, mask)
     if op not in block.ragged_ends:
         return load_at_once(block, op, pointers, mask, other)

@@ -59,6 +59,11 @@ class Expr:
             self.variables |= arg.variables
             self.memories |= arg.memories
 
+    @property
+    def usual_args(self) -> tuple[Expr, ...]:
+        """The operands, but for one that a back end evaluates only in the rare cases that need it."""
+        return self.args
+
     def with_args(self, args: Sequence[Expr]) -> Expr:
         """For nodes that a back end defines: the same node on other operands."""
         raise NotImplementedError
@@ -243,8 +248,13 @@ class Broadcast(_Vector):
         self.bounds, self.constant = self.value.bounds, self.value.constant
 
 
-def walk(roots: Iterable[Expr], enter: Callable[[Expr], object] = lambda _: True) -> Iterator[Expr]:
-    """Each distinct node once, parents first, going below only those that `enter` accepts."""
+def walk(
+    roots: Iterable[Expr], enter: Callable[[Expr], object] = lambda _: True, *, usual: bool = False
+) -> Iterator[Expr]:
+    """Each distinct node once, parents first, going below only those that `enter` accepts.
+
+    With `usual` it follows only `usual_args`, as a choice that concerns speed should.
+    """
     pending, seen = list(roots)[::-1], set()
     while pending:
         node = pending.pop()
@@ -252,4 +262,4 @@ def walk(roots: Iterable[Expr], enter: Callable[[Expr], object] = lambda _: True
             seen.add(node)
             yield node
             if enter(node):
-                pending += node.args[::-1]
+                pending += (node.usual_args if usual else node.args)[::-1]

@@ -11,11 +11,11 @@ from tegula.backends.cpu.elementwise import emit_elementwise
 from tegula.backends.cpu.emit import access
 from tegula.backends.cpu.emit.access import Place, stored_type
 from tegula.backends.cpu.emit.scratch import ScratchLayout
-from tegula.backends.cpu.llvm.builder import I32, I64, PTR, U16, U32, U64, Val, register_type
+from tegula.backends.cpu.llvm.builder import BOOL, I32, I64, PTR, U16, U32, U64, Type, Val, register_type
 from tegula.backends.cpu.loops import Address, Memory, Read
 from tegula.ir import semantics
 from tegula.ir.bounds import fits
-from tegula.ir.index import Apply, Broadcast, Const, Expr, Ramp, Sum, Var, apply, walk
+from tegula.ir.index import Apply, Broadcast, Const, Expr, Ramp, Sum, Var, apply, substitute, walk
 from tegula.ir.types import int32, int64
 
 _LIKELY_STRIDES = 1, 2
@@ -67,7 +67,7 @@ class Emitter:
         def must_wait(node: Expr) -> bool:
             return variable in node.variables or bool(node.memories and not may_read)
 
-        for node in walk(roots, must_wait):
+        for node in walk(roots, must_wait, usual=True):
             if not must_wait(node) and node.constant is None:
                 self(node)
 
@@ -85,7 +85,9 @@ class Emitter:
         def is_due(node: Expr) -> bool:
             return node.depth > _RECURSION_DEPTH and node not in self._known
 
-        for node in sorted(filter(is_due, walk(expr.args, is_due)), key=lambda node: node.depth):
+        for node in sorted(
+            filter(is_due, walk(expr.usual_args, is_due, usual=True)), key=lambda node: node.depth
+        ):
             self(node)
 
     def _emit(self, expr: Expr) -> Val:
@@ -110,12 +112,34 @@ class Emitter:
             case Address():
                 return self.pointer(expr.memory).cast(I64)
             case Read():
-                place = self.place(expr.memory, expr.offset, expr.lanes)
-                return access.load(
-                    place, self.mask(expr.mask, expr.lanes), self.spread(expr.args[2], expr.lanes)
+                place, mask = (
+                    self.place(expr.memory, expr.offset, expr.lanes),
+                    self.mask(expr.mask, expr.lanes),
                 )
+                other = Const(0, expr.dtype) if expr.fallback else expr.args[2]
+                value = access.load(place, mask, self.spread(other, expr.lanes))
+                return self._patched(value, expr.mask, expr.fallback) if expr.fallback else value
         assert isinstance(expr, Apply), expr
         return self._apply(expr)
+
+    def _patched(self, value: Val, mask: Expr, fallback: Read) -> Val:
+        """Reads the fallback for each lane outside the mask in turn. Few are, so that beats a gather."""
+        builder, lanes = self.builder, value.type.lanes
+        lane, result = Var(f"lane{fallback.serial}", bounds=(0, lanes - 1)), builder.variable(value)
+        missed = ~self.spread(mask, lanes)
+        missed = missed & self.active if self.active is not None and lanes > 1 else missed
+        bits = builder.variable(missed.bitcast(Type("u", lanes)).cast(Type("u", max(lanes, 32))))
+        element = _in_lane(fallback, lane)
+        with builder.if_(bits.get().ne(0)), self.scope():
+            self.hoist([element], lane, may_read=False)
+            with builder.loop() as done:
+                waiting = bits.get()
+                first = builder.intrinsic("cttz", waiting, builder.const(BOOL, 1)).cast(I64)
+                with self.scope({lane: first}):
+                    result.set(builder.insert(result.get(), self(element), first))
+                bits.set(waiting & waiting - 1)
+                builder.leave_unless(bits.get().ne(0), done)
+        return result.get()
 
     def spread(self, expr: Expr, lanes: int) -> Val:
         return self(expr if expr.lanes == lanes else Broadcast(expr, lanes))
@@ -207,3 +231,13 @@ class Emitter:
             return at(offset, None)._replace(shortcuts=[(test, at(offset.base, n)) for test, n in tests])
         items = short_stride(memory, int(offset.stride.constant))
         return at(offset, None) if items is None else at(offset.base, items)
+
+
+def _in_lane(vector: Expr, lane: Var) -> Expr:
+    scalars: dict[Expr, Expr] = {}
+    for node in walk([vector], lambda node: node.lanes > 1):
+        if isinstance(node, Ramp):
+            scalars[node] = node.base + node.stride * apply("convert", lane, dtype=node.dtype)
+        elif isinstance(node, Broadcast):
+            scalars[node] = node.value
+    return substitute(vector, scalars)

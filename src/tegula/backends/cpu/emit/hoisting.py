@@ -31,7 +31,9 @@ def hoisted(emit: Emitter, nest: Nest, axes: Sequence[Var]) -> Nest:
     roots = [*nest.inputs, *(hint.offset for hint in nest.prefetches)]
     replacements: dict[Expr, Expr] = {}
     memo: dict[Expr, Expr] = {}
-    for node in sorted(walk(roots, lambda node: not is_steady(node)), key=lambda node: node.depth):
+    for node in sorted(
+        walk(roots, lambda node: not is_steady(node), usual=True), key=lambda node: node.depth
+    ):
         if is_steady(node):
             if isinstance(node, Sum) or (isinstance(node, Apply) and node.name == "floor_divide"):
                 emit(node)

@@ -128,7 +128,7 @@ class _Findings:
             return  # Clearing scratch, and what a deferred store leaves over, are no work of the author's.
         sources = [effect.source for effect in nest.effects if effect.source]
         ops = [op for source in sources for op in self._work(source)]
-        accesses = [("load", read.memory, read.offset) for read in reads(nest.inputs)]
+        accesses = [("load", read.memory, read.offset) for read in reads(nest.inputs, usual=True)]
         accesses += [("store", effect.memory, effect.offset) for effect in nest.effects]
         for op in ops:
             for kind, memory, offset in accesses if op.name in _VERBS else ():

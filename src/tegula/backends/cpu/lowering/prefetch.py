@@ -54,7 +54,7 @@ def prefetch_next_tiles(program: Program, writer: Writer) -> None:
             for inner in bodies_of(statement):
                 visit(inner, {statement.variable} if isinstance(statement, For) else moving)
             if nests and statement is nests[0]:
-                for read in () if nests[0].is_prefetched else reads(nests[0].inputs):
+                for read in () if nests[0].is_prefetched else reads(nests[0].inputs, usual=True):
                     moves = moving & read.offset.variables and not read.offset.memories
                     if read.memory.origins and moves and read.offset not in seen:
                         seen.add(read.offset)
