@@ -36,6 +36,11 @@ ACCUMULATIONS = {
     "where of a step": ("a = 0.0", "a = tg.where(u == 2, a, a + u)", [6, 6, 3, 4]),
     "from itself": ("a = 1.0", "a = a * u + a", [12, 21, 4, 5]),
     "moving average": ("a = 0.0", "a += 0.5 * (u - a)", [2.75, 3.5, 1.5, 2]),
+    "padded start": (
+        "a = tg.load(x, [5], offsets=[3], pad_value=0)[:-1]",
+        "a += u.valid(0, 1)",
+        [10, 5, 6, -1],
+    ),
     "loaded start": ("a = tg.load(x, [4], offsets=[0])", "a = tg.maximum(a, u - 1)", [4, 5, 3, 4]),
     "inner is shorter": (
         "a = inf",

@@ -55,8 +55,9 @@ def test_broadcast_arrays(source):
 
 
 @pytest.mark.parametrize("shape", [(0, 3), (3, 0)], ids=str)
-def test_empty_arrays_read_as_zeros_and_take_nothing(shape):
-    assert not copied(np.ones(shape), np.ones((2, 2)), [4, 4]).any()
+def test_empty_arrays_give_nothing_and_take_nothing(shape):
+    with pytest.raises(tg.LaunchError, match="absent element"):
+        copied(np.ones(shape), np.ones((2, 2)), [4, 4])
     frame = np.zeros((3, 3))
     copied(np.ones((3, 3)), frame[: shape[0], : shape[1]], [4, 4])
     assert not frame.any()
@@ -211,11 +212,14 @@ def test_atomics_return_the_old_values():
 def test_tensor_sees_memory_under_another_shape():
     x = np.arange(24.0).reshape(4, 6)
     table = {
-        "tg.load(tg.tensor(x, [x.size]), [5], offsets=[21])": [21, 22, 23, 0, 0],
+        "tg.load(tg.tensor(x, [x.size]), [5], offsets=[21]).fill(0)": [21, 22, 23, 0, 0],
         "tg.load(tg.tensor(x, [n, 4]), [4], offsets=[2, 0])": [8, 9, 10, 11],
-        "tg.load(tg.tensor(x, [2, n], [1, -6], 13), [2, 4], offsets=[0, 0])": [[13, 7, 1, 0], [14, 8, 2, 0]],
+        "tg.load(tg.tensor(x, [2, n], [1, -6], 13), [2, 4], offsets=[0, 0]).fill(0)": [
+            [13, 7, 1, 0],
+            [14, 8, 2, 0],
+        ],
         "tg.load(tg.tensor(tg.tensor(x, [8], offset=10), [2], [n], 1), [2], offsets=[0])": [11, 14],
-        "tg.load(tg.tensor(x, [0, n], offset=99), [2], offsets=[0, 0])": [0, 0],
+        "tg.load(tg.tensor(x, [0, n], offset=99), [2], offsets=[0, 0]).fill(0)": [0, 0],
     }
     check(table, x=x, n=3)
 

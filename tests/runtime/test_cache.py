@@ -14,6 +14,7 @@ from tegula.host.system import why_no_native_launcher
 from tegula.runtime import cache
 from tests.runtime.conftest import PRELUDE
 from tests.runtime.kernels import put
+from tests.support import kernel_of
 
 
 @pytest.fixture
@@ -172,3 +173,12 @@ def test_clearing_removes_our_entries_and_nothing_else(folder):
     assert sorted(entries(folder)) == sorted(foreign)
     assert cache.usage() == (0, 0)
     launch_anew()
+
+
+def test_a_kernel_that_moves_keeps_its_key_and_names_its_new_place():
+    body, x = "tg.store(tg.load(x, [4], offsets=[1]), x, offsets=[0])", np.ones(4)
+    first, moved = kernel_of(["x"], body), kernel_of(["x"], f"pass\n{body}")
+    assert first.compile(x).text("tile") == moved.compile(x).text("tile")
+    for kernel, line in (first, 3), (moved, 4):
+        with pytest.raises(tg.LaunchError, match=rf"load of x at \S+:{line} "):
+            kernel[1](x)

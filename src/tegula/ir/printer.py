@@ -19,7 +19,9 @@ def print_function(function: Function) -> str:
     def lines(region: Region, indent: str) -> Iterator[str]:
         for op in region.ops:
             results = f"{typed(op.results)} = " if op.results else ""
-            attributes = ", ".join(f"{key}={value!r}" for key, value in op.attributes.items())
+            # A fault's message names files and lines, and moving a kernel must not compile or tune it again.
+            shown = {} if op.name == "check" else op.attributes
+            attributes = ", ".join(f"{key}={value!r}" for key, value in shown.items())
             words = [f"{results}{op.name}", names(op.operands), attributes and f"{{{attributes}}}"]
             yield indent + " ".join(filter(None, words))
             for inner in op.regions:

@@ -80,7 +80,8 @@ def demand_zeros(x):
 @tg.jit
 def add(x, y, out):
     block = [tg.block_idx()]
-    tg.store(tg.load(x, [16], tile_id=block) + tg.load(y, [16], tile_id=block), out, tile_id=block)
+    a, b = [tg.load(each, [16], tile_id=block, pad_value=0) for each in (x, y)]
+    tg.store(a + b, out, tile_id=block)
 
 
 def export_softmax(path, target=None):

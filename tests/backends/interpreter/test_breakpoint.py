@@ -59,7 +59,7 @@ def test_the_frame_holds_the_variables_as_arrays(stops):
 def test_a_view_is_shown_as_one(stops):
     x = TensorView(np.arange(6.0).reshape(2, 3))[::-1, 1:]
     with tg.backend("interpreter"):
-        define(SOURCE)["kernel"][1](x, np.zeros((2, 3)), 4)
+        define(SOURCE)["kernel"][1](x, np.zeros((2, 2)), 4)
     assert np.asarray(stops[0][2]["x"]).tolist() == [[4, 5], [1, 2]]
 
 

@@ -35,7 +35,7 @@ def launch(body, grid, **arrays):
             r"block 0 reads x\[1\] at \S+:4, and block 1 writes it at \S+:5.*separate array",
         ),
         (
-            "t = tg.load(x, [1], offsets=[i - 1])\ntg.store(t, x, offsets=[i])",
+            "t = tg.load(x, [1], offsets=[i - 1], pad_value=0)\ntg.store(t, x, offsets=[i])",
             r"block 0 writes x\[0\] at \S+:5, and block 1 reads it at \S+:4",
         ),
         (

@@ -162,7 +162,8 @@ class Extents:
 
     def settled(self, edges: Edges, shape: Shape) -> Edges:
         """The same edges, with `received` saying all that counts."""
-        return edges._replace(received=self.receiving(edges, shape), unpadded=Cover())
+        unpadded = edges.unpadded.without(edges.received.intervals)
+        return edges._replace(received=self.receiving(edges, shape), unpadded=unpadded)
 
     def hardened(self, edges: Edges, received: Cover) -> Edges:
         """The same edges, with what is outside `received` absent."""

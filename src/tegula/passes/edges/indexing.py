@@ -91,7 +91,7 @@ def window(state: State, op: Op, value: Value, first: Value) -> Rebuilt:
             state.refuse(is_longer, Complaint("this slice is longer at an edge than on a whole tile", edges))
         edges = edges.mapped(
             lambda c: c.with_interval(axis, shortened(c.intervals[axis])) if axis in c.intervals else c
-        )
+        )._replace(unpadded=edges.unpadded)
     # A run from a constant position is dense.
     usual = builder.constant(range(shape[axis])[start:stop:step].start)
     result = state.either(
