@@ -107,8 +107,8 @@ def test_the_calls_reach_every_kernel():
         importlib.import_module(f"tegula.ops.{each.name}") for each in pkgutil.iter_modules(ops.__path__)
     ]
     functions = {each for module in modules for each in vars(module).values() if isinstance(each, tg.Kernel)}
-    # Helpers have no ConstExpr parameters, and a GPU has a convolution of its own.
-    kernels = {each for each in functions if each.constant_names and each.__name__ != "_conv2d"}
+    # Helpers have no ConstExpr parameters.
+    kernels = {each for each in functions if each.constant_names}
     assert {launch_of(name)[0] for name in CALLS} == kernels
 
 

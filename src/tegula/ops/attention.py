@@ -22,21 +22,27 @@ from tegula.tiling.grids import Shape
 
 
 @tg.jit
-def masked(scores: Any, first: Any, key: Any, window: Any, causal: Any) -> Any:
-    """Puts -inf where a query does not see a key. The tile starts at the positions `first` and `key`."""
+def seen_keys(q: Any, k: Any, place: Any, rows: Any, window: Any, causal: Any) -> Any:
+    """For a tile of queries: its first position, its head of keys, and where those that it sees lie."""
+    first = place[2] * rows + k.shape[2] - q.shape[2]
+    start = 0 if window is None else max(first - window + 1, 0)
+    stop = min(first + rows, k.shape[2]) if causal else k.shape[2]
+    return first, place[1] // (q.shape[1] // k.shape[1]), start, stop
+
+
+@tg.jit
+def masked(scores: Any, head: Any, first: Any, key: Any, window: Any, causal: Any, score_mod: Any) -> Any:
+    """The scores after any `score_mod`, with -inf where a query does not see a key, and their positions."""
     queries, keys = scores.shape
-    query_index, key_index = first + tg.arange(queries)[:, None], key + tg.arange(keys)
+    _, query_index, key_index = positions = head, first + tg.arange(queries)[:, None], key + tg.arange(keys)
+    if score_mod is not None:
+        # Absent scores stay so, even if the function does not look at them.
+        scores = tg.where(True, score_mod(scores, *positions), scores).to(scores.dtype)
     if causal and key + keys - 1 > first:
         scores = tg.where(key_index <= query_index, scores, -math.inf)
     if window is not None and key <= first + queries - 1 - window:
         scores = tg.where(key_index > query_index - window, scores, -math.inf)
-    return scores
-
-
-@tg.jit
-def modified(scores: Any, function: Any, positions: Any) -> Any:
-    """What a user's function makes of scores. Absent ones stay so, even if it does not look at them."""
-    return tg.where(True, function(scores, *positions), scores).to(scores.dtype)
+    return scores, positions
 
 
 @tg.jit
@@ -70,19 +76,16 @@ def _part_of(values: Any, part: Any) -> Any:
 @tg.jit
 def _sweep(q: Any, k: Any, v: Any, options: Any, place: Any, tile: Any, part: Any) -> Any:
     """The weighted mean of the values, or of a `part` of them, and the log-sum-exp."""
-    (batch, head, query_tile), (scale, window, causal, score_mod) = place, options
+    (batch, head, _), (scale, window, causal, score_mod) = place, options
     QUERIES, KEYS, DIM, VALUE_DIM, GPU = tile
     queries = tg.load(q, [QUERIES, DIM], tile_id=[*place, 0], pad_value=product_padding(GPU))
     # Tensor cores multiply 16-bit floats as they are, so a GPU scales the scores instead.
     queries = queries if GPU else widened(queries) * scale
 
-    kv_head, first = head // (q.shape[1] // k.shape[1]), query_tile * QUERIES + k.shape[2] - q.shape[2]
-    stop = min(first + QUERIES, k.shape[2]) if causal else k.shape[2]
-    start: Any = 0
-    if window is not None:
-        window = tg.clamp(window, 1, k.shape[2])
-        # Several queries take one key more than needed, so that usual windows end on whole vectors.
-        start = max(first - window + (1 if QUERIES == 1 else 0), 0)
+    window = None if window is None else tg.clamp(window, 1, k.shape[2])
+    # Several queries take one key more than needed, so that usual windows end on whole vectors.
+    reach = window if window is None or QUERIES == 1 else window + 1
+    first, kv_head, start, stop = seen_keys(q, k, place, QUERIES, reach, causal)
 
     peak: Any = -math.inf
     total: Any = 0.0
@@ -92,10 +95,7 @@ def _sweep(q: Any, k: Any, v: Any, options: Any, place: Any, tile: Any, part: An
         keys, values = _rows(k, [KEYS, DIM], at, stop, GPU), _rows(v, [KEYS, VALUE_DIM], at, stop, GPU)
         values = values if part is None else _part_of(values, part)
         scores = queries @ keys.T * scale if GPU else queries @ keys.T
-        key_index = key + tg.arange(KEYS)
-        if score_mod is not None:
-            scores = modified(scores, score_mod, (head, first + tg.arange(QUERIES)[:, None], key_index))
-        scores = masked(scores, first, key, window, causal)
+        scores, (_, _, key_index) = masked(scores, head, first, key, window, causal, score_mod)
         if GPU and not causal and key + KEYS > stop:
             scores = tg.where(key_index < stop, scores, -math.inf)
         peak, total, weights, decay = absorbed(peak, total, scores, exp_of_gap if GPU else tg.exp)
@@ -121,7 +121,7 @@ def _attention(
     means, logs = _sweep(*work, place, TILE, None)
     if log_sum_exp is not None:
         tg.store(logs.squeeze(1), log_sum_exp, tile_id=place)
-    if is_finite(means.fill(0).sum()):
+    if is_finite(means.sum()):
         tg.store(means, out, tile_id=[*place, 0])
     else:
         # A weight of 0 does not cancel an inf or a NaN, so those are weighed apart from the other values.
@@ -162,9 +162,6 @@ def attention(
         window = integer("window", window, 1, sys.maxsize)
     is_narrow = window is not None and window <= NARROW_WINDOW
     shape, tile, grid = _plan(q.shape, k.shape, v.shape, is_narrow, dtypes if on_gpu(q) else None)
-    if tile[2] == 1 and not q.shape[3]:
-        # Every score is an empty sum. A tile of no elements would make it absent instead of 0.
-        q, k = q.sum(3, keepdims=True), k.sum(3, keepdims=True)
     if log_sum_exp is not None:
         require_array("log_sum_exp", log_sum_exp)
         require_shape("log_sum_exp", log_sum_exp, shape[:3])

@@ -22,8 +22,18 @@ Pair = tuple[int, int]
 
 
 @tg.jit
-def _product(k: Any, patches: Any, filters: Any, i: Any, j: Any, M: Any, N: Any, K: Any) -> Any:
+def _product(k: Any, patches: Any, filters: Any, i: Any, j: Any, tile: Any) -> Any:
+    M, N, K = tile
     return tg.load(patches, [M, K], tile_id=[i, k]) @ tg.load(filters, [K, N], tile_id=[k, j])
+
+
+@tg.jit
+def _tap_product(step: Any, patches: Any, weight: Any, depth: Any, i: Any, j: Any, tile: Any) -> Any:
+    """A GPU loads 16 bytes at once only if a whole tile shows it can, so each step stays within one tap."""
+    (M, N, K), tap = tile, step // depth
+    place = [tap // weight.shape[1], tap % weight.shape[1], step % depth]
+    left = tg.load(patches, [M, 1, 1, K], tile_id=[i, *place], pad_value=0).reshape(M, K)
+    return left @ tg.load(weight, [K, N], tile_id=[*place, j], pad_value=0)
 
 
 @tg.jit
@@ -37,59 +47,30 @@ def _conv2d(
     padding_w: int,
     dilation_h: int,
     dilation_w: int,
-    WHOLE_ROWS: tg.ConstExpr[bool],
+    METHOD: tg.ConstExpr[str],
     TILE: tg.ConstExpr[Any],
 ) -> None:
     M, N, K, RUN = TILE
-    if WHOLE_ROWS:
+    (height, width, _, _), channels, pixels = weight.shape, x.shape[3], out.merge(0, 1, 2)
+    if METHOD == "rows":
         # A row of a filter then covers adjacent elements, which are copied in one run.
-        channels = x.shape[3]
         rows = x.merge(2, 3).pad([0, padding_h, padding_w * channels])
-        windows = rows.windows(2, weight.shape[1] * channels, stride_w * channels)
+        windows = rows.windows(2, width * channels, stride_w * channels)
     else:
-        padded = x.pad([0, padding_h, padding_w, 0])
-        windows = padded.windows(2, weight.shape[1], stride_w, dilation_w).merge(3, 4)
-    # From (image, row, tap row, column, rest of the filter) to a row for each pixel of the result.
-    patches = windows.windows(1, weight.shape[0], stride_h, dilation_h).merge(0, 1, 3).merge(1, 2)
-    filters, pixels = weight.merge(0, 1, 2), out.merge(0, 1, 2)
+        windows = x.pad([0, padding_h, padding_w, 0]).windows(2, width, stride_w, dilation_w)
+        windows = windows if METHOD == "taps" else windows.merge(3, 4)
+    # From (image, row, tap row, column, rest of the filter) to (pixel of the result, tap row, the rest).
+    patches = windows.windows(1, height, stride_h, dilation_h).merge(0, 1, 3)
 
-    i, j = tile_of_block(pixels, [M, N])
-    acc = sum_of_products(_product, (patches, filters, i, j, M, N, K), tg.num_tiles(patches, 1, K), RUN)
-    tg.store(acc, pixels, tile_id=[i, j])
-
-
-@tg.jit
-def _tap_product(step: Any, patches: Any, weight: Any, depth: Any, i: Any, j: Any, tile: Any) -> Any:
-    (M, N, K), tap = tile, step // depth
-    place = [tap // weight.shape[1], tap % weight.shape[1], step % depth]
-    left = tg.load(patches, [M, 1, 1, K], tile_id=[i, *place], pad_value=0).reshape(M, K)
-    return left @ tg.load(weight, [K, N], tile_id=[*place, j], pad_value=0)
-
-
-@tg.jit
-def _conv2d_by_taps(
-    out: tg.NoAlias,
-    x: Any,
-    weight: Any,
-    stride_h: int,
-    stride_w: int,
-    padding_h: int,
-    padding_w: int,
-    dilation_h: int,
-    dilation_w: int,
-    TILE: tg.ConstExpr[Any],
-) -> None:
-    """A GPU loads 16 bytes at once only if a whole tile shows it can, so each step stays within one tap."""
-    M, N, K, RUN = TILE
-    windows = x.pad([0, padding_h, padding_w, 0]).windows(2, weight.shape[1], stride_w, dilation_w)
-    # (pixel of the result, tap row, tap column, channel)
-    patches = windows.windows(1, weight.shape[0], stride_h, dilation_h).merge(0, 1, 3)
-    pixels, depth = out.merge(0, 1, 2), tg.num_tiles(x, 3, K)
-
-    i, j = tile_of_block(pixels, [M, N])
-    steps = weight.shape[0] * weight.shape[1] * depth
-    acc = sum_of_products(_tap_product, (patches, weight, depth, i, j, (M, N, K)), steps, RUN)
-    tg.store(acc, pixels, tile_id=[i, j])
+    place = tile_of_block(pixels, [M, N])
+    block = *place, (M, N, K)
+    if METHOD == "taps":
+        depth = tg.num_tiles(x, 3, K)
+        acc = sum_of_products(_tap_product, (patches, weight, depth, *block), height * width * depth, RUN)
+    else:
+        patches, filters = patches.merge(1, 2), weight.merge(0, 1, 2)
+        acc = sum_of_products(_product, (patches, filters, *block), tg.num_tiles(patches, 1, K), RUN)
+    tg.store(acc, pixels, tile_id=place)
 
 
 def _pair(name: str, value: Any, least: int) -> Pair:
@@ -134,7 +115,6 @@ def conv2d(
     out, numbers = result(out, x, shape, dtype), (number for pair in steps for number in pair)
     matrix, threads = (math.prod(shape[:3]), shape[3]), threads_for(x)
     tile, grid = product_tiling(matrix, math.prod(weight.shape[:3]), *dtypes, threads, x.shape[3])
-    if not threads:
-        return launch(_conv2d_by_taps, grid, out, x, weight, *numbers, tile)
-    whole_rows = steps[2][1] == 1 and 0 < x.shape[3] < _FEW_CHANNELS
-    return launch(_conv2d, grid, out, x, weight, *numbers, whole_rows, tile)
+    has_whole_rows = steps[2][1] == 1 and 0 < x.shape[3] < _FEW_CHANNELS
+    method = "taps" if not threads else "rows" if has_whole_rows else "patches"
+    return launch(_conv2d, grid, out, x, weight, *numbers, method, tile)

@@ -7,7 +7,6 @@ from typing import Any
 
 import tegula as tg
 from tegula.ops.launch import exp_of_gap, widened
-from tegula.ops.variance import corrected, gain_and_mean, without_overflow
 from tegula.tiling.grids import moved, tile_of_block
 
 
@@ -39,65 +38,3 @@ def softmax_in_steps(out: Any, x: Any, TILE: tg.ConstExpr[Any], AXIS: tg.ConstEx
     for step in range(tg.num_tiles(x, AXIS, TILE)):
         place = moved(first, AXIS, step)
         tg.store(exp_of_gap(widened(tg.load(x, TILE, tile_id=place)) - peak) * scale, out, tile_id=place)
-
-
-@tg.jit
-def summed(x: Any, residual: Any, tile: Any, place: Any, shrink: Any = None) -> Any:
-    """A tile of `x`, plus that of any `residual`, times any `shrink`."""
-    rows = widened(tg.load(x, tile, tile_id=place))
-    rows = rows if residual is None else rows + tg.load(residual, tile, tile_id=place)
-    return rows if shrink is None else rows * shrink
-
-
-@tg.jit
-def scaled_and_shifted(rows: Any, weight: Any, bias: Any, column: Any) -> Any:
-    """Applies the parts from `column` on of `weight` and `bias`, either of which may be None."""
-    if weight is not None:
-        rows *= tg.load(weight, rows.shape[-1], offsets=column)
-    if bias is not None:
-        rows += tg.load(bias, rows.shape[-1], offsets=column)
-    return rows
-
-
-@tg.jit
-def _moments(
-    shrink: Any, x: Any, residual: Any, eps: Any, lead: Any, steps: Any, tile: Any, centre: Any
-) -> Any:
-    """1 / deviation and the mean of each row. Without `centre`, the mean counts as 0."""
-    dtype, length = summed(x, residual, tile, [*lead, 0]).dtype, x.shape[-1]
-    mean: Any = 0.0
-    if centre:
-        total: Any = 0.0
-        for step in steps:
-            total += step_sum(summed(x, residual, tile, [*lead, step], shrink), -1)
-        mean = total.to(dtype) / length
-    squares: Any = 0.0
-    excess: Any = 0.0
-    for step in steps:
-        rows = summed(x, residual, tile, [*lead, step], shrink) - mean
-        squares += step_sum(rows * rows, -1)
-        excess += step_sum(rows, -1)
-    squares = squares.to(dtype)
-    if centre:
-        mean, squares = corrected(mean, squares, excess.to(dtype), length)
-    return gain_and_mean(mean if centre else tg.zeros_like(squares), squares / length, eps, shrink)
-
-
-@tg.jit
-def normalise_in_steps(
-    out: Any,
-    x: Any,
-    residual: Any,
-    weight: Any,
-    bias: Any,
-    eps: float,
-    TILE: tg.ConstExpr[Any],
-    CENTRE: tg.ConstExpr[bool],
-) -> None:
-    lead, steps = tile_of_block(x, TILE)[:-1], range(tg.num_tiles(x, -1, TILE))
-    work = x, residual, eps, lead, steps, TILE, CENTRE
-    gain, mean = without_overflow(_moments(None, *work), _moments, *work)
-    for step in steps:
-        rows = summed(x, residual, TILE, [*lead, step])
-        rows = (rows - mean if CENTRE else rows) * gain
-        tg.store(scaled_and_shifted(rows, weight, bias, step * TILE[-1]), out, tile_id=[*lead, step])

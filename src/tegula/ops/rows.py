@@ -6,19 +6,14 @@ import math
 from typing import Any
 
 import tegula as tg
+from tegula.ops.activations import finish
 from tegula.ops.arrays import Array, require, require_array, require_shape, result, strides_of
 from tegula.ops.launch import launch, widened
-from tegula.ops.long_rows import (
-    normalise_in_steps,
-    peak_and_total,
-    scaled_and_shifted,
-    softmax_in_steps,
-    summed,
-)
+from tegula.ops.long_rows import peak_and_total, softmax_in_steps
 from tegula.ops.options import integer, number
-from tegula.ops.variance import gain_and_mean, shrink_for
+from tegula.ops.variance import norm_operands, one_pass_statistics, two_pass_statistics
 from tegula.tiling.devices import on_gpu
-from tegula.tiling.grids import tile_of_block
+from tegula.tiling.grids import steps_along, tile_of_block
 from tegula.tiling.layouts import row_tiling
 
 
@@ -47,26 +42,20 @@ def _normalise(
     eps: float,
     TILE: tg.ConstExpr[Any],
     CENTRE: tg.ConstExpr[bool],
+    LONG: tg.ConstExpr[bool],
 ) -> None:
-    place = tile_of_block(x, TILE)
-    rows = summed(x, residual, TILE, place)
-    spread = (rows * rows).mean(-1, keep_dims=True)
-    mean = rows.mean(-1, keep_dims=True) if CENTRE else tg.zeros_like(spread)
-    # One pass gives the variance, unless the mean is so large that subtracting its square loses digits.
-    fits, variance = spread < math.inf, spread - mean * mean
-    is_exact, gain = fits & (mean * mean <= variance), tg.rsqrt(variance + eps)
-    if not is_exact.min():
-        shrink, centre = tg.where(fits, 1, shrink_for(spread.dtype)), mean
-        if CENTRE:
-            if not fits.min():
-                centre = tg.where(fits, mean, (rows * shrink).mean(-1, keep_dims=True))
-            # The rounding of such a mean's sum can exceed the deviations, as it does in a constant row.
-            centre += (rows * shrink - centre).mean(-1, keep_dims=True)
-        deviations = rows * shrink - centre
-        again = gain_and_mean(centre, (deviations * deviations).mean(-1, keep_dims=True), eps, shrink)
-        gain, mean = tg.where(is_exact, gain, again[0]), tg.where(is_exact, mean, again[1])
-    rows = (rows - mean if CENTRE else rows) * gain
-    tg.store(scaled_and_shifted(rows, weight, bias, 0), out, tile_id=place)
+    inputs = None, x, residual, None
+    lead, steps = tile_of_block(x, TILE)[:-1], steps_along(x, -1, TILE, LONG)
+    if LONG:
+        gain, mean, _, _ = two_pass_statistics(inputs, eps, lead, steps, TILE, CENTRE)
+    for step in steps:
+        rows = norm_operands(inputs, [*lead, step], TILE)[0]
+        if not LONG:
+            gain, mean = one_pass_statistics(rows, eps, CENTRE)
+        rows = (rows - mean if CENTRE else rows) * gain
+        if weight is not None:
+            rows *= tg.load(weight, TILE[-1], tile_id=step)
+        tg.store(finish(rows, bias, step, None), out, tile_id=[*lead, step])
 
 
 def _norm(
@@ -78,8 +67,7 @@ def _norm(
     require_shape("bias", bias, shape[-1:])
     require_shape("residual", residual, shape)
     tile, grid, is_long = row_tiling(shape, strides_of(x), -1, on_gpu(x))
-    kernel = normalise_in_steps if is_long else _normalise
-    return launch(kernel, grid, result(out, x), x, residual, weight, bias, eps, tile, centre)
+    return launch(_normalise, grid, result(out, x), x, residual, weight, bias, eps, tile, centre, is_long)
 
 
 @tg.host_function(operator="tegula.torch.layer_norm")

@@ -53,3 +53,9 @@ def in_bands() -> Any:
 def moved(place: Any, axis: Any, position: Any) -> Any:
     """A `tile_id` with another position along `axis`."""
     return [position if each == axis % len(place) else place[each] for each in range(len(place))]
+
+
+@tg.jit
+def steps_along(tensor: Any, axis: Any, tile: Any, is_long: Any) -> Any:
+    """The positions of a row's tiles. A row that is not long is one tile, and needs no loop."""
+    return range(tg.num_tiles(tensor, axis, tile)) if is_long else [0]

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 import tegula as tg
-from tegula.ops.attention import absorbed, is_finite, masked, modified
+from tegula.ops.attention import absorbed, is_finite, masked, seen_keys
 from tegula.ops.launch import widened
 from tegula.tiling.attention import (
     attention_gradient_tiling,
@@ -35,24 +35,18 @@ def _tile(tensor: Any, shape: Any, place: Any) -> Any:
 
 @tg.jit
 def _scores(queries: Any, keys: Any, head: Any, first: Any, key: Any, options: Any) -> Any:
-    """A tile of scores after and before any `score_mod` and mask, and the positions that it takes."""
+    """A tile of scores after any `score_mod` and mask, its positions, and the scores before those."""
     scale, window, causal, score_mod, _, gpu = options
     # Scaling as the forward pass did gives the scores that the log-sum-exp was made from.
-    scores = plain = queries @ keys.T * scale if gpu else (widened(queries) * scale) @ keys.T
-    positions = head, first + tg.arange(queries.shape[0])[:, None], key + tg.arange(keys.shape[0])
-    if score_mod is not None:
-        scores = modified(plain, score_mod, positions)
-    return masked(scores, first, key, window, causal), plain, positions
+    plain = queries @ keys.T * scale if gpu else (widened(queries) * scale) @ keys.T
+    return *masked(plain, head, first, key, window, causal, score_mod), plain
 
 
 @tg.jit
 def _seen(q: Any, k: Any, place: Any, options: Any, tile: Any) -> Any:
-    """For a tile of queries: its first position, its head of keys, and the tiles of those that it sees."""
-    (batch, head, query_tile), (_, window, causal, *_), (QUERIES, KEYS, *_) = place, options, tile
-    first = query_tile * QUERIES + k.shape[2] - q.shape[2]
-    start = 0 if window is None else max(first - window + 1, 0)
-    stop = min(first + QUERIES, k.shape[2]) if causal else k.shape[2]
-    return first, [batch, head // (q.shape[1] // k.shape[1])], range(start // KEYS, tg.ceildiv(stop, KEYS))
+    """As `seen_keys`, with the batch beside the head, and a range of tiles of keys."""
+    first, kv_head, start, stop = seen_keys(q, k, place, tile[0], *options[1:3])
+    return first, [place[0], kv_head], range(start // tile[1], tg.ceildiv(stop, tile[1]))
 
 
 @tg.jit
@@ -106,7 +100,7 @@ def _weights_and_changes(tiles: Any, statistics: Any, place: Any, first: Any, ke
     shift, share, expected = [
         tg.load(statistics, queries.shape[0], tile_id=[index, *place])[:, None] for index in range(3)
     ]
-    scores, plain, positions = _scores(queries, keys, place[1], first, key, options)
+    scores, positions, plain = _scores(queries, keys, place[1], first, key, options)
     weights = tg.exp(scores - shift) * share
     changes = weights * (grads @ values.T - expected) * scale
     if derivative is not None:
@@ -192,7 +186,7 @@ def _by_queries(
     place = queries_of_block()
     work = grad, q, k, v, statistics, (scale, window, *OPTIONS)
     query_sum = _query_gradient(*work, place, TILE, False)
-    if is_finite(query_sum.fill(0).sum()):
+    if is_finite(query_sum.sum()):
         tg.store(query_sum, dq, tile_id=[*place, 0])
     else:
         small, pieces = tiles_for_repair(TILE, place[2], OPTIONS[3])
@@ -225,22 +219,17 @@ def attention_backward(
         for each in gradients:
             each.zero_()
         return
-    # Products of nothing are 0, but a kernel would leave them out.
-    dq, dk, dv, q, k, v, out, grad = (
-        each if each.shape[3] else each.new_zeros((*each.shape[:3], 1))
-        for each in (dq, dk, dv, q, k, v, out, grad)
-    )
-    dim, (batch, kv_heads, key_count, value_dim), gpu = q.shape[3], v.shape, on_gpu(q)
+    (batch, kv_heads, key_count, _), gpu = k.shape, on_gpu(q)
     tile, by_queries, by_keys = attention_gradient_tiling(q, v, gpu)
 
-    scale = dim**-0.5 if scale is None else scale
+    scale = tile[2] ** -0.5 if scale is None else scale
     window = None if window is None else min(window, key_count)
     options = causal or window is not None, score_mod, derivative, gpu
     statistics, settings = log_sum_exp.new_empty((3, *log_sum_exp.shape)), (scale, window, options, tile)
     _query_statistics[by_queries](statistics, grad, q, k, v, out, log_sum_exp, sum_grad, *settings)
     shared = grad, q, k, v, statistics, *settings
     # A product with a vector is a reduction, whose order depends on the kernel around it.
-    ways_agree = q.dtype == k.dtype == v.dtype and min(dim, value_dim) > 1
+    ways_agree = q.dtype == k.dtype == v.dtype and min(tile[2:]) > 1
     # Only `_by_queries` copes with hidden keys that are not finite.
     if gpu or not (ways_agree and suits_whole_heads(batch * kv_heads) and _is_all_finite(k)):
         _by_keys[by_keys](None, dk, dv, *shared)

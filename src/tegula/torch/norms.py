@@ -9,9 +9,7 @@ from torch import Tensor
 
 import tegula as tg
 from tegula import ops
-from tegula.ops.launch import widened
-from tegula.ops.long_rows import step_sum, summed
-from tegula.ops.variance import corrected, gain_and_mean, without_overflow
+from tegula.ops.variance import norm_operands, two_pass_statistics
 from tegula.tiling.devices import on_gpu
 from tegula.tiling.groups import group_count, group_of_block
 from tegula.tiling.layouts import norm_gradient_tiling
@@ -21,56 +19,6 @@ from tegula.torch.shapes import launcher
 from tegula.torch.sums import as_matrix, new_gradient, new_sums, sum_rows, wide_dtype
 
 _layer_norm, _rms_norm = launcher(ops.layer_norm), launcher(ops.rms_norm)
-
-
-@tg.jit
-def _operands(
-    grad: Any, x: Any, residual: Any, weight: Any, place: Any, tile: Any, shrink: Any = None
-) -> Any:
-    """Tiles of what was normalised, of the result's gradient, and of that gradient before the weight."""
-    rows, outer = summed(x, residual, tile, place, shrink), widened(tg.load(grad, tile, tile_id=place))
-    return rows, outer, outer if weight is None else outer * tg.load(weight, tile[1], tile_id=place[1])
-
-
-@tg.jit
-def _shrunken_statistics(
-    shrink: Any, inputs: Any, eps: Any, row: Any, steps: Any, tile: Any, centre: Any
-) -> Any:
-    rows, _, inner = _operands(*inputs, [row, 0], tile)
-    dtype, length = (rows * inner).dtype, inputs[1].shape[1]
-    share = 1 / max(length, 1.0)
-    mean: Any = 0.0
-    drift: Any = 0.0
-    if centre:
-        total: Any = 0.0
-        for step in steps:
-            rows, _, inner = _operands(*inputs, [row, step], tile, shrink)
-            total += step_sum(rows, 1)
-            drift += step_sum(inner, 1)
-        mean, drift = total.to(rows.dtype) / length, drift.to(dtype) * share
-    squares: Any = 0.0
-    products: Any = 0.0
-    excess: Any = 0.0
-    for step in steps:
-        rows, _, inner = _operands(*inputs, [row, step], tile, shrink)
-        deviations = rows - mean
-        squares += step_sum(deviations * deviations, 1)
-        products += step_sum(deviations * inner, 1)
-        excess += step_sum(deviations, 1)
-    squares, products, excess = squares.to(rows.dtype), products.to(dtype), excess.to(rows.dtype)
-    if centre:
-        mean, squares = corrected(mean, squares, excess, length)
-        products -= excess * drift
-    else:
-        mean = drift = tg.zeros_like(squares)
-    gain, mean = gain_and_mean(mean, squares * share, eps, shrink)
-    return gain, mean, drift, products * share * (gain if shrink is None else gain / shrink)
-
-
-@tg.jit
-def _statistics(*work: Any) -> Any:
-    """Of each row: 1 / deviation, the mean, and the two parts of the gradient that normalising takes out."""
-    return without_overflow(_shrunken_statistics(None, *work), _shrunken_statistics, *work)
 
 
 @tg.jit
@@ -85,7 +33,7 @@ def _long_statistics(
     CENTRE: tg.ConstExpr[bool],
 ) -> None:
     row, steps = tg.block_idx(), range(tg.num_tiles(x, 1, TILE))
-    values = _statistics((grad, x, residual, weight), eps, row, steps, TILE, CENTRE)
+    values = two_pass_statistics((grad, x, residual, weight), eps, [row], steps, TILE, CENTRE)
     for each in tg.static_range(4):
         tg.store(values[each], found, tile_id=[row, each])
 
@@ -105,15 +53,15 @@ def _norm_backward(
     TILE: tg.ConstExpr[Any],
     CENTRE: tg.ConstExpr[bool],
 ) -> None:
-    column = 0 if found is None else tg.block_idx(1)
+    inputs, column = (grad, x, residual, weight), 0 if found is None else tg.block_idx(1)
     dweight: Any = 0.0
     dbias: Any = 0.0
     for row in group_of_block(x, TILE):
         if found is None:
-            gain, mean, drift, stretch = _statistics((grad, x, residual, weight), eps, row, [0], TILE, CENTRE)
+            gain, mean, drift, stretch = two_pass_statistics(inputs, eps, [row], [0], TILE, CENTRE)
         else:
             gain, mean, drift, stretch = [tg.load(found, [TILE[0], 1], tile_id=[row, i]) for i in range(4)]
-        rows, outer, inner = _operands(grad, x, residual, weight, [row, column], TILE)
+        rows, outer, inner = norm_operands(inputs, [row, column], TILE)
         normal = (rows - mean if CENTRE else rows) * gain
         change = ((inner - drift if CENTRE else inner) - normal * stretch) * gain
         if weight_sums is not None:

@@ -12,7 +12,7 @@ from tegula import ops
 from tegula.ops.launch import widened
 from tegula.ops.long_rows import peak_and_total, step_sum
 from tegula.tiling.devices import on_gpu
-from tegula.tiling.grids import moved, tile_of_block
+from tegula.tiling.grids import moved, steps_along, tile_of_block
 from tegula.tiling.layouts import row_tiling
 from tegula.torch.autocast import autocast_like
 from tegula.torch.operators import op
@@ -26,8 +26,7 @@ _softmax, _cross_entropy = launcher(ops.softmax), launcher(ops.cross_entropy)
 def _softmax_backward(
     dx: Any, grad: Any, y: Any, TILE: tg.ConstExpr[Any], AXIS: tg.ConstExpr[int], LONG: tg.ConstExpr[bool]
 ) -> None:
-    first = tile_of_block(y, TILE)
-    steps = range(tg.num_tiles(y, AXIS, TILE)) if LONG else [0]
+    first, steps = tile_of_block(y, TILE), steps_along(y, AXIS, TILE, LONG)
     average: Any = 0.0
     for step in steps:
         place = moved(first, AXIS, step)
@@ -71,7 +70,7 @@ def _cross_entropy_backward(
     weight = tg.load(grad, ROWS, tile_id=row)[:, None]
     if LONG:
         peak, total = peak_and_total(logits, [row, 0], TILE, 1)
-    for step in range(tg.num_tiles(logits, 1, TILE)) if LONG else [0]:
+    for step in steps_along(logits, 1, TILE, LONG):
         scores = widened(tg.load(logits, TILE, tile_id=[row, step]))
         chances = tg.exp(scores - peak) * (1 / total) if LONG else tg.softmax(scores)
         # Comparing in 32 bits takes half the vectors.
