@@ -1,4 +1,4 @@
-"""Tiles for matrix products. Only their rows and columns depend on `threads`, which is 0 for a GPU."""
+"""Tiles for matrix products. `threads` is 0 for a GPU. It changes a CPU's tile, but never the result."""
 
 from __future__ import annotations
 
@@ -83,6 +83,9 @@ def _cpu_tile(batch: int, m: int, n: int, threads: int) -> tuple[int, int]:
     heights: Sequence[int] = (
         [rows] if rows <= 16 or max(m, n) <= 64 else range(rows // 4, rows + 1, max(rows // 16, 16))
     )
+    if rows > 16:
+        # A tile of up to 16 rows adds its terms in another order, which must not come with more threads.
+        heights = [max(height, 18) for height in heights]
     # Few rows stream B from memory, which wants long runs and an even split.
     widths: Sequence[int] = range(128, 2049, 64) if rows <= 16 else (512, 256, 128, 64)
     widths = [8 if 4 < n <= 8 else covering(n)] if n <= 64 else widths

@@ -42,7 +42,11 @@ class _Blocking:
         self.kernel = replace(
             kernel, flipped=flipped, a_by_columns=by_columns, lines_ahead=lines * self.streams
         )
-        deepest = _STREAMING_DEPTH if is_low else _PANEL_BYTES // (kernel.width * dtypes[1].itemsize)
+        # The chunks decide the rounding. They follow the target's usual panel and not this kernel's, so that
+        # tiles of different heights and breadths give the same bits.
+        vectors = min(ceildiv(breadth, kernel.lanes), writer.target.vector_registers // 8)
+        panel_row = vectors * kernel.lanes * dtypes[1].itemsize
+        deepest = _STREAMING_DEPTH if is_low else _PANEL_BYTES // panel_row
         self.chunk = ceildiv(length, ceildiv(length, deepest) * kernel.group) * kernel.group
         # The rounding of 16-bit operands outweighs that of any chain, and float64 has digits to spare.
         if product.a.tile.dtype is float32 and self.chunk > LONG_CHAIN and length > 2 * LONG_CHAIN:
