@@ -33,6 +33,11 @@ def capped_sum(cap, left, right):
 
 
 @tg.jit
+def sum_of_hours(left, right):
+    return tg.fmod(left + right, 12)
+
+
+@tg.jit
 def larger(left, right):
     if right.value > left.value:
         return right
@@ -124,6 +129,12 @@ def test_combine_may_use_run_time_values():
 results = [tg.associative_scan(functools.partial(capped_sum, cap), t, 0)[1:] for cap in (n, row)]"""
     for actual, cap in zip(run(body, [(8, 10)] * 2, x=x, caps=caps, n=7), (7, caps)):
         assert_close(actual, np.minimum(x.cumsum(0), cap)[1:], 0)
+
+
+def test_combine_may_need_loops_on_a_gpu():
+    x = abs(small((3, 19), np.float32))
+    body = "results = [tg.associative_scan(sum_of_hours, tg.load(x, [3, 21], offsets=[0, 0]), 1, True)]"
+    assert_close(*run(body, [x.shape], x=x), x[:, ::-1].cumsum(1)[:, ::-1] % 12, 0)
 
 
 def test_combine_may_branch_on_the_elements_of_a_vector():

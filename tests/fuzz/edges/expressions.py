@@ -97,7 +97,7 @@ def _spread_reduction(p, shape, depth):
 
 def _along_axis(p, shape, depth):
     a, axis = tile(p, shape, depth), p.axis(shape)
-    running = p.pick(f"{a}.cumsum({axis})", f"tg.associative_scan(tg.add, {a}, {axis})")
+    running = p.pick(f"{a}.cumsum({axis})", f"tg.associative_scan(tg.add, {a}, {axis}, {p.chance(0.5)})")
     return p.pick(f"fold({running})", f"fold(({a}.softmax({axis}) * 64).round())")
 
 

@@ -82,8 +82,9 @@ class Language:
     def jit(self, function):
         return function
 
-    def associative_scan(self, add, tile, axis):
-        return tile.cumsum(axis)
+    def associative_scan(self, add, tile, axis, reverse):
+        order = (*[slice(None)] * axis, slice(None, None, -1 if reverse else 1))
+        return tile[order].cumsum(axis)[order]
 
     def full(self, shape, value, dtype):
         return self.tile.made(np.full(shape, value))

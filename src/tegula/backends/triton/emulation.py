@@ -38,8 +38,7 @@ def interpreter(kernel: Callable[..., None]) -> Iterator[Any]:
         patches.set_attr(tl, "reduce", _reduce)
         patches.set_attr(tl, "associative_scan", _scan)
         # Triton 3.6 converts an array of one element, which NumPy 2.4 refuses.
-        # In a scan, the lanes that `combine` takes at once loop for as long as any of them must.
-        patches.set_attr(tl.tensor, "__index__", lambda self: self.handle.data.max().item())
+        patches.set_attr(tl.tensor, "__index__", lambda self: self.handle.data.item())
         yield _builder
     finally:
         patches.restore()
@@ -117,11 +116,11 @@ def _reduce(x: Any, axis: int, combine: Callable[..., Any]) -> Any:
     return _tensor(data.squeeze(axis), x.dtype)
 
 
-def _scan(x: Any, axis: int, combine: Callable[..., Any], reverse: bool) -> Any:
+def _scan(x: Any, axis: int, combine: Callable[..., Any]) -> Any:
     if not isinstance(x, tuple):
-        return _scan((x,), axis, lambda a, b: [combine(a, b)], reverse)[0]
-    step, distance, dtypes = -1 if reverse else 1, 1, [each.dtype for each in x]
-    arrays = [np.moveaxis(each.handle.data, axis, 0)[::step] for each in x]
+        return _scan((x,), axis, lambda a, b: [combine(a, b)])[0]
+    distance, dtypes = 1, [each.dtype for each in x]
+    arrays = [np.moveaxis(each.handle.data, axis, 0) for each in x]
     while distance < len(arrays[0]):
         sides = *(np.roll(each, distance, 0) for each in arrays), *arrays
         totals = combine(*map(_tensor, sides, dtypes * 2))
@@ -130,4 +129,4 @@ def _scan(x: Any, axis: int, combine: Callable[..., Any], reverse: bool) -> Any:
             for each, total in zip(arrays, totals)
         ]
         distance *= 2
-    return [_tensor(np.moveaxis(each[::step], 0, axis), dtype) for each, dtype in zip(arrays, dtypes)]
+    return [_tensor(np.moveaxis(each, 0, axis), dtype) for each, dtype in zip(arrays, dtypes)]

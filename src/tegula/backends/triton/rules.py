@@ -65,14 +65,6 @@ def _reduce(block: GpuBlock, op: Op, x: GpuVal, mask: GpuVal) -> GpuVal:
     return kept.to(x.dtype)
 
 
-def _scan(block: GpuBlock, op: Op, x: GpuVal) -> GpuVal:
-    combine, axis, reverse = (op.attributes[name] for name in ("combine", "axis", "reverse"))
-    lanes = _computable(block.whole(op["a"]))
-    if reverse:
-        lanes = where(tiles.inside(block.code, op.result.shape, [axis]), lanes, identity(combine, x.dtype))
-    return tiles.scan(lanes, combine, axis, reverse).to(x.dtype)
-
-
 def _ignore(block: GpuBlock, op: Op, *_: GpuVal) -> None:
     """A hint that a GPU has no use for."""
 
@@ -92,7 +84,7 @@ RULES: dict[str, Rule] = {
     "take": _take,
     "put": _put,
     "reduce": _reduce,
-    "scan": _scan,
+    "scan": scans.scan,
     "associative_scan": scans.associative_scan,
     "argsort": sorting.argsort,
     "matmul": matmul.matmul,

@@ -170,6 +170,6 @@ def any_lane(mask: GpuVal) -> GpuVal:
     return reduce_all(mask.to(int32), "maximum").ne(0)
 
 
-def scan(x: GpuVal, combine: str, axis: int, reverse: bool) -> GpuVal:
-    text = f"tl.associative_scan({x}, {axis}, {_combiner(x.code, combine)}, {reverse})"
+def scan(x: GpuVal, combine: str, axis: int) -> GpuVal:
+    text = f"tl.associative_scan({x}, {axis}, {_combiner(x.code, combine)})"
     return x if x.shape[axis] == 1 else x.code.value(text, x.dtype, x.shape)
