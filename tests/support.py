@@ -19,6 +19,7 @@ INTEGERS = SIGNED + UNSIGNED
 FLOATS = [np.dtype("float16"), bfloat16, np.dtype("float32"), np.dtype("float64")]
 NUMBERS = INTEGERS + FLOATS
 DTYPES = [np.dtype(bool), *NUMBERS]
+COMPLEXES = [np.dtype("complex64"), np.dtype("complex128")]
 FLOAT8S = [np.dtype(ml_dtypes.float8_e4m3fn), np.dtype(ml_dtypes.float8_e5m2)]
 
 _serial = itertools.count()

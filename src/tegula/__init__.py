@@ -11,6 +11,8 @@ from tegula.ir.types import (
     as_dtype,
     bfloat16,
     bool_,
+    complex64,
+    complex128,
     float8_e4m3fn,
     float8_e5m2,
     float16,
@@ -55,6 +57,7 @@ from tegula.language.arithmetic import (
     where,
 )
 from tegula.language.arranging import flip, interleave, roll, split, stack
+from tegula.language.complex_numbers import angle, complex, conj, imag, real
 from tegula.language.creation import arange, full, full_like, ramp, zeros, zeros_like
 from tegula.language.indexing import take_along_axis
 from tegula.language.masking import mask
@@ -170,6 +173,7 @@ __all__ = [
     "abs",
     "add",
     "all",
+    "angle",
     "any",
     "arange",
     "arccos",
@@ -202,7 +206,11 @@ __all__ = [
     "ceil",
     "ceildiv",
     "clamp",
+    "complex",
+    "complex64",
+    "complex128",
     "concat",
+    "conj",
     "cos",
     "cosh",
     "cummax",
@@ -234,6 +242,7 @@ __all__ = [
     "greater_equal",
     "host_function",
     "hypot",
+    "imag",
     "int8",
     "int16",
     "int32",
@@ -265,6 +274,7 @@ __all__ = [
     "rand",
     "randn",
     "range",
+    "real",
     "reciprocal",
     "reduce",
     "reduce_max",

@@ -14,7 +14,7 @@ from tegula.ir.semantics import Array, as_array, evaluate
 from tegula.ir.type_rules import ROUND_MODES
 from tegula.ir.types import DTYPES, DType, bool_, float64, int32
 
-ELEMENTWISE = [name for name, op in OPS.items() if op.elementwise]
+ELEMENTWISE = [name for name, op in OPS.items() if op.elementwise and not op.early]
 ELEMENTARY = [name for name in ELEMENTWISE if OPS[name].approximate and OPS[name].operands == ("a",)]
 
 

@@ -9,7 +9,7 @@ import ml_dtypes
 import numpy as np
 
 import tegula as tg
-from tests.support import FLOATS
+from tests.support import FLOAT8S, FLOATS
 
 LAYOUTS = ["packed", "transposed", "reversed", "stepped", "pitched", "unaligned", "field", "broadcast"]
 SMALL = 3
@@ -35,10 +35,13 @@ class Array(NamedTuple):
         dtype = np.dtype(self.dtype)
         if dtype.kind == "b":
             return random.random(self.shape) < 0.5
+        if dtype.kind == "c":
+            part = self._replace(dtype=np.finfo(dtype).dtype.name)
+            return np.stack([part.values(random), part.values(random)], -1).view(dtype)[..., 0]
         if self.contents != "any":
             low = 0 if dtype.kind == "u" or self.contents == "natural" else -SMALL
             return random.integers(low, SMALL, self.shape, endpoint=True).astype(dtype)
-        if dtype in FLOATS:
+        if dtype in FLOATS + FLOAT8S:
             info = ml_dtypes.finfo(dtype)
             values = random.normal(size=self.shape) * 4.0 ** random.integers(-1, 4, self.shape)
             edges = [0.0, 0.5, 1.5, 2.5, 2.0**31, 2.0**63, math.inf, math.nan]
@@ -84,6 +87,6 @@ class Guarded:
 
     def release(self):
         """The values, and whether every byte between and around them is untouched."""
-        values, bits = self.array.copy(), f"u{self.array.itemsize}"
+        values, bits = self.array.copy(), f"V{self.array.itemsize}"
         self.array.view(bits)[...] = np.full(values.itemsize, _GAP_BYTE, np.uint8).view(bits)[0]
         return values, bool((self.memory == _GAP_BYTE).all())

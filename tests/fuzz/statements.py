@@ -3,6 +3,7 @@
 from tests.fuzz import reads
 from tests.fuzz.arrays import SMALL
 from tests.fuzz.expressions import ELEMENTARY, OF_TWO, boxed, condition, tile
+from tests.fuzz.lowered_dtypes import complex_numbers, float8
 from tests.fuzz.program import ANY, FLOAT32, FLOAT64, INT64, MIXED, Tile, joined, kind, listed, spelled
 
 UNDERFLOW = 2.0**-100
@@ -253,6 +254,6 @@ SIMPLE = [
     *[define, _assign, _store] * 4,
     *[_update, _output] * 2,
     *(_masked, _store_converting, _store_through_view, _store_vector, _scatter, _atomic, _shared_atomic),
-    *(_inexact, _inexact, softmax, _normal, _report, _interleave, _chain),
+    *(_inexact, _inexact, softmax, _normal, _report, _interleave, _chain, float8, complex_numbers),
 ]
 NESTED = [*[_branch] * 6, *[_loop] * 10, *[_accumulation] * 3]

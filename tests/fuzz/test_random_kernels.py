@@ -14,7 +14,7 @@ from tegula.backends.cpu.target import host_target, named_target
 from tegula.ir.ops import OPS
 from tegula.ir.semantics import evaluate
 from tegula.ir.type_rules import ROUND_MODES
-from tegula.ir.types import DTYPES
+from tegula.ir.types import ALL_DTYPES
 from tests.fuzz.arrays import LAYOUTS, SMALL, Array, Guarded
 from tests.fuzz.cases import Case, Launch, compare
 from tests.fuzz.expressions import ELEMENTARY, OF_TWO, STEPS
@@ -72,7 +72,7 @@ def test_the_seeds_use_the_whole_language():
     launches = [launch for case in cases for launch in case.launches]
     arguments = [each for launch in launches for each in launch.arguments.values()]
     arrays = [each for each in arguments if isinstance(each, Array)]
-    assert {np.dtype(array.dtype) for array in arrays} == {dtype.numpy for dtype in DTYPES.values()}
+    assert {np.dtype(array.dtype) for array in arrays} == {dtype.numpy for dtype in ALL_DTYPES.values()}
     assert {array.layout for array in arrays} == set(LAYOUTS)
     assert {len(launch.grid) for launch in launches} == {1, 2, 3}
     assert any(isinstance(each, str) for each in arguments), "one array as two arguments"

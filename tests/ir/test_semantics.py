@@ -137,7 +137,7 @@ def test_bitcast_and_where() -> None:
 @pytest.mark.parametrize("dtype", DTYPES.values(), ids=str)
 def test_scalars_give_arrays_of_the_result_dtype_without_warning(dtype: DType) -> None:
     for name, op in OPS.items():
-        if op.elementwise and dtype.kind in op.kinds and name != "where":
+        if op.elementwise and not op.early and dtype.kind in op.kinds and name != "where":
             result = bool_ if op.predicate else dtype
             operands = [as_array(value, dtype) for value in (dtype.limits[0], -1, 0)]
             value = evaluate(name, operands[: len(op.operands)], result)

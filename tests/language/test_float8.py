@@ -148,6 +148,17 @@ def test_products_at_an_edge(dtype, other):
     np.testing.assert_array_equal(product, wide(a) @ wide(b))
 
 
+def test_a_scan_that_keeps_the_dtype(dtype):
+    @tg.jit
+    def latest(left, right):
+        return tg.where(right == 0, left, right)
+
+    x = np.array([1, 0, 0, -2, 0], dtype)
+    body = "tg.store(tg.associative_scan(latest, tg.load(x, [8], offsets=[0]), 0), x, offsets=[0])"
+    kernel_of(["x"], body, latest=latest)[1](x)
+    assert wide(x).tolist() == [1, 1, 1, -2, -2]
+
+
 def test_layouts_and_tensors(dtype):
     copy = kernel_of(["out", "x"], "tg.store(tg.load(x, [8, 64], offsets=[0, 0]), out, offsets=[0, 0])")
     x = small((5, 37), dtype)

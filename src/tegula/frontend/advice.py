@@ -29,6 +29,8 @@ _ELSEWHERE = _table(
         "bool": "tg.bool_",
         "cat concatenate hstack vstack": "tg.concat",
         "cdiv": "tg.ceildiv",
+        "cdouble": "tg.complex128",
+        "cfloat": "tg.complex64",
         "clip": "tg.clamp",
         "clone contiguous copy": "the tile itself, which never changes",
         "constexpr": "tg.ConstExpr",
@@ -38,6 +40,8 @@ _ELSEWHERE = _table(
         "e inf nan pi": "the constant in `math`",
         "flatten ravel": ".reshape(-1)",
         "float": ".to(tg.float32)",
+        "float8e4nv": "tg.float8_e4m3fn",
+        "float8e5": "tg.float8_e5m2",
         "format str": _F_STRING,
         "gelu": "0.5 * t * (1 + tg.erf(t * 0.5**0.5))",
         "half": ".to(tg.float16)",
@@ -57,6 +61,7 @@ _ELSEWHERE = _table(
         "ones_like": "tg.full_like(t, 1)",
         "outer": "a[:, None] * b",
         "permute trans": ".T or .transpose(*axes)",
+        "polar": "r * tg.exp(1j * angle)",
         "prod": "tg.reduce_prod",
         "program_id": "tg.block_idx",
         "set_backend": "`with tg.backend(name):`",
@@ -66,6 +71,8 @@ _ELSEWHERE = _table(
         "square": "t * t",
         "sum": "tg.reduce_sum",
         "unsqueeze": ".expand_dims(axis)",
+        "view_as_complex": "tg.complex(t[..., 0], t[..., 1])",
+        "view_as_real": ".real and .imag",
         "view": ".reshape(*shape)",
     }
 )
@@ -91,6 +98,7 @@ _NEEDLESS_KEYWORDS = _table(
         "boundary_check mask": "edges need none; for other elements, use tg.where, or mask= of a store",
         "dtype out_dtype": "convert the result with .to(dtype)",
         "end": "each print is one line",
+        "fp_downcast_rounding": 'give round_mode="rint" or "trunc"',
         "location": "the compiler places tiles",
         "out": "assign the result, since tiles never change",
     }

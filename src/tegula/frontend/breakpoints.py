@@ -13,6 +13,7 @@ from tegula.frontend.frame import Frame, Unusable
 from tegula.ir.nodes import Function, Region, Value
 from tegula.language.operands import Traced
 from tegula.language.tensor import Tensor
+from tegula.language.tile import Tile
 from tegula.language.tracing import ir
 from tegula.views.host import TensorView
 from tegula.views.recipe import take_apart
@@ -49,6 +50,9 @@ def _regions(body: Region) -> Iterator[Region]:
 
 def _maker(thing: Any, operands: list[Value]) -> Maker:
     """Adds the run-time parts of `thing` to `operands`."""
+    if isinstance(thing, Tile) and thing.dtype.is_complex:
+        parts, dtype = _maker([thing.real, thing.imag], operands), thing.dtype.numpy
+        return lambda values: np.stack(parts(values), -1).view(dtype)[..., 0]
     if isinstance(thing, Traced):
         place = len(operands)
         operands.append(thing.value)
@@ -71,7 +75,7 @@ def _array_maker(tensor: Tensor, operands: list[Value]) -> Maker:
 
     def make(values: Sequence[Any]) -> Any:
         shape, strides, origin = layout(values)
-        array = values[place].strided([*map(int, shape)], [*map(int, strides)], int(origin))
+        array = values[place].as_passed([*map(int, shape)], [*map(int, strides)], int(origin))
         array.flags.writeable = False
         return array
 

@@ -20,7 +20,7 @@ from tegula.language.operands import Traced
 
 _VIEWS = ItemsView, KeysView, ValuesView
 _MUTABLE = list, dict, set, deque, bytearray, np.ndarray, np.void, *_VIEWS
-_IMMUTABLE = int, float, str, tuple, range, np.generic, np.dtype
+_IMMUTABLE = int, float, complex, str, tuple, range, np.generic, np.dtype
 _BUILTIN_METHODS = types.BuiltinMethodType, types.MethodWrapperType
 _BUILTIN_MEMBERS = (
     types.MethodDescriptorType,
@@ -38,7 +38,7 @@ def is_constant(value: object) -> bool:
         return all(map(is_constant, value))
     if isinstance(value, types.FunctionType):
         return is_ours(value)
-    simple = int | float | str | np.number | np.bool_ | enum.Enum | KernelFunction
+    simple = int | float | complex | str | np.number | np.bool_ | enum.Enum | KernelFunction
     return value is None or isinstance(value, simple) or as_dtype(value) is not None
 
 
@@ -90,8 +90,8 @@ def _fingerprint_of_value(value: Any) -> tuple[Any, ...]:
         return value.__name__, fingerprint(value.__self__)
     if isinstance(value, np.ndarray | np.generic):
         return value.dtype, value.shape, value.tobytes()
-    if isinstance(value, float):
-        return type(value), struct.pack("d", value)
+    if isinstance(value, float | complex):
+        return type(value), struct.pack("dd", value.real, value.imag)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return type(value), *(fingerprint(getattr(value, field.name)) for field in dataclasses.fields(value))
     return type(value), value if isinstance(value, Hashable) else _Identity(value)
@@ -187,7 +187,10 @@ class Guards:
         """Runs Python that may read any state. Each launch runs it again, to see that it gives the same."""
         value = compute()
         expected = fingerprint(value)
-        if isinstance(value, int | float | np.generic | np.ndarray) and fingerprint(compute()) != expected:
+        if (
+            isinstance(value, int | float | complex | np.generic | np.ndarray)
+            and fingerprint(compute()) != expected
+        ):
             raise CompileError(
                 "this is plain Python that runs at compile time, and it gives a new value each time; "
                 "pass the value as an argument, or use tg.rand"

@@ -19,7 +19,7 @@ _FUNCTIONS = {
     **{name: name for name in ("all", "any", "argmax", "argmin", "cumprod", "cumsum", "std", "var")},
     **{name: name for name in ("broadcast_to", "expand_dims", "reshape", "squeeze", "transpose")},
     **{name: name for name in ("argsort", "flip", "roll", "sort", "split", "stack", "take_along_axis")},
-    **{name: name for name in ("full_like", "round", "where", "zeros_like")},
+    **{name: name for name in ("angle", "full_like", "imag", "real", "round", "where", "zeros_like")},
     **{name: f"reduce_{name}" for name in ("max", "mean", "min", "prod", "sum")},
     "amax": "reduce_max",
     "amin": "reduce_min",

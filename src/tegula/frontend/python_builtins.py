@@ -11,9 +11,10 @@ import numpy as np
 from tegula.errors import CompileError
 from tegula.frontend.branches import truth
 from tegula.ir.nodes import Value
+from tegula.ir.reports import IMAGINARY
 from tegula.ir.type_rules import MAX_SHOWN_VALUES
 from tegula.ir.types import float64, int64
-from tegula.language import program, unary
+from tegula.language import complex_numbers, program, unary
 from tegula.language.arithmetic import maximum, minimum
 from tegula.language.operands import Traced, describe, for_arithmetic, kind_of, shape_of, to_value, wrap
 from tegula.language.reductions import reduce_max, reduce_min, reduce_sum
@@ -28,6 +29,8 @@ class Message(list[str | Traced]):
 
 def shown(thing: Any, text: Callable[[Any], str] = str) -> list[str | Value]:
     """The pieces of text and the run-time values that show `thing`."""
+    if isinstance(thing, Tile) and thing.dtype.is_complex:
+        return [thing.real.value, IMAGINARY, thing.imag.value]
     if isinstance(thing, Traced):
         return [to_value(thing, for_arithmetic(kind_of(thing)).dtype)]
     if isinstance(thing, Message):
@@ -104,6 +107,7 @@ WITH_RUN_TIME_ARGUMENTS: dict[Any, Callable[..., Any]] = {
     max: _extreme(maximum, reduce_max),
     int: _scalar_as(int64, "int"),
     float: _scalar_as(float64, "float"),
+    complex: complex_numbers.complex,
     bool: truth,
     round: lambda number: _scalar_as(int64, "round", "use tg.round")(unary.round(number)),
     len: _len,

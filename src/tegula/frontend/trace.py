@@ -14,6 +14,7 @@ from tegula.ir.builder import Builder
 from tegula.ir.nodes import Function, Region, Value
 from tegula.ir.signature import MAX_ARRAY_EXTENT, ArrayArgument, ScalarArgument, Signature
 from tegula.ir.types import BufferType, TileType, int64
+from tegula.language import complex_numbers
 from tegula.language.operands import wrap
 from tegula.language.tensor import Tensor
 from tegula.language.tile import Tile
@@ -55,6 +56,8 @@ def _scalar(function: Function, name: str, scalar: ScalarArgument) -> Tile:
     parts = [
         wrap(function.add_parameter(name, Value(TileType(each))), scalar.weak) for each in scalar.passed_as
     ]
+    if scalar.dtype.is_complex:
+        return complex_numbers.complex(*parts)
     return parts[0].bitcast(scalar.dtype) if scalar.dtype.is_float8 else parts[0]
 
 

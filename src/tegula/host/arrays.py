@@ -25,6 +25,7 @@ _UNVERSIONED = (
     "immutable; pass a NumPy array or a torch tensor to write into"
 )
 _NEGATED = "it is a lazily negated view (`is_neg()`); pass `resolve_neg()` of it"
+_CONJUGATED = "it is a lazily conjugated view (`is_conj()`); pass `resolve_conj()` of it"
 _NUMPY_DTYPES: dict[np.dtype[Any], DType] = {}
 
 
@@ -195,9 +196,10 @@ def _from_torch(name: str, tensor: Any) -> Array:
     if not has_memory(tensor):
         raise _no_memory(name, _why_no_memory(tensor))
     why_unwritable = None
-    if tensor.is_neg():
-        # Its memory holds the opposite values, so this one kind of array has to be copied.
-        tensor, why_unwritable = tensor.resolve_neg(), _NEGATED
+    if tensor.is_neg() or tensor.is_conj():
+        # Its memory holds other values, so this one kind of array has to be copied.
+        why_unwritable = _NEGATED if tensor.is_neg() else _CONJUGATED
+        tensor = tensor.resolve_neg().resolve_conj()
     address = tensor.data_ptr() if tensor.numel() else 0
     array = _describe(name, address, dtype, tuple(tensor.shape), tensor.stride(), why_unwritable)
     return (
@@ -287,7 +289,7 @@ class _ArrayInterface:
 
 
 def _numpy_over(array: Array, owner: object) -> NDArray[Any]:
-    words = f"u{array.dtype.itemsize}"
+    words = f"V{array.dtype.itemsize}"
     if 0 in array.shape:
         return np.empty(array.shape, words)
     data = array.address, array.why_unwritable is not None

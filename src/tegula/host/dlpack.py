@@ -15,8 +15,18 @@ GPU_DEVICES = (CUDA, ROCM, 13)
 """CUDA's memory, ROCm's, and CUDA's managed memory."""
 DEVICE_NAMES = {2: "cuda", 4: "opencl", 7: "vulkan", 8: "metal", 10: "rocm", 13: "cuda", 14: "oneapi"}
 READ_ONLY, IS_COPIED = 1, 2
+COMPLEX = 5
 
-_TYPE_CODES = {"i": 0, "u": 1, "f": 2, "bfloat16": 4, "b": 6, "float8_e4m3fn": 10, "float8_e5m2": 12}
+_TYPE_CODES = {
+    "i": 0,
+    "u": 1,
+    "f": 2,
+    "bfloat16": 4,
+    "c": COMPLEX,
+    "b": 6,
+    "float8_e4m3fn": 10,
+    "float8_e5m2": 12,
+}
 
 
 def data_type(dtype: DType) -> int:

@@ -20,6 +20,7 @@ _SYMBOLS = {
     "torch_storage_bytes": "aoti_torch_get_storage_size",
     "torch_storage_offset": "aoti_torch_get_storage_offset",
     "torch_is_neg": "_ZN2at6native6is_negERKNS_6TensorE",
+    "torch_is_conj": "_ZN2at6native7is_conjERKNS_6TensorE",
     "torch_has_key": "_ZN3c104impl28tls_is_dispatch_key_includedENS_11DispatchKeyE",
 }
 NO_GPU = -1
@@ -116,7 +117,7 @@ def describe_tensor(tensor: Any) -> bytes | None:
     Gives None for one that cannot be used as it is.
     """
     try:
-        if not ((is_cpu := tensor.is_cpu) or tensor.is_cuda) or tensor.is_neg():
+        if not ((is_cpu := tensor.is_cpu) or tensor.is_cuda) or tensor.is_neg() or tensor.is_conj():
             return None
         shape = tensor.shape
         return _packer(len(shape))(

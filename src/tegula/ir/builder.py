@@ -114,7 +114,7 @@ class Builder:
         return None
 
     def convert(self, value: Value, dtype: DType, round_mode: str | None = None) -> Value:
-        if value.dtype is dtype and not (round_mode and dtype.is_float):
+        if value.dtype is dtype and not (round_mode and dtype.is_inexact):
             return value
         return self.apply("convert", value, dtype=dtype, round_mode=round_mode)
 
@@ -270,7 +270,7 @@ def _along(shape: Shape, axis: int) -> Shape:
 
 def _bounds(name: str, operands: Sequence[Value], type: TileType, attributes: dict[str, Any]) -> Bounds:
     match name:
-        case "constant" if not type.dtype.is_float:
+        case "constant" if not type.dtype.is_inexact:
             return attributes["value"], attributes["value"]
         case "iota":
             return 0, type.shape[0] - 1

@@ -33,6 +33,7 @@ def identity(combine: str, dtype: DType) -> Number:
 
 def exact_number(value: Number, dtype: DType) -> Number:
     """`value` as `dtype` holds it."""
+    dtype = dtype.part
     if not dtype.is_float and dtype.limits[0] <= value <= dtype.limits[1]:
         return bool(value) if dtype.is_bool else int(value)
     return _as_number(semantics.as_array(value, dtype), dtype)
@@ -46,14 +47,14 @@ def fold_constants(name: str, operands: Sequence[Operand], dtype: DType, **attri
     """The result, if every operand is a constant and every back end would compute the same one."""
     arrays = []
     for operand in operands:
-        if operand.constant is None or OPS[name].approximate:
+        if operand.constant is None or OPS[name].approximate or operand.dtype.is_complex or dtype.is_complex:
             return None
         arrays.append(semantics.as_array(operand.constant, operand.dtype))
     return _as_number(semantics.evaluate(name, arrays, dtype, **attributes), dtype)
 
 
 def known_bounds(name: str, operands: Sequence[Operand], dtype: DType) -> Bounds:
-    if dtype.is_float or any(operand.dtype.is_float for operand in operands):
+    if dtype.is_inexact or any(operand.dtype.is_inexact for operand in operands):
         return dtype.limits
     return result_bounds(name, [operand.bounds for operand in operands], dtype)
 
@@ -65,7 +66,7 @@ def shortcut(name: str, operands: Sequence[T], dtype: DType) -> T | Number | Non
         if a.constant is not None or operands[1] is b:
             return operands[1] if a.constant else b
         return None
-    if a.dtype.is_float:
+    if a.dtype.is_inexact:
         return None
     low, high = known_bounds(name, operands, dtype)
     if low == high:

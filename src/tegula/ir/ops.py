@@ -70,6 +70,11 @@ def _elementwise(names: str, operands: str, **traits: Any) -> None:
     _declare(names, rules.elementwise, operands, elementwise=True, **traits)
 
 
+def _allow_complex(names: str) -> None:
+    for name in names.split():
+        OPS[name] = OPS[name]._replace(kinds=OPS[name].kinds + "c")
+
+
 def _div(a: NDArray[Any], b: NDArray[Any]) -> NDArray[Any]:
     return a / b if a.dtype.kind == "f" else np.floor_divide(np.subtract(a, np.fmod(a, b)), b)
 
@@ -120,10 +125,14 @@ _elementwise("where", "mask a b", moves=True)
 # The result type names the dtype. `round_mode` is None or one of `ROUND_MODES`.
 _declare("convert", rules.convert, "a", "round_mode", elementwise=True)
 _declare("bitcast", rules.bitcast, "a", elementwise=True, kinds="iuf")
+_allow_complex("add sub mul div pow negative reciprocal sqrt exp log equal not_equal where convert")
+_declare("real imag", rules.complex_part, "a", elementwise=True, kinds="c", early=True)
+_declare("complex", rules.complex_pair, "a b", elementwise=True, kinds="f", early=True)
 
 # The condition under which a shortcut is right; or false, on a back end that would rather not try it.
 _declare("speculate", rules.unchanged, "condition")
 
+# A complex one has no imaginary part.
 _declare("constant", rules.constant, "", "value")
 _declare("block_idx block_num", rules.grid, "", "axis")
 # These two have a shape (n, 1, ..., 1). Element i is `i`, or `start <= i < stop` for bounds in [0, n].

@@ -10,10 +10,20 @@ import numpy as np
 from tegula.errors import LaunchError
 from tegula.ir.nodes import Op
 
+IMAGINARY = " <plus i times> "
+"""The text between the two parts of a complex value."""
+
 
 def render(op: Op, values: Sequence[np.ndarray[Any, Any]]) -> str:
-    first, *rest = op.attributes["parts"]
-    return first + "".join(str(np.asarray(value)[()]) + part for value, part in zip(values, rest))
+    text, *rest = op.attributes["parts"]
+    pieces = zip(map(np.asarray, values), rest)
+    for value, part in pieces:
+        if part == IMAGINARY:
+            imag, part = next(pieces)
+            value = value.astype(np.result_type(value, 1j))
+            value.imag = imag
+        text += str(value[()]) + part
+    return text
 
 
 def printable_ascii(text: str) -> str:

@@ -39,6 +39,8 @@ class ScalarArgument:
     @property
     def passed_as(self) -> tuple[DType, ...]:
         """The dtypes of its IR parameters."""
+        if self.dtype.is_complex:
+            return self.dtype.part, self.dtype.part
         return (uint8,) if self.dtype.is_float8 else (self.dtype,)
 
 

@@ -74,7 +74,17 @@ def convert(op: Op, round_mode: Any) -> bool:
 
 
 def bitcast(op: Op) -> bool:
-    return _is_elementwise(op, op.result.dtype) and op["a"].dtype.bits == op.result.dtype.bits
+    same_width = op["a"].dtype.bits == op.result.dtype.bits
+    return _is_elementwise(op, op.result.dtype) and same_width and not op.result.dtype.is_complex
+
+
+def complex_part(op: Op) -> bool:
+    return _is_elementwise(op, op["a"].dtype.part)
+
+
+def complex_pair(op: Op) -> bool:
+    dtype = op.result.dtype
+    return _is_elementwise(op, dtype) and dtype.is_complex and op["a"].dtype is dtype.part
 
 
 def unchanged(op: Op, **_: Any) -> bool:
@@ -94,7 +104,7 @@ def anything(op: Op, **_: Any) -> bool:
 
 
 def constant(op: Op, value: Any) -> bool:
-    return isinstance(value, (int, float) if op.result.dtype.is_float else int)
+    return isinstance(value, (int, float) if op.result.dtype.is_inexact else int)
 
 
 def grid(op: Op, axis: Any) -> bool:

@@ -19,7 +19,7 @@ class FloatFormat(NamedTuple):
 
 
 class DType:
-    """An element type. There is one object per type; `kind` is "b", "i", "u" or "f", as in NumPy."""
+    """An element type. There is one object per type; `kind` is "b", "i", "u", "f" or "c", as in NumPy."""
 
     def __init__(
         self, name: str, kind: str, bits: int, format: FloatFormat | None = None, *, finite: bool = False
@@ -31,6 +31,8 @@ class DType:
         self.is_bool = kind == "b"
         self.is_integer = kind in "iu"
         self.is_float = kind == "f"
+        self.is_complex = kind == "c"
+        self.is_inexact = kind in "fc"
         self.is_narrow_float = self.is_float and bits < 32
         self.is_float8 = self.is_float and bits == 8
         self.has_infinity = self.is_float and not finite
@@ -61,6 +63,11 @@ class DType:
         return math.ldexp(2 - 2.0 ** (2 - precision), max_exponent + 1)
 
     @property
+    def part(self) -> DType:
+        """The type of the real part of a number."""
+        return DTYPES[f"float{self.bits // 2}"] if self.is_complex else self
+
+    @property
     def compute_type(self) -> DType:
         """The type in which arithmetic on this one is carried out."""
         return float32 if self.is_narrow_float else self
@@ -82,7 +89,7 @@ class DType:
     @cached_property
     def limits(self) -> tuple[Any, Any]:
         """The least and the greatest value; infinities for floats."""
-        if self.is_float:
+        if self.is_inexact:
             return -math.inf, math.inf
         if self.kind == "i":
             return -(1 << self.bits - 1), (1 << self.bits - 1) - 1
@@ -108,8 +115,15 @@ DTYPES = {dtype.name: dtype for dtype in list(globals().values()) if isinstance(
 
 float8_e4m3fn = DType("float8_e4m3fn", "f", 8, FloatFormat(4, 7), finite=True)
 float8_e5m2 = DType("float8_e5m2", "f", 8, FloatFormat(3, 15))
+complex64 = DType("complex64", "c", 64)
+complex128 = DType("complex128", "c", 128)
 
 ALL_DTYPES = {dtype.name: dtype for dtype in list(globals().values()) if isinstance(dtype, DType)}
+
+
+def complex_of(part: DType) -> DType:
+    """The narrowest complex type that holds this float."""
+    return complex128 if part is float64 else complex64
 
 
 def as_dtype(description: object) -> DType | None:

@@ -44,6 +44,8 @@ def apply(name: str, *operands: Any, kind: OperandKind | None = None) -> Tile:
         name, kind = (_ON_BOOLS[name], kind) if name in _ON_BOOLS else (name, OperandKind(int8, False))
     if kind.dtype.kind not in OPS[name].kinds:
         given = " and ".join(map(describe, operands))
+        if kind.dtype.is_complex:
+            raise CompileError(f"{name} needs real numbers, but got {given}; use .real, .imag or abs() of it")
         raise CompileError(
             f"{name} needs integers, but got {given}; compare first, or convert with .to or .bitcast"
         )
@@ -54,7 +56,7 @@ def _compare(name: str, a: Any, b: Any) -> Tile:
     """Compares integers exactly, even where neither's dtype holds the other."""
     a, b = _within_reach(a, b), _within_reach(b, a)
     kinds = kind_of(a), kind_of(b)
-    if any(kind.dtype.is_float for kind in kinds) or kinds[0].dtype is kinds[1].dtype:
+    if any(kind.dtype.is_inexact for kind in kinds) or kinds[0].dtype is kinds[1].dtype:
         return apply(name, a, b)
     if not promote(a, b).dtype.is_float and not any(
         isinstance(side, Traced) and side.weak for side in (a, b)
@@ -129,7 +131,7 @@ def fmod(input: TileLike, other: TileLike) -> Tile:
 def pow(input: TileLike, other: TileLike) -> Tile:
     """`input ** other`."""
     kind = for_arithmetic(promote(input, other))
-    if isinstance(other, int) and other < 0 and not kind.dtype.is_float:
+    if isinstance(other, int) and other < 0 and not kind.dtype.is_inexact:
         raise CompileError("an integer cannot be raised to a negative power; convert it with .to(tg.float32)")
     if isinstance(other, int | float) and other in (1, 2, 3, 4):
         base = wrap(to_value(input, kind.dtype.compute_type))

@@ -74,5 +74,5 @@ def ramp(base: TileLike, stride: TileLike, lanes: int) -> Tile:
         if shape_of(operand):
             raise CompileError(f"a ramp's base and stride must be scalars, but one is {describe(operand)}")
     kind = for_arithmetic(promote(base, stride))
-    positions = wrap(to_value(arange(lanes), kind.dtype), kind.weak and kind.dtype.is_float)
+    positions = wrap(to_value(arange(lanes), kind.dtype), kind.weak and kind.dtype.is_inexact)
     return base + positions * stride

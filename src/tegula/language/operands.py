@@ -23,6 +23,8 @@ from tegula.ir.types import (
     as_dtype,
     bool_,
     broadcast_shapes,
+    complex128,
+    complex_of,
     float32,
     float64,
     int64,
@@ -33,7 +35,7 @@ from tegula.language.tracing import current_trace, ir
 if TYPE_CHECKING:
     from tegula.language.tile import Tile
 
-TileLike: TypeAlias = "Tile | bool | int | float"
+TileLike: TypeAlias = "Tile | bool | int | float | complex"
 Ints: TypeAlias = "int | Sequence[int]"
 
 _BRIEF = reprlib.Repr()
@@ -79,7 +81,7 @@ def describe(thing: object) -> str:
 
 
 def is_numeric(thing: object) -> bool:
-    return isinstance(thing, Traced | int | float) or (
+    return isinstance(thing, Traced | int | float | complex) or (
         isinstance(thing, np.generic) and bool(as_dtype(thing.dtype))
     )
 
@@ -93,6 +95,8 @@ def kind_of(operand: Any) -> OperandKind:
         return OperandKind(
             bool_ if isinstance(operand, bool) else int64 if isinstance(operand, int) else float64, True
         )
+    if isinstance(operand, complex):
+        return OperandKind(complex128, True)
     advice = getattr(operand, "instead_of_tile", "")
     if isinstance(operand, np.ndarray):
         advice = "; pass it to the kernel as an argument and tg.load from it"
@@ -110,10 +114,13 @@ def shape_of(operand: object) -> Shape:
 
 
 def category(dtype: DType) -> int:
-    return dtype.is_integer + 2 * dtype.is_float
+    return dtype.is_integer + 2 * dtype.is_float + 3 * dtype.is_complex
 
 
 def _promote_pair(a: OperandKind, b: OperandKind) -> OperandKind:
+    if a.dtype.is_complex or b.dtype.is_complex:
+        part = _promote_pair(*(OperandKind(dtype.part, weak) for dtype, weak in (a, b)))
+        return OperandKind(complex_of(part.dtype), part.weak)
     if category(a.dtype) != category(b.dtype):
         lower, higher = sorted((a, b), key=lambda kind: category(kind.dtype))
         return higher if lower.weak else for_arithmetic(higher)
@@ -141,7 +148,7 @@ def for_arithmetic(kind: OperandKind) -> OperandKind:
 
 def floating(kind: OperandKind) -> OperandKind:
     """Where floats are needed, integers act like Python's: at full precision, and weak."""
-    return for_arithmetic(kind) if kind.dtype.is_float else OperandKind(float64, True)
+    return for_arithmetic(kind) if kind.dtype.is_inexact else OperandKind(float64, True)
 
 
 def common_shape(*operands: object) -> Shape:
@@ -155,10 +162,19 @@ def common_shape(*operands: object) -> Shape:
     return shape
 
 
+def require_convertible(operand: Any, dtype: DType) -> None:
+    if kind_of(operand).dtype.is_complex and not (dtype.is_complex or dtype.is_bool):
+        raise CompileError(
+            f"cannot convert {describe(operand)} to {dtype}, which has no imaginary part; "
+            "take its .real, .imag or abs()"
+        )
+
+
 def to_value(operand: Any, dtype: DType | None = None, *, wrapping: bool = False) -> Value:
     """The operand in IR, as `dtype`. A weak integer must fit, unless it is a run-time one and `wrapping`."""
     kind = kind_of(operand)
     dtype = dtype or kind.dtype
+    require_convertible(operand, dtype)
     narrowing = kind.weak and kind.dtype.is_integer and dtype.is_integer
     builder, (low, high) = ir(), dtype.limits
     if kind.weak and dtype.is_float8:
@@ -176,6 +192,10 @@ def to_value(operand: Any, dtype: DType | None = None, *, wrapping: bool = False
         raise CompileError(
             f"the integer {describe(operand)} does not fit {dtype}; convert with .to(a wider dtype)"
         )
+    if kind.dtype.is_complex:
+        number, held = complex(operand), dtype if dtype.is_complex else kind.dtype
+        parts = (builder.constant(part, held.part) for part in (number.real, number.imag))
+        return builder.convert(builder.apply("complex", *parts, dtype=held), dtype)
     if kind.weak and category(kind.dtype) <= category(dtype):
         return builder.constant(operand, dtype)
     return builder.convert(builder.constant(_plain(operand), kind.dtype), dtype)
@@ -191,13 +211,14 @@ def as_tile(operand: Any) -> Tile:
 
 def held_value(operand: Any, dtype: DType, what: str) -> Value:
     """A stand-in for elements of `dtype`, which must be able to hold it."""
+    if dtype.is_complex or kind_of(operand).dtype.is_complex:
+        return to_value(operand, dtype)
     if isinstance(operand, Traced):
         if operand.value.dtype.is_float and not dtype.is_float:
             raise CompileError(
                 f"{what} is {describe(operand)}, which {dtype} cannot hold; convert it with .to"
             )
         return to_value(operand, dtype)
-    kind_of(operand)
     number = _plain(operand)
     _require_held(number, dtype, what)
     return ir().constant(number if dtype.is_float else int(number), dtype)

@@ -42,7 +42,11 @@ def _keeps(keep_dims: object, keepdims: object) -> bool:
 def _for_summing(input: TileLike) -> Tile:
     dtype, weak = kind_of(input)
     dtype = (
-        dtype.compute_type if dtype.is_float else uint64 if dtype.kind == "u" and dtype.bits >= 32 else int64
+        dtype.compute_type
+        if dtype.is_inexact
+        else uint64
+        if dtype.kind == "u" and dtype.bits >= 32
+        else int64
     )
     return wrap(to_value(input, dtype), weak)
 
@@ -124,7 +128,8 @@ def var(
     tile = _for_averaging(input)
     axes = _axes(tile, dims, axis)
     distances = tile - _average(tile, axes, True)
-    return _average(distances * distances, axes, _keeps(keep_dims, keepdims), float(ddof))
+    squares = (distances * distances.conj()).real
+    return _average(squares, axes, _keeps(keep_dims, keepdims), float(ddof))
 
 
 @builtin

@@ -12,6 +12,7 @@ from tegula.language import (
     absence,
     arithmetic,
     arranging,
+    complex_numbers,
     indexing,
     ordering,
     product,
@@ -66,6 +67,16 @@ class Tile(Traced):
         """`t.at[key].set(value)` and `t.at[key].add(value)` give changed copies."""
         return indexing.At(self)
 
+    @property
+    def real(self) -> Tile:
+        """The real part."""
+        return complex_numbers.real(self)
+
+    @property
+    def imag(self) -> Tile:
+        """The imaginary part."""
+        return complex_numbers.imag(self)
+
     def __repr__(self) -> str:
         return describe(self)
 
@@ -86,7 +97,7 @@ class Tile(Traced):
             "use a function of tg, a parameter annotated tg.ConstExpr, or a loop over tg.static_range"
         )
 
-    __index__ = __float__ = __bool__
+    __index__ = __float__ = __complex__ = __bool__
 
     def __pos__(self) -> Tile:
         return self
@@ -153,6 +164,8 @@ class Tile(Traced):
     tanh = unary.tanh
     to = unary.to
     astype = unary.astype
+    angle = complex_numbers.angle
+    conj = conjugate = complex_numbers.conj
     clamp = arithmetic.clamp
     pow = arithmetic.pow
 

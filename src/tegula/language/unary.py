@@ -9,7 +9,18 @@ from tegula.errors import CompileError
 from tegula.ir.type_rules import ROUND_MODES
 from tegula.ir.types import TileType, uint8
 from tegula.language.arithmetic import apply, equal, less, minimum, where
-from tegula.language.operands import TileLike, as_tile, describe, dtype_of, floating, kind_of, to_value, wrap
+from tegula.language.complex_numbers import imag, real
+from tegula.language.operands import (
+    TileLike,
+    as_tile,
+    describe,
+    dtype_of,
+    floating,
+    kind_of,
+    require_convertible,
+    to_value,
+    wrap,
+)
 from tegula.language.tracing import builtin, elementwise, ir
 
 if TYPE_CHECKING:
@@ -21,13 +32,15 @@ def _real(name: str, input: TileLike) -> Tile:
 
 
 def _whole(name: str, input: TileLike) -> Tile:
-    return apply(name, input) if kind_of(input).dtype.is_float else as_tile(input)
+    return apply(name, input) if kind_of(input).dtype.is_inexact else as_tile(input)
 
 
 @elementwise
 def abs(input: TileLike) -> Tile:
     """The magnitude."""
-    return apply("abs", input)
+    return (
+        apply("hypot", real(input), imag(input)) if kind_of(input).dtype.is_complex else apply("abs", input)
+    )
 
 
 @elementwise
@@ -222,12 +235,16 @@ def isnan(input: TileLike) -> Tile:
 @elementwise
 def isinf(input: TileLike) -> Tile:
     """Whether each element is an infinity of either sign."""
+    if kind_of(input).dtype.is_complex:
+        return isinf(real(input)) | isinf(imag(input))
     return equal(abs(input), math.inf) if kind_of(input).dtype.is_float else isnan(input)
 
 
 @elementwise
 def isfinite(input: TileLike) -> Tile:
     """Whether each element is neither NaN nor an infinity."""
+    if kind_of(input).dtype.is_complex:
+        return isfinite(real(input)) & isfinite(imag(input))
     return less(abs(input), math.inf) if kind_of(input).dtype.is_float else equal(input, input)
 
 
@@ -243,7 +260,8 @@ def to(input: TileLike, dtype: object, round_mode: str | None = None) -> Tile:
         raise CompileError(
             f"round_mode is {describe(round_mode)}; use one of {', '.join(map(repr, ROUND_MODES))}"
         )
-    return wrap(ir().convert(to_value(input), dtype_of(dtype), round_mode))
+    require_convertible(input, result := dtype_of(dtype))
+    return wrap(ir().convert(to_value(input), result, round_mode))
 
 
 def astype(input: TileLike, dtype: object) -> Tile:
@@ -255,6 +273,8 @@ def astype(input: TileLike, dtype: object) -> Tile:
 def bitcast(input: TileLike, dtype: object) -> Tile:
     """The same bits, read as another dtype of the same width."""
     value, result = to_value(input), dtype_of(dtype)
+    if value.dtype.is_complex or result.is_complex:
+        raise CompileError("bitcast needs real numbers; use it on .real and .imag, or before tg.complex")
     if value.dtype.bits != result.bits:
         raise CompileError(f"bitcast needs dtypes of one width, but got {value.dtype} and {result}; use .to")
     # Never folded: a constant is a Python float, which cannot carry every NaN's bits.

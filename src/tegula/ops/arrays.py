@@ -29,7 +29,7 @@ def require(holds: bool, problem: str, *values: object) -> None:
 def require_array(name: str, array: Array, least_rank: int = 0, kinds: str = "f") -> tg.DType:
     dtype = dtype_of(getattr(array, "dtype", None))
     if dtype is None or dtype.kind not in kinds:
-        wanted = {"f": "floats", "iu": "integers"}.get(kinds, "numbers")
+        wanted = {"f": "floats", "iu": "integers"}.get(kinds, "real numbers")
         found = getattr(array, "dtype", type(array).__name__)
         raise tg.LaunchError(f"{name} must be a NumPy or torch array of {wanted}, but got {found}")
     if dtype.is_float8:

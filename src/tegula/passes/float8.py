@@ -13,7 +13,8 @@ from tegula.passes.retyping import Parts, Retyping
 
 
 def lower_float8(function: Function) -> Function:
-    return _Codes(function).run()
+    codes = _Codes(function)
+    return codes.run() if codes.is_needed() else function
 
 
 class _Codes(Retyping):

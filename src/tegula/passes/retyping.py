@@ -10,6 +10,7 @@ from tegula.ir.builder import Builder
 from tegula.ir.copying import Copier
 from tegula.ir.nodes import Function, Op, Region, Value
 from tegula.ir.types import BufferType, DType, TileType
+from tegula.passes.dead_code import remove_dead_code
 
 Parts = Sequence[Value]
 
@@ -37,18 +38,19 @@ class Retyping(ABC):
     def lowered(self, op: Op, *operands: Parts) -> Parts | None:
         """The parts of the result, or None if there is no rule."""
 
+    def is_needed(self) -> bool:
+        results = (result for op in self._function.body.walk() for result in op.results)
+        return self._has_replaced(self._function.parameters) or self._has_replaced(results)
+
     def run(self) -> Function:
-        """The function itself, if it has nothing to replace."""
         function = self._function
-        results = (result for op in function.body.walk() for result in op.results)
-        if not (self._has_replaced(function.parameters) or self._has_replaced(results)):
-            return function
         self.builder.region.arguments = self._arrivals(function.parameters)
         self._copier.inline(function.body)
-        return Function(function.name, self.builder.region, function.names)
+        remove_dead_code(rebuilt := Function(function.name, self.builder.region, function.names))
+        return rebuilt
 
     def each_part(self, op: Op, *operands: Parts) -> list[Value]:
-        """The operation on each part in turn. The operands that are not replaced serve every part."""
+        """The operation on each part in turn. An operand with one part serves every part."""
         results = []
         for place, type in enumerate(self.part_types(op.result.type)):
             values = [parts[place % len(parts)] for parts in operands]

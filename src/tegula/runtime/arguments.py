@@ -13,7 +13,7 @@ from tegula.frontend.guards import fingerprint, is_constant
 from tegula.host.arrays import Array, DeviceArray, as_array, numpy_dtype
 from tegula.host.torch_modes import OPERATOR_ADVICE
 from tegula.ir.signature import Argument, ArrayArgument, ConstantArgument, ScalarArgument, Signature
-from tegula.ir.types import bool_, float64, int64
+from tegula.ir.types import bool_, complex128, float64, int64
 from tegula.views.host import TensorView
 from tegula.views.recipe import Recipe, take_apart
 
@@ -40,7 +40,7 @@ class Arguments:
             return ConstantArgument(value)
         if isinstance(value, np.generic) and not isinstance(value, str):
             return ScalarArgument(numpy_dtype(name, value.dtype), weak=False)
-        if isinstance(value, int | float):
+        if isinstance(value, int | float | complex):
             return _python_number(name, value)
         earlier = (array for other, array in self.arrays.items() if self.values[other] is value)
         if array := next(earlier, None) or as_array(name, value):
@@ -101,9 +101,9 @@ def without_aliases(signature: Signature) -> Signature:
     }
 
 
-def _python_number(name: str, value: int | float) -> ScalarArgument:
-    if isinstance(value, float):
-        return ScalarArgument(float64, weak=True)
+def _python_number(name: str, value: int | float | complex) -> ScalarArgument:
+    if isinstance(value, float | complex):
+        return ScalarArgument(float64 if isinstance(value, float) else complex128, weak=True)
     if not int64.limits[0] <= value <= int64.limits[1]:
         raise LaunchError(
             f"argument {name!r} is an integer of {value.bit_length()} bits, which does not fit in int64; "

@@ -10,7 +10,7 @@ import numpy as np
 
 from tegula.backends.interpreter import Examination, examining
 from tegula.backends.interpreter.intervals import Enclosure, magnitude
-from tegula.backends.interpreter.memory import Array, FlatMemory
+from tegula.backends.interpreter.memory import Array, FlatMemory, in_parts
 from tegula.errors import CheckError, TegulaError
 from tegula.host.dynamo import untraced
 from tegula.ir.reports import name_block
@@ -52,7 +52,7 @@ def check(
     with backend(rival):
         launch.on(compiled.values)()
     for memory in examination.outputs:
-        _compare(examination, memory, compiled.elements(memory.name), tolerance)
+        _compare(examination, memory, in_parts(compiled.elements(memory.name)), tolerance)
 
 
 def _compare(

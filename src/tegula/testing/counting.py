@@ -53,6 +53,7 @@ def count(kernel: Launchable, grid: Any, values: Mapping[str, Any], like: Any) -
         if parameter.is_buffer:
             array = arguments.arrays[name]
             size = math.prod(extent for extent, stride in zip(array.shape, array.strides) if stride)
+            size *= array.dtype.itemsize // parameter.dtype.itemsize
             for way in 0, 1:
                 totals[way] += min(moved[2 * place + way], size) * parameter.dtype.itemsize
     return Counts(totals[0], totals[1], operations, _main_dtype(function))

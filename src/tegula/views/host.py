@@ -103,7 +103,8 @@ class TensorView(View):
         return np.broadcast_to(flag, shape)
 
     def _storable(self, values: Any) -> Any:
-        values, dtype = _numbers(values, "values"), self._memory.view.dtype
+        dtype = self._memory.view.dtype
+        values = _numbers(values, "values", dtype)
         if values.dtype.kind not in "biu" and dtype.kind in "iu":
             raise TegulaError(f"cannot write {values.dtype} to a view of {dtype}; round the values first")
         with np.errstate(over="ignore"):
@@ -165,22 +166,22 @@ def _is_contiguous(buffer: Any) -> bool:
     return not hasattr(buffer, "flags") or bool(buffer.flags.c_contiguous)
 
 
-def _numbers(given: Any, what: str) -> np.ndarray[Any, Any]:
+def _numbers(given: Any, what: str, dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
     array = as_host_array(what, given)
     numbers = array.view if array else as_array(given)
-    if not as_dtype(numbers.dtype):
+    if not as_dtype(numbers.dtype) or (numbers.dtype.kind == "c" and dtype.kind != "c"):
         raise TegulaError(f"{what} must be a real number of at most 64 bits, or a vector, but got {given!r}")
     return numbers
 
 
 def _filled(shape: tuple[int, ...], other: Any, dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
     """As in a kernel, the filler may be rounded to a float, but is otherwise held exactly or refused."""
-    given = _numbers(other, "other")
+    given = _numbers(other, "other", dtype)
     if given.shape not in ((), (1,), shape):
         raise TegulaError(f"other has shape {list(given.shape)}, which does not fit {list(shape)}")
     with np.errstate(all="ignore"):
         held = given.astype(dtype)
-    if np.any(held != given if dtype.kind in "biu" else np.isinf(held) != np.isinf(given)):
+    if np.any(held != given if dtype.kind in "biu" else np.isfinite(held) != np.isfinite(given)):
         raise TegulaError(f"other is {other}, which {dtype} cannot hold")
     return np.full(shape, held)
 

@@ -376,3 +376,23 @@ def test_the_page_works_as_written(tmp_path, monkeypatch):
     define(python)
     Path("main.c").write_text(textwrap.dedent(c))
     assert lines("sh", "-ec", shell) == ["0.090 0.245 0.665"]
+
+
+@tg.jit
+def rotate(z, codes):
+    tg.store(tg.load(z, [4], offsets=[0]) * 1j * tg.load(codes, [4], offsets=[0]), z, offsets=[0])
+
+
+def test_complex_and_float8_arrays(tmp_path):
+    rotate.compile(np.zeros(2, "c8"), np.zeros(2, tg.float8_e5m2)).export(tmp_path / "rotate")
+    body = """
+        float z[] = {1, 2, 3, 4, 5};
+        const uint8_t codes[] = {0x3C, 0x40};
+        rotate_args args = {{z, {2}, {1}}, {codes, {2}, {1}}};
+        if (rotate_run(&args, 1, 1, 1, 1, &fault)) return 1;
+        printf("%g %g %g %g %g", z[0], z[1], z[2], z[3], z[4]);
+    """
+    assert lines(build(tmp_path, ["rotate"], body)) == ["-2 1 -8 6 5"]
+    scale = define("@tg.jit\ndef scale(z, by):\n    tg.store(by, z, offsets=[0])")["scale"]
+    with pytest.raises(tg.TegulaError, match="complex scalar 'by'"):
+        scale.compile(np.zeros(2, "c8"), 1j).export(tmp_path / "scale")

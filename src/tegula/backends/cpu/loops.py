@@ -121,6 +121,8 @@ class Update(NamedTuple):
     source: SourceWork | None = None
     expected: tuple[Expr, ...] = ()
     """What a compare-and-swap must find."""
+    paired: bool = False
+    """The nest's next effect writes the next element, under the same mask."""
 
     @property
     def inputs(self) -> tuple[Expr, ...]:

@@ -13,11 +13,17 @@ from tegula.ir.nodes import Op
 Array = np.ndarray[Any, Any]
 
 
+def in_parts(array: Array) -> Array:
+    """A complex array in place as floats, with a last axis of 2. Any other stays as it is."""
+    return array[..., None].view(array.real.dtype) if array.dtype.kind == "c" else array
+
+
 class FlatMemory:
     """Every element that an array's strides span, addressed by its offset from element [0, ...]."""
 
     def __init__(self, array: Array, step: int, name: str = "") -> None:
-        self.array = array
+        self._passed = array.dtype
+        self.array = array = in_parts(array)
         self.step = step
         self.name = name
         """The argument's, or none for a local buffer."""
@@ -40,6 +46,14 @@ class FlatMemory:
         }
         owner = SimpleNamespace(__array_interface__=interface, array=self.array)
         return np.asarray(owner).view(self.array.dtype)
+
+    def as_passed(self, shape: Sequence[int], strides: Sequence[int], origin: int) -> Array:
+        """As `strided`, but with the argument's own dtype, and in the steps that it has."""
+        if self._passed.kind != "c":
+            return self.strided(shape, strides, origin)
+        scale = 1 if self.step == 1 else 2
+        steps = [*(stride * scale for stride in strides), self._strides[-1]]
+        return self.strided([*shape, 2], steps, origin * scale).view(self._passed)[..., 0]
 
     def read(self, offsets: Array) -> Array:
         return self._elements[self._places(offsets)]
@@ -68,7 +82,8 @@ class FlatMemory:
         assert found is not None, "an access fell between the elements of its array"
         index = [n if strides[axis] >= 0 else shape[axis] - 1 - n for axis, n in sorted(zip(axes, found))]
         also = f" (the same array as {', '.join(self.aliases)})" if self.aliases else ""
-        return f"{self.name}{index or '[()]'}{also}"
+        part = (".real", ".imag")[index.pop()] if self._passed.kind == "c" else ""
+        return f"{self.name}{index or '[()]'}{part}{also}"
 
 
 def _decompose(place: int, axes: Sequence[tuple[int, int]]) -> list[int] | None:

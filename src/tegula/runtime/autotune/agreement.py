@@ -37,7 +37,7 @@ def rounding_of(function: Function) -> float:
 
 def blank(dtype: DType) -> float:
     """A value that a kernel is unlikely to write."""
-    return math.nan if dtype.is_float else dtype.limits[1] // 3 * 2 or 1
+    return math.nan if dtype.is_inexact else dtype.limits[1] // 3 * 2 or 1
 
 
 def first_difference(
@@ -54,12 +54,13 @@ def first_difference(
 
 def _differs(ours: NDArray[Any], theirs: NDArray[Any], tolerance: Tolerance) -> NDArray[np.bool_]:
     rtol, atol, rounding = tolerance
-    is_float = as_dtype(ours.dtype) in _ROUNDING
+    is_float = as_dtype(ours.real.dtype) in _ROUNDING
     with np.errstate(all="ignore"):
         differs = ours != theirs
         if not differs.any() or not (is_float or rtol or atol):
             return differs
-        ours, theirs = ours.astype(np.float64), theirs.astype(np.float64)
+        wide = np.complex128 if ours.dtype.kind == "c" else np.float64
+        ours, theirs = ours.astype(wide), theirs.astype(wide)
         rtol = rounding * is_float if rtol is None else rtol
         if atol is None:
             # An element in which large terms cancel is as uncertain as its neighbours.

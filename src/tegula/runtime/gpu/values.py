@@ -46,5 +46,6 @@ def launch_facts(function: Function, signature: Signature, grid: Grid, numbers: 
                     f"argument {name!r} has elements that are not aligned, which a GPU cannot read; "
                     "pass a copy"
                 )
-            reach = max(reach, *map(abs, reach_of(shape, steps)))
+            parts = 2 if argument.dtype.is_complex else 1
+            reach = max(reach, *(parts * abs(end) for end in reach_of(shape, steps)))
     return facts_of(function, grid, numbers, reach)

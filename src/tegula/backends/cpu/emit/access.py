@@ -127,6 +127,18 @@ def store(value: Val, place: Place, mask: Val | None) -> None:
         _masked_store(value, place.address, mask)
 
 
+def store_pair(values: Sequence[Val], places: Sequence[Place], mask: Val | None) -> None:
+    """The second vector goes one element after the first. If they leave no gaps, that is one dense store."""
+    builder, first = values[0].builder, places[0]
+    if first.stride != 2 or first.lanes == 1:
+        for value, place in zip(values, places):
+            store(value, place, mask)
+        return
+    order = [lane + side * first.lanes for lane in range(first.lanes) for side in (0, 1)]
+    both = None if mask is None else builder.shuffle(mask, mask, order)
+    store(builder.shuffle(values[0], values[1], order), first._replace(stride=1, lanes=len(order)), both)
+
+
 def _masked_store(value: Val, address: Val, mask: Val) -> None:
     builder, type = value.builder, value.type
     if builder.target.has_avx512 and type.kind != "f" and type.bits < 64:

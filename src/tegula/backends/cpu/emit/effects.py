@@ -41,7 +41,12 @@ class Effects:
                 partial.set(value if mask is None else emit.builder.select(mask, value, partial.get()))
             elif effect.kind == "atomic":
                 emit_atomic(emit, effect, value, mask)
-            else:
+            elif effect.paired:
+                targets = [
+                    emit.place(e.memory, e.offset, lanes, writing=True) for e in nest.effects[place:][:2]
+                ]
+                access.store_pair(values[place:][:2], targets, mask)
+            elif not (place and nest.effects[place - 1].paired):
                 self._store(value, emit.place(effect.memory, effect.offset, lanes, writing=True), mask, place)
         for condition, hints in groupby(nest.prefetches, attrgetter("condition")):
             with emit.when(condition):

@@ -141,6 +141,14 @@ class Emitter:
                 builder.leave_unless(bits.get().ne(0), done)
         return result.get()
 
+    def read_pair(self, even: Read, odd: Read) -> None:
+        """Emits two reads whose lanes alternate in memory, with one dense load."""
+        lanes = 2 * even.lanes
+        run = self.place(even.memory, even.offset, even.lanes)._replace(stride=1, lanes=lanes)
+        both = access.load(run, None, self.spread(even.args[2], lanes))
+        for first, read in enumerate((even, odd)):
+            self.remember(read, self.builder.shuffle(both, both, list(range(first, lanes, 2))))
+
     def spread(self, expr: Expr, lanes: int) -> Val:
         return self(expr if expr.lanes == lanes else Broadcast(expr, lanes))
 

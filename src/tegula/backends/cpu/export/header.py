@@ -25,6 +25,8 @@ _C_TYPES = {
     "bfloat16": "uint16_t",
     "float32": "float",
     "float64": "double",
+    "complex64": "float",
+    "complex128": "double",
 }
 _MEANINGS = {
     CStatus.OK: "Every block ran.",
@@ -135,6 +137,8 @@ def _member(member: Member, interface: Interface) -> Iterator[str]:
         notes.append(f"The parameter {member.parameter}.")
     if argument.dtype.is_narrow_float:
         notes.append(f"The bits of {argument.dtype}.")
+    if argument.dtype.is_complex:
+        notes.append(f"An element is a {argument.dtype}: its real part, and then its imaginary part.")
     if isinstance(argument, ArrayArgument):
         strides, rank = strides_name(argument), argument.rank
         if member.is_written:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from tegula.backends.cpu.export.names import Scope, identifier
 from tegula.backends.cpu.target import Target
+from tegula.errors import TegulaError
 from tegula.ir.nodes import Function
 from tegula.ir.signature import ArrayArgument, ConstantArgument, ScalarArgument, Signature
 
@@ -70,6 +71,10 @@ def describe(
         if isinstance(argument, ConstantArgument):
             constants[name] = argument.value
             continue
+        if isinstance(argument, ScalarArgument) and argument.dtype.is_complex:
+            raise TegulaError(
+                f"cannot export the complex scalar {name!r} to C; pass its two parts, and use tg.complex"
+            )
         # Every type here is aligned to its size.
         size = 8 if isinstance(argument, ArrayArgument) else argument.dtype.itemsize
         is_written = isinstance(argument, ArrayArgument) and (argument.same_as or name) in written

@@ -192,10 +192,10 @@ def touches(tile: Expr, memories: Iterable[Memory]) -> bool:
     return any(memory.overlaps(read) for memory in memories for read in tile.memories)
 
 
-def reads_only_at(tile: Expr, memory: Memory, offset: Expr | None) -> bool:
-    """Whether each element of `tile` reads nothing of the memory but the element at `offset`."""
+def reads_only_at(tile: Expr, memory: Memory, *offsets: Expr) -> bool:
+    """Whether each element of `tile` reads nothing of the memory but the elements at `offsets`."""
     overlapping = (read for read in reads([tile]) if read.memory.overlaps(memory))
-    return all(read.memory is memory and read.offset is offset for read in overlapping)
+    return all(read.memory is memory and any(read.offset is each for each in offsets) for read in overlapping)
 
 
 def _stays_symbolic(scalar: Expr) -> bool:

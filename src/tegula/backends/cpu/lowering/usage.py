@@ -83,7 +83,7 @@ class TileUsage:
             sinks = self._sinks[op.result] if lazy else frozenset([op])
             for operand, demand in zip(op.operands, self._operand_demands(op)):
                 self._use(operand, demand, sinks, loop_start)
-                if lazy and op.name != "load" and _size(operand) < _size(op.result):
+                if lazy and op.name != "load" and _size(operand) < _size(op.result) and not _stacks(op):
                     self.repeated.add(operand)
 
     def _use(self, value: Value, demand: Demand, sinks: frozenset[object], loop_start: int) -> None:
@@ -160,6 +160,14 @@ class TileUsage:
 
 def _size(value: Value) -> int:
     return math.prod(value.shape)
+
+
+def _stacks(op: Op) -> bool:
+    """Whether it is a `where` that puts one source after the other, and so uses each element once."""
+    test = op["mask"].made_by("equal") if op.name == "where" else None
+    if not test or not test["a"].made_by("iota") or test["b"].constant is None:
+        return False
+    return op.result.shape[0] == 2 and all(each.shape == op.result.shape[1:] for each in op.named("a", "b"))
 
 
 def _conditions(mask: Value, depth: int = _MASK_DEPTH) -> Iterator[Within | Value]:

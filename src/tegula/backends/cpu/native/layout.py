@@ -117,7 +117,7 @@ class ProcessState(Structure):
         *fields(c_void_p, "usual_dtypes"),
         # See `torch_interop` and `torch_modes`. These are set when the first tensor is accepted.
         *fields(c_void_p, "torch_to_dltensor torch_storage_bytes torch_storage_offset torch_is_neg"),
-        ("torch_has_key", c_void_p),
+        *fields(c_void_p, "torch_is_conj torch_has_key"),
         ("watching_keys", c_int64),
         *fields(py_object, "describe_tensor is_watched bump_versions written_addresses"),
         *fields(py_object, "profiler_globals profiler_flag start_event"),

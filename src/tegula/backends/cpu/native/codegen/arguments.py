@@ -15,6 +15,7 @@ from tegula.backends.cpu.llvm.builder import (
     I64,
     PTR,
     U8,
+    U32,
     U64,
     VOID,
     LlvmBuilder,
@@ -256,7 +257,8 @@ def _read_exchanged(module: LlvmModule) -> None:
         device, handle = tensor["device_type"], b.offset(array["value"], OBJECT_HEADER_BYTES)
         on_gpu = device.eq(dlpack.CUDA) | device.eq(dlpack.ROCM)
         give_up_if(~(on_gpu | device.eq(dlpack.CPU)) | tensor["strides"].eq(0))
-        give_up_if(b.call(state["torch_is_neg"], U8, handle).ne(0))
+        for name in "neg", "conj":
+            give_up_if(b.call(state[f"torch_is_{name}"], U8, handle).ne(0))
         for name in "storage_offset", "storage_bytes":
             give_up_if(b.call(state[f"torch_{name}"], I32, handle, words.at(name)).ne(0))
         words.update(data_type=tensor["dtype"], rank=tensor["ndim"])
@@ -327,6 +329,16 @@ def _read_scalar(argument: Record, code: Val) -> None:
                 give_up_if(~b.call("read_integer", BOOL, value, slot))
 
 
+def _read_complex(argument: Record, code: Val) -> None:
+    """In Python's number and in NumPy's, the parts follow the header. Each gets a slot."""
+    b, part_bytes = code.builder, _itemsize(code >> layout.DTYPE_SHIFT) >> 1
+    parts = b.offset(argument["value"], OBJECT_HEADER_BYTES)
+    for is_wide in b.if_else(part_bytes.eq(WORD)):
+        for place in 0, 1:
+            bits = word(U64, parts, place) if is_wide else b.load(U32, b.offset(parts, 4 * place)).cast(U64)
+            set_word(argument["slots"], place, bits)
+
+
 def _note_alias(passed: Val, place: Val) -> None:
     b, array = place.builder, Record.item(Passed, passed, place)
     array["first_place"] = place
@@ -367,7 +379,11 @@ def _read_arguments(module: LlvmModule) -> None:
                         _note_alias(passed, place)
                         free_slot.set(b.offset(free_slot.get(), 2 * argument["rank"] + 1, WORD))
                     else:
-                        with b.if_(code.get().ne(Kind.NONE)):
+                        is_complex = (code.get() >> layout.DTYPE_SHIFT & 255).eq(dlpack.COMPLEX)
+                        with b.if_(is_complex, rare=True):
+                            _read_complex(argument, code.get())
+                            free_slot.set(b.offset(free_slot.get(), 2 * WORD))
+                        with b.if_(code.get().ne(Kind.NONE) & ~is_complex):
                             _read_scalar(argument, code.get())
                             free_slot.set(b.offset(free_slot.get(), WORD))
         b.return_(b.const(BOOL, 1))
