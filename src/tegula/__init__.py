@@ -60,6 +60,7 @@ from tegula.language.arranging import flip, interleave, roll, split, stack
 from tegula.language.complex_numbers import angle, complex, conj, imag, real
 from tegula.language.creation import arange, full, full_like, ramp, zeros, zeros_like
 from tegula.language.indexing import take_along_axis
+from tegula.language.literals import array
 from tegula.language.masking import mask
 from tegula.language.memory import (
     atomic_add,
@@ -184,6 +185,7 @@ __all__ = [
     "argmax",
     "argmin",
     "argsort",
+    "array",
     "as_dtype",
     "associative_scan",
     "atomic_add",

@@ -78,6 +78,10 @@ def _leaf(p, dtype, shape):
 
 def _created(p, dtype, shape, depth=0):
     count, type = math.prod(shape), spelled(dtype)
+    if count < 3000 and p.chance(0.4):
+        numbers = f"np.arange({count}) * 7 % {2 if dtype is BOOL else 5}"
+        values = p.pick(numbers, f"({numbers}).tolist()", f"[*({numbers})[1:].tolist(), n % 2]")
+        return Tile(f"tg.array({values}, {type}).reshape({list(shape)})", dtype, shape, 4)
     return p.pick(
         Tile(f"tg.zeros({list(shape)}, {type})", dtype, shape, 0),
         Tile(f"tg.full({list(shape)}, 1, {type})", dtype, shape, 1),
@@ -270,9 +274,8 @@ def _reduced(name, p, dtype, shape, depth):
     return _reduce(p, name, operand, list(range(axis, axis + len(extents))), False)
 
 
-def _scanned(p, dtype, shape, depth):
+def _scanned(name, p, dtype, shape, depth):
     a, axis = boxed(p, tile(p, dtype, shape, depth)), _axis(p, shape)
-    name = p.pick("sum", "sum", "prod", "max", "min")
     if kind(dtype) == "f" and name in ("sum", "prod"):
         a = a.small(2**24 // shape[axis]).then(".clamp(-1, 1)" * (name == "prod"))
     text = f"tg.cum{name}({a}, {axis}, reverse={p.chance(0.4)})"
@@ -404,19 +407,19 @@ def _concatenated(p, dtype, shape, depth):
     return Tile(text, dtype, shape, max(part.bound for part in parts), region)
 
 
-def _turned(p, dtype, shape, depth):
+def _turned(name, p, dtype, shape, depth):
     a, axis = boxed(p, tile(p, dtype, shape, depth)), _axis(p, shape)
-    if p.chance(0.3):
+    if name == "flip":
         return a.moved(f".flip({axis})", shape)
     return a.then(f".roll({p.pick(1, -3, 16, p.index(), p.index())}, {axis})")
 
 
-def _interleaved(p, dtype, shape, depth):
+def _interleaved(by_stacking, p, dtype, shape, depth):
     axis = _axis(p, shape)
     count = p.pick(*(count for count in (1, 2, 2, 3, 4) if shape[axis] % count == 0))
     parts = [tile(p, dtype, _with(shape, axis, shape[axis] // count), p.pick(0, depth)) for _ in range(count)]
     stacked = f"tg.stack({listed(parts)}, {axis + 1}).reshape({list(shape)})"
-    text = p.pick(f"tg.interleave({listed(parts)}, axis={axis})", stacked)
+    text = stacked if by_stacking else f"tg.interleave({listed(parts)}, axis={axis})"
     return Tile(text, dtype, shape, max(part.bound for part in parts), joined(*parts) and MIXED)
 
 
@@ -426,11 +429,11 @@ def _halved(p, dtype, shape, depth):
     return a.moved(f".split(2, {axis})[{p.pick(0, 1)}]", shape)
 
 
-def _spread(p, dtype, shape, depth):
+def _spread(name, p, dtype, shape, depth):
     """The variance of a pair is exact, in whichever order it is summed."""
     axis = p.random.randint(0, len(shape))
     a = boxed(p, tile(p, dtype, (*shape[:axis], 2, *shape[axis:]), depth)).small()
-    text = f"{a}.{p.pick('var', 'std')}({axis}, ddof={p.pick(0, 1)})"
+    text = f"{a}.{name}({axis}, ddof={p.pick(0, 1)})"
     return Tile(text, None, shape, ANY, a.region and MIXED)
 
 
@@ -476,10 +479,14 @@ FORMS = [
     *_REDUCING,
     *(partial(_sorted, name) for name in ("sort", "argsort", "topk")),
     *[_matmul, _transposed, _sliced, reads.through_view] * 5,
-    *[_scanned, _reshaped, _stretched, _concatenated, _banded, _limited, _filled, reads.gathered] * 3,
+    *(partial(_scanned, name) for name in ("sum", "prod", "max", "min")),
+    *[_reshaped, _stretched, _concatenated, _banded, _limited, _filled, reads.gathered] * 3,
     *[_combined] * 4,
     *[_picked_at_run_time, _replaced] * 3,
     *(partial(_picked, extent) for extent in (1, 1, 2, 4)),
-    *(_turned, _turned, _interleaved, _halved, _spread),
-    *(_looked_up, _chosen_by_helper, _random, _created, reads.anywhere, reads.vector),
+    *(partial(_turned, name) for name in ("flip", "roll")),
+    *(partial(_interleaved, by_stacking) for by_stacking in (False, True)),
+    *(partial(_spread, name) for name in ("var", "std")),
+    _halved,
+    *(_looked_up, _chosen_by_helper, _random, _created, _created, reads.anywhere, reads.vector),
 ]

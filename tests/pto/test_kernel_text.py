@@ -28,6 +28,9 @@ EVERYTHING = """
     tg.store(joined.transpose(0, 2, 1) @ tg.rand(7, tg.arange(32)).reshape(4, 8), out, offsets=[0, 0, 0])
     tg.atomic_cas(tg.atomic_exchange(1, y, [0, 0, 0]) * 0 + 1, 2, y, indices=[0, 0, tg.arange(3)])
     tg.atomic_max(a.to(tg.float64).max(), out, offsets=[0, 0, 0])"""
+TABLES = """
+    a = tg.load(x, [3000], offsets=[-9], pad_mode="reflect").roll(2)
+    tg.store(tg.where(tg.array([True, False, True] * 1000), a, tg.array(WEIGHTS)), out, offsets=[0])"""
 SCANS = """
     a = tg.load(x, [8, 8], offsets=[0, 0])
     rising = tg.associative_scan(partial(capped, n), a, 1, reverse=True)
@@ -48,6 +51,11 @@ KERNELS = {
         kernel_of(["x", "out", "n"], SCANS, partial=partial, capped=capped),
         1,
         [floats(5, 7), zeros(5, 7), 0.5],
+    ),
+    "tables and padding": lambda: (
+        kernel_of(["x", "out"], TABLES, WEIGHTS=np.append(floats(2999), np.float32("inf"))),
+        1,
+        [floats(7), zeros(3000)],
     ),
     "everything": lambda: (
         kernel_of(["x", "y", "out", "n"], EVERYTHING),

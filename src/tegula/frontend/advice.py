@@ -22,7 +22,8 @@ def _table(advice: dict[str, str]) -> dict[str, str]:
 _F_STRING = 'an f-string, as in print(f"sum {t.sum()}")'
 _ELSEWHERE = _table(
     {
-        "array asarray empty empty_like": "tg.zeros, tg.full or tg.arange, or tg.load from an argument",
+        "asarray": "tg.array",
+        "empty empty_like": "tg.zeros, tg.full or tg.arange, or tg.load from an argument",
         "cast": ".to(dtype)",
         "atomic_xchg": "tg.atomic_exchange",
         "barrier debug_barrier syncthreads": "nothing: a block's loads and stores take effect in order",
@@ -109,7 +110,7 @@ _CALL_EXAMPLES = _table(
         "atomic_add atomic_exchange atomic_max atomic_min": "the value comes first, and then the tensor",
         "atomic_cas": "the expected value comes first, and then the new one",
         "load store": "name the place, as tile_id=[...] or offsets=[...]",
-        "tensor": "to make a tile, use tg.zeros, tg.full or tg.load",
+        "tensor": "to make a tile, use tg.array, tg.zeros or tg.load",
     }
 )
 

@@ -20,6 +20,7 @@ _FUNCTIONS = {
     **{name: name for name in ("broadcast_to", "expand_dims", "reshape", "squeeze", "transpose")},
     **{name: name for name in ("argsort", "flip", "roll", "sort", "split", "stack", "take_along_axis")},
     **{name: name for name in ("angle", "full_like", "imag", "real", "round", "where", "zeros_like")},
+    "array": "array",
     **{name: f"reduce_{name}" for name in ("max", "mean", "min", "prod", "sum")},
     "amax": "reduce_max",
     "amin": "reduce_min",

@@ -8,6 +8,7 @@ from functools import reduce
 from typing import Any
 
 from tegula.errors import Span
+from tegula.ir import semantics, tables
 from tegula.ir.bounds import Bounds
 from tegula.ir.folding import exact_number, fold_constants, known_bounds, shortcut
 from tegula.ir.nodes import Op, Region, Value
@@ -68,6 +69,10 @@ class Builder:
 
     def pure(self, name: str, operands: Sequence[Value], type: TileType, **attributes: Any) -> Value:
         """The result of an operation without effects."""
+        if self.simplify and name in tables.REARRANGEMENTS and (table := operands[0].made_by("table")):
+            return self.table(
+                tables.REARRANGEMENTS[name](tables.elements_of(table), type.shape, **attributes), type.dtype
+            )
         # The text of the attributes tells 0.0 from -0.0, and lets NaN equal itself.
         key = name, *operands, type, str(attributes) if attributes else None
         if key not in self._known:
@@ -77,6 +82,13 @@ class Builder:
 
     def constant(self, value: Number, dtype: DType = int64, shape: Shape = ()) -> Value:
         return self.pure("constant", (), TileType(dtype, shape), value=exact_number(value, dtype))
+
+    def table(self, elements: tables.Array, dtype: DType) -> Value:
+        """A tile of constants, which is an ordinary constant if they are all the same."""
+        data, first = tables.encoded(elements), elements.flat[0].item()
+        if data == data[: 2 * dtype.itemsize] * elements.size:
+            return self.constant(first, dtype, elements.shape)
+        return self.pure("table", (), TileType(dtype, elements.shape), data=data)
 
     def apply(
         self, name: str, *operands: Value | Number, dtype: DType | None = None, **attributes: Any
@@ -105,6 +117,10 @@ class Builder:
             for outer, other in (values, values[::-1]):
                 if (inner := outer.made_by(name)) and other in inner.operands:
                     return outer
+        if name == "convert" and (table := values[0].made_by("table")) and not dtype.is_float8:
+            return self.table(
+                semantics.evaluate(name, [tables.elements_of(table)], dtype, **attributes), dtype
+            )
         if name == "convert" and (choice := values[0].made_by("where")):
             mask, *options = choice.operands
             if all(option.constant is not None for option in options):
@@ -272,6 +288,9 @@ def _bounds(name: str, operands: Sequence[Value], type: TileType, attributes: di
     match name:
         case "constant" if not type.dtype.is_inexact:
             return attributes["value"], attributes["value"]
+        case "table" if type.dtype.is_integer:
+            elements = tables.decoded(attributes["data"], type)
+            return int(elements.min()), int(elements.max())
         case "iota":
             return 0, type.shape[0] - 1
         case "block_idx":

@@ -134,6 +134,8 @@ _declare("speculate", rules.unchanged, "condition")
 
 # A complex one has no imaginary part.
 _declare("constant", rules.constant, "", "value")
+# A tile of constants, as `tegula.ir.tables` writes them.
+_declare("table", rules.table, "", "data")
 _declare("block_idx block_num", rules.grid, "", "axis")
 # These two have a shape (n, 1, ..., 1). Element i is `i`, or `start <= i < stop` for bounds in [0, n].
 _declare("iota", rules.iota)

@@ -6,9 +6,11 @@ Attributes may have come from a file, so a rule trusts nothing about them.
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
+from tegula.ir.tables import MAX_TABLE_ELEMENTS
 from tegula.ir.types import BufferType, DType, Shape, TileType, bool_, broadcast_shapes, int64, with_extent
 
 if TYPE_CHECKING:
@@ -105,6 +107,14 @@ def anything(op: Op, **_: Any) -> bool:
 
 def constant(op: Op, value: Any) -> bool:
     return isinstance(value, (int, float) if op.result.dtype.is_inexact else int)
+
+
+def table(op: Op, data: Any) -> bool:
+    dtype, size = op.result.dtype, math.prod(op.result.shape)
+    has_length = (
+        isinstance(data, str) and len(data) == 2 * size * dtype.itemsize and size <= MAX_TABLE_ELEMENTS
+    )
+    return has_length and bool(re.fullmatch("(?:0[01])*+" if dtype.is_bool else "[0-9a-f]*+", data))
 
 
 def grid(op: Op, axis: Any) -> bool:

@@ -99,11 +99,11 @@ def kind_of(operand: Any) -> OperandKind:
         return OperandKind(complex128, True)
     advice = getattr(operand, "instead_of_tile", "")
     if isinstance(operand, np.ndarray):
-        advice = "; pass it to the kernel as an argument and tg.load from it"
+        advice = "; make a tile of it with tg.array, or pass it as an argument and tg.load from it"
     elif isinstance(operand, FunctionType):
         advice = f"; call it, as in {operand.__name__}()"
     elif isinstance(operand, list | tuple):
-        advice = "; build a tile with tg.full, tg.arange or tg.concat"
+        advice = "; build a tile with tg.array or tg.stack"
     elif operand is None:
         advice = "; check that it was given, and that a helper returns it"
     raise CompileError(f"expected a tile or a number, but got {describe(operand)}{advice}")

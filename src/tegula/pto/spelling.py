@@ -92,6 +92,7 @@ _spell(1, "loop", "count proceed *initial", "unroll")
 
 _spell(2, "scan", "a", "combine axis reverse")
 _spell(2, "associative_scan", "start stop *tiles", "axis reverse running")
+_spell(2, "table", "", "data")
 _spell(2, "put", "a value *firsts", "steps")
 
 # An elementwise operation that is newer than the rows above goes by its own name.

@@ -49,6 +49,12 @@ def test_padding_that_copies_needs_no_gather_and_no_scratch(tensor, padding):
     assert (len(kernel.explain().passes), kernel.scratch_bytes) == (1, 0)
 
 
+def test_a_table_is_read_in_place():
+    kernel = compiled("t * tg.array([k / 7 for k in range(4096)])", (1, 4096))
+    assert kernel.scratch_bytes == 0
+    assert "private constant" in kernel.text("llvm") and "double" not in kernel.text("llvm")
+
+
 def test_code_does_not_grow_with_the_tile():
     short, long = (compiled("tg.softmax(t)", (1, width)).text("llvm").count("\n") for width in (2**12, 2**22))
     assert short == long

@@ -14,7 +14,7 @@ from tegula.ir.types import DType, bool_, int64
 
 @dataclass(eq=False)
 class Memory:
-    """An argument's elements, or scratch. The element at offset `n` is `n * step` bytes on."""
+    """An argument's elements, constants, or scratch. The element at offset `n` is `n * step` bytes on."""
 
     name: str
     dtype: DType
@@ -25,6 +25,8 @@ class Memory:
     """Where memory that is not scratch starts."""
     origins: frozenset[Hashable] = frozenset()
     """The buffers that such memory may be."""
+    contents: bytes = b""
+    """The elements of constant memory."""
 
     def overlaps(self, other: Memory) -> bool:
         return self is other or not self.origins.isdisjoint(other.origins)

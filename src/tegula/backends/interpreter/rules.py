@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tegula.backends.interpreter.memory import Array, FlatMemory, same_bits, touched
-from tegula.ir import semantics
+from tegula.ir import semantics, tables
 from tegula.ir.folding import identity
 from tegula.ir.nodes import Op
 
@@ -25,11 +25,6 @@ _UFUNCS: dict[str, np.ufunc] = {
 
 def _positions(op: Op) -> Array:
     return np.arange(op.result.shape[0]).reshape(op.result.shape)
-
-
-def _slice(op: Op, a: Array) -> Array:
-    picks = zip(op.attributes["starts"], op.attributes["steps"], op.result.shape)
-    return a[np.ix_(*(start + step * np.arange(extent) for start, step, extent in picks))]
 
 
 def _put(op: Op, a: Array, value: Array, *firsts: Array) -> Array:
@@ -125,12 +120,13 @@ RULES: dict[str, Callable[..., Any]] = {
     ),
     "unwritten": lambda op: np.zeros(op.result.shape, op.result.dtype.numpy),
     "speculate": lambda op, condition: np.zeros_like(condition),
+    "table": tables.elements_of,
     "iota": _positions,
     "interval": lambda op, start, stop: (start <= _positions(op)) & (_positions(op) < stop),
     "broadcast": lambda op, a: np.broadcast_to(a, op.result.shape),
     "reshape": lambda op, a: np.reshape(a, op.result.shape),
     "transpose": lambda op, a: np.transpose(a, op.attributes["axes"]),
-    "slice": _slice,
+    "slice": lambda op, a: tables.sliced(a, op.result.shape, **op.attributes),
     "concat": lambda op, *tiles: np.concatenate(tiles, op.attributes["axis"]),
     "take": lambda op, a, indices: np.take_along_axis(a, indices, -1),
     "put": _put,

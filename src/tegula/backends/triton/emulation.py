@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -91,7 +93,15 @@ def _multiply_add(a: Any, b: Any, c: Any) -> Any:
     return TensorHandle((a.data.astype(np.float64) * b.data + c.data).astype(np.float32), tl.float32)
 
 
+@functools.cache
+def _table(text: str) -> Any:
+    """It lasts as long as the process, as a loaded module's does."""
+    return np.array([int(word, 16) for word in re.findall("0x[0-9a-f]+", text)], np.uint64)
+
+
 def _assembly(text: str, constraints: str, operands: list[Any], *_: Any) -> Any:
+    if ".global" in text:
+        return scalar(_table(text).ctypes.data, "i64")
     assert text.startswith("ex2.approx.ftz.f32"), text
     powers = np.exp2(operands[0].handle.data)
     flushed = np.where(powers < np.finfo(np.float32).tiny, np.float32(0), powers)

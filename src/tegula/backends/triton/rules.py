@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tegula.backends.triton import atomics, control, matmul, memory, reports, scans, sorting, tiles
+from tegula.backends.triton import atomics, control, matmul, memory, reports, scans, sorting, tables, tiles
 from tegula.backends.triton.block import GpuBlock, Rule
 from tegula.backends.triton.elementwise import widened
 from tegula.backends.triton.source import GpuVal, where
@@ -74,6 +74,7 @@ RULES: dict[str, Rule] = {
     "constant": lambda block, op: block.code.constant(op.attributes["value"], op.result.dtype),
     "block_idx": lambda block, op: block.position[op.attributes["axis"]],
     "block_num": lambda block, op: block.grid[op.attributes["axis"]],
+    "table": tables.table,
     "iota": _iota,
     "interval": lambda block, op, start, stop: matmul.interval(block, start, stop, op.result.shape, 0),
     "broadcast": lambda block, op, x: x,

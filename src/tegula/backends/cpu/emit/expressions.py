@@ -10,7 +10,7 @@ from tegula.backends.cpu.costs import short_stride
 from tegula.backends.cpu.elementwise import emit_elementwise
 from tegula.backends.cpu.emit import access
 from tegula.backends.cpu.emit.access import Place, stored_type
-from tegula.backends.cpu.emit.scratch import ScratchLayout
+from tegula.backends.cpu.emit.scratch import OVERRUN_BYTES, ScratchLayout
 from tegula.backends.cpu.llvm.builder import BOOL, I32, I64, PTR, U16, U32, U64, Type, Val, register_type
 from tegula.backends.cpu.loops import Address, Memory, Read
 from tegula.ir import semantics
@@ -208,6 +208,8 @@ class Emitter:
     def pointer(self, memory: Memory) -> Val:
         if memory.address is not None:
             return self(memory.address).cast(PTR)
+        if memory.contents:
+            return self.builder.data(memory.name, memory.contents + bytes(OVERRUN_BYTES))
         if memory.count > 1:
             return self.builder.offset(self._start, self.scratch.tiles[memory])
         if self.scratch.holds_scalars:

@@ -12,7 +12,7 @@ from tegula.ir.index import Var
 from tegula.passes.buffer_plan import Lifetime, plan_buffers
 
 # Routines load whole registers past a row's last element.
-_OVERRUN_BYTES = 512
+OVERRUN_BYTES = 512
 
 
 class ScratchLayout:
@@ -61,4 +61,4 @@ def _plan(body: Sequence[Statement]) -> tuple[dict[Memory, int], int]:
                 spans[memory] = min(first, start), max(last, end)
     lifetimes = {memory: Lifetime(memory.count * memory.step, *span) for memory, span in spans.items()}
     offsets, size = plan_buffers(lifetimes, SCRATCH_ALIGNMENT)
-    return offsets, size + _OVERRUN_BYTES * bool(size)
+    return offsets, size + OVERRUN_BYTES * bool(size)

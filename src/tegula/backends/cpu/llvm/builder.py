@@ -289,6 +289,14 @@ class LlvmBuilder:
             self.module.declarations[name] = text
         return Val(self, PTR, f"@{name}")
 
+    def data(self, name: str, contents: bytes) -> Val:
+        """The address of constant bytes. As a string they take LLVM no time to read."""
+        if name not in self.module.declarations:
+            escaped = "\\" + contents.hex("\\")
+            text = f'@{name} = private constant [{len(contents)} x i8] c"{escaped}", align 64'
+            self.module.declarations[name] = text
+        return Val(self, PTR, f"@{name}")
+
     def select(self, condition: Val, chosen: Operand, otherwise: Operand) -> Val:
         model = chosen if isinstance(chosen, Val) else otherwise
         assert isinstance(model, Val)

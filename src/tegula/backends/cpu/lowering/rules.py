@@ -18,6 +18,7 @@ from tegula.backends.cpu.target import LINE_BYTES
 from tegula.ir.folding import identity
 from tegula.ir.index import Const, Expr, Var, apply, slope, substitute, where
 from tegula.ir.nodes import Op
+from tegula.ir.tables import elements_of
 from tegula.ir.types import Shape, bool_, float64, int64, uint64
 
 _SORTING = "room for sorting"
@@ -25,6 +26,10 @@ _SORTING = "room for sorting"
 
 def _rearranged(op: Op, tile: Expr, index: list[Expr]) -> Expr:
     return element(tile, op["a"].shape, index)
+
+
+def _table(tiles: Tiles, op: Op) -> Expr:
+    return stored_tile(tiles.writer.constants(op.result.dtype, elements_of(op).tobytes()), op.result.shape)
 
 
 def _reshape(tiles: Tiles, op: Op, tile: Expr) -> Expr:
@@ -167,6 +172,7 @@ def _atomic(tiles: Tiles, op: Op, *_: Expr) -> Expr:
 
 RULES: dict[str, Callable[..., Expr | None]] = {
     "constant": lambda tiles, op: Const(op.attributes["value"], op.result.dtype),
+    "table": _table,
     "iota": lambda tiles, op: index_of(op.result.shape)[0],
     "interval": lambda tiles, op, start, stop: inside(index_of(op.result.shape)[0], start, stop),
     "speculate": lambda tiles, op, condition: condition,

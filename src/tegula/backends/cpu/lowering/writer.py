@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import itertools
 import math
 from collections.abc import Hashable, Iterator, Sequence
@@ -62,6 +63,11 @@ class Writer:
 
     def scratch(self, dtype: DType, shape: Shape, reason: str) -> Memory:
         return self.keep(Memory(f"t{next(self._numbers)}", dtype, dtype.itemsize, math.prod(shape)), reason)
+
+    def constants(self, dtype: DType, contents: bytes) -> Memory:
+        """Equal contents get one name, and so one place in the machine code."""
+        name = f"table_{hashlib.sha256(contents).hexdigest()[:16]}"
+        return Memory(name, dtype, dtype.itemsize, contents=contents)
 
     def keep(self, memory: Memory, reason: str) -> Memory:
         self.kept.append(Kept(self.source, memory, reason))
