@@ -32,7 +32,7 @@ DEFAULT_MODEL = "openai-community/gpt2"
 @tg.jit
 def embed(out, tokens, words, positions, first_position, WIDTH: tg.ConstExpr):
     i = tg.block_idx()
-    word = tg.load(words, [WIDTH], offsets=[tg.load(tokens, offsets=[i]), 0])
+    word = tg.load(words, [WIDTH], offsets=[tokens[i], 0])
     tg.store(word + tg.load(positions, [WIDTH], offsets=[first_position + i, 0]), out, offsets=[i, 0])
 
 

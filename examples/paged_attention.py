@@ -24,7 +24,7 @@ def in_order(cache, table, length):
 def paged_attention_kernel(out, q, key_cache, value_cache, tables, lengths, TILE: tg.ConstExpr):
     GROUP, KEYS, DIM = TILE
     sequence, head = tg.block_idx(0), tg.block_idx(1)
-    length = tg.load(lengths, offsets=[sequence])
+    length = lengths[sequence]
     keys = in_order(key_cache[:, :, head], tables[sequence], length)
     values = in_order(value_cache[:, :, head], tables[sequence], length)
     queries = tg.load(q, [GROUP, DIM], tile_id=[sequence, head, 0]) * DIM**-0.5

@@ -42,7 +42,7 @@ def top_p_kernel(tokens, logits, p, coldness, seed, CHUNKS: tg.ConstExpr):
         floor = read(logits, None, token)
         masses = tg.where(x > floor, weights, 0).sum(1)
         if masses.sum() <= p * total:
-            tg.store(token, tokens, offsets=[tg.block_idx()])
+            tokens[tg.block_idx()] = token
             return
         counter += 2
 

@@ -488,5 +488,6 @@ FORMS = [
     *(partial(_interleaved, by_stacking) for by_stacking in (False, True)),
     *(partial(_spread, name) for name in ("var", "std")),
     _halved,
-    *(_looked_up, _chosen_by_helper, _random, _created, _created, reads.anywhere, reads.vector),
+    *(_looked_up, _chosen_by_helper, _random, _created, _created, reads.anywhere),
+    *(partial(reads.vector, way) for way in range(3)),
 ]

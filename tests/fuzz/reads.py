@@ -157,14 +157,14 @@ def coordinate(p, tensor, rank):
     return f"tg.views.make_tensor_adaptor_coordinate({tensor}.descriptor, {index})"
 
 
-def vector(p, dtype, shape, depth):
+def vector(way, p, dtype, shape, depth):
     array, bound = _source(p, dtype, (3, shape[-1]), counts=["0", "0"])
-    lanes, tensor = shape[-1], f"{array}.pad([0, {p.pick(0, 2)}])"
+    lanes, tensor = shape[-1], f"{array}.pad([0, {p.pick(0, 2)}], {p.pick('constant', p.pick(*_MODES))!r})"
     arguments = f"{coordinate(p, tensor, 2)}, {lanes}, is_valid_element=tg.arange({lanes}) != n"
-    text = p.pick(
+    text = (
         f"{tensor}.get_vectorized_elements({arguments}, other=1)",
         f"{tensor}.async_get_vectorized_elements({arguments}).wait()",
         f"{tensor}.get_vectorized_elements({coordinate(p, tensor, 2)}, {lanes}, is_valid_element=n < 0, "
         "oob_conditional_check=False)",
-    )
+    )[way]
     return Tile(f"{text}.broadcast_to({list(shape)})", dtype, shape, bound)

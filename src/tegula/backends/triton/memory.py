@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from tegula.backends.triton import tiles
 from tegula.backends.triton.block import GpuBlock, pointee
@@ -77,11 +77,28 @@ def load(block: GpuBlock, op: Op, buffer: GpuVal, offsets: GpuVal, mask: GpuVal,
         return _load(block, op, buffer, offsets, mask, other)
     # Padding that copies is a second load, whose addresses cost divisions. Only tiles at an edge make it.
     loaded = block.code.variable(_load(block, op, buffer, offsets, mask, other.like(0)))
-    with block.code.block(f"if {_misses_any(block, op)}"):
+    with block.code.block(f"if {_misses_any(block, op)}"), block.code.afresh(), block.rebinding({}):
+        shared = set(_arithmetic_behind(op.named("offsets", "mask")))
+        block.run(
+            each for each in _arithmetic_behind(fallback.named("offsets", "mask")) if each not in shared
+        )
         *place, last = (block.values[operand] for operand in fallback.operands)
         pointers, wanted = locate(block, fallback, *place)
         loaded.set(where(mask, loaded.get(), read(pointers, wanted, last.to(pointers.dtype)).to(last.dtype)))
     return loaded.get()
+
+
+def _arithmetic_behind(values: Sequence[Value]) -> list[Op]:
+    """The elementwise operations that these tiles come from, each after those that it uses."""
+    done: dict[Op, None] = {}
+    pending = [value.op for value in values if value.op and value.op.definition.elementwise and value.shape]
+    while pending:
+        makers = (operand.op for operand in pending[-1].operands if operand.shape)
+        if missing := [op for op in makers if op and op.definition.elementwise and op not in done]:
+            pending += missing
+        else:
+            done[pending.pop()] = None
+    return list(done)
 
 
 def _misses_any(block: GpuBlock, op: Op) -> GpuVal:

@@ -253,6 +253,13 @@ class Code:
             self._known.popitem()
 
     @contextmanager
+    def afresh(self) -> Iterator[None]:
+        """Shares no expression with earlier lines for a while, so that they go if nothing else reads them."""
+        known, self._known = self._known, {}
+        yield
+        self._known = known
+
+    @contextmanager
     def repeat(self, count: GpuVal | int, unroll: int = 1) -> Iterator[GpuVal]:
         """A loop that counts from 0, in int32 unless `count` is an int64."""
         dtype = int64 if isinstance(count, GpuVal) and count.dtype is int64 else int32

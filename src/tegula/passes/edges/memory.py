@@ -72,7 +72,7 @@ def received(state: State, op: Op, value: Value) -> Rebuilt:
 
 
 def definite(state: State, op: Op, value: Value) -> Rebuilt:
-    state.require_value(op["a"], "size a view by")
+    state.require_value(op["a"], "index a tensor or size a view by")
     return value, Edges()
 
 
