@@ -77,6 +77,7 @@ def test_a_changed_array_gives_a_new_kernel():
         ("[1, 300, 2], tg.int8", "int8 cannot hold"),
         ("[1, 1.5, 2], tg.int8", "int8 cannot hold"),
         ("[inf, 1e6], tg.float16", "float16 cannot hold"),
+        ("[1j], tg.float32", "complex dtype"),
         ("[2**63]", "int64 cannot hold"),
         ("[tg.arange(2)]", "tg.stack"),
         ("np.array(['a'])", "not a dtype"),
@@ -86,3 +87,10 @@ def test_a_changed_array_gives_a_new_kernel():
 def test_refusals(arguments, message):
     with pytest.raises(tg.CompileError, match=message):
         compute([f"tg.array({arguments})"])
+
+
+def test_complex_numbers():
+    values = (sample(20, np.float32) + 1j * sample(20, np.float32, 1)).astype(np.complex64)
+    expression = "tg.array(VALUES) + tg.array([1j, 2] * 10) + tg.load(x, [20], offsets=[-3], pad_mode='wrap')"
+    out = stored(expression, np.zeros_like(values), values, VALUES=values)
+    assert out.tolist() == (values + np.complex64([1j, 2] * 10) + np.roll(values, 3)).tolist()

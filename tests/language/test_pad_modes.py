@@ -46,7 +46,9 @@ def test_loads_very_far_away(mode):
     }.items():
         near = first % period + period if first > 0 else first % period - 2 * period
         table[f"tg.load(x, [5], {name}, pad_mode={mode!r})"] = np.pad(x, 400, mode)[400 + near :][:5]
-    check(table, x=x, n=2**63 - 2)
+    last = np.pad(x, 400, mode)[400 + (2**64 - 1) % period + period]
+    table |= {f"tg.load(x, {shape}, offsets=[u], pad_mode={mode!r}).sum()": last for shape in ([1], None)}
+    check(table, x=x, n=2**63 - 2, u=np.uint64(2**64 - 1))
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)

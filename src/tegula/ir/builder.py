@@ -14,7 +14,7 @@ from tegula.ir.folding import exact_number, fold_constants, known_bounds, shortc
 from tegula.ir.nodes import Op, Region, Value
 from tegula.ir.ops import OPS, Effect
 from tegula.ir.signature import MAX_GRID_EXTENT
-from tegula.ir.types import BufferType, DType, Number, Shape, TileType, bool_, broadcast_shapes, int64
+from tegula.ir.types import DTYPES, BufferType, DType, Number, Shape, TileType, bool_, broadcast_shapes, int64
 
 MessagePiece = str | Value | tuple["MessagePiece", ...]
 """Text, a value to show, or a tuple of them, which is shown as [a, b]."""
@@ -117,7 +117,7 @@ class Builder:
             for outer, other in (values, values[::-1]):
                 if (inner := outer.made_by(name)) and other in inner.operands:
                     return outer
-        if name == "convert" and (table := values[0].made_by("table")) and not dtype.is_float8:
+        if name == "convert" and (table := values[0].made_by("table")) and dtype.name in DTYPES:
             return self.table(
                 semantics.evaluate(name, [tables.elements_of(table)], dtype, **attributes), dtype
             )

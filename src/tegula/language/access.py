@@ -7,13 +7,16 @@ from typing import Any, NamedTuple
 
 from tegula.errors import CompileError
 from tegula.ir.nodes import Value
-from tegula.ir.types import Shape, TileType, int64
+from tegula.ir.types import Shape, TileType, int64, uint64
 from tegula.language.absence import alongside, origin, received
+from tegula.language.arithmetic import where
 from tegula.language.operands import (
     TileLike,
     as_sequence,
+    as_tile,
     common_shape,
     index_value,
+    kind_of,
     scalar_index,
     to_value,
     wrap,
@@ -62,12 +65,22 @@ class Reading(NamedTuple):
     beyond: type[CopyingPad] | None = None
     """What it finds outside the tensor."""
 
+    def period(self, extent: Any) -> Any:
+        return self.beyond and self.beyond.period(extent)
+
 
 def _located(
     tensor: Tensor, indices: Sequence[Value], masks: Sequence[Value], reading: Reading | None
 ) -> Elements:
     top, wanted = [wrap(index) for index in indices], [wrap(mask) for mask in masks]
     return tensor.locate_for_reading(top, wanted, reading.beyond) if reading else tensor.locate(top, wanted)
+
+
+def _below_int64(index: Any, period: Any) -> Any:
+    """An index with the same phase. Any other that passes int64 is just held at its limit."""
+    if period is None or kind_of(index).dtype is not uint64:
+        return index
+    return where(as_tile(index) > int64.limits[1], as_tile(index) % period, index)
 
 
 def _first_position(place: Value, unit: int, period: Any) -> Value:
@@ -102,8 +115,10 @@ def tile_access(
     for axis, entry in enumerate(_per_axis(tensor, () if given is None else given, what)):
         extent = box[axis]
         unit = 1 if tile_id is None else extent
-        period = reading.beyond.period(tensor.shape[axis]) if reading and reading.beyond else None
-        first = _first_position(scalar_index(entry, f"each entry of {what}"), unit, period)
+        period = reading and reading.period(tensor.shape[axis])
+        first = _first_position(
+            scalar_index(_below_int64(entry, period), f"each entry of {what}"), unit, period
+        )
         start = builder.clamp(builder.apply("negative", first), 0, extent)
         stop = builder.clamp(builder.apply("sub", to_value(tensor.shape[axis]), first), 0, extent)
         indices.append(first if extent == 1 else builder.apply("add", first, builder.iota(box, axis)))
@@ -127,7 +142,8 @@ def indexed_access(
     """
     builder = ir()
     entries = _per_axis(tensor, indices, "the index")
-    values = [index_value(entry, "each index") for entry in entries]
+    periods = [reading and reading.period(extent) for extent in tensor.shape]
+    values = [index_value(entry, "each index") for entry in map(_below_int64, entries, periods)]
     shape = common_shape(0, *entries)
     extents = [to_value(extent) for extent in tensor.shape]
     masks = [

@@ -55,6 +55,9 @@ def _require_small(shape: Shape) -> None:
 
 
 def _table(elements: Array, dtype: DType, weak: bool = False) -> Tile:
+    if dtype.is_complex:
+        parts = (ir().table(part, dtype.part) for part in (elements.real, elements.imag))
+        return wrap(ir().apply("complex", *parts, dtype=dtype), weak)
     if dtype.is_float8:
         return _table(elements.view(np.uint8), uint8).bitcast(dtype)
     return wrap(ir().table(elements != 0 if dtype.is_bool else elements, dtype), weak)
@@ -92,6 +95,11 @@ def _listed(values: Any, dtype: DType | None) -> Tile:
 def _held(numbers: list[Any], dtype: DType) -> Array:
     """The few numbers that are likeliest not to fit the dtype speak for the rest."""
     numbers = [number.item() if isinstance(number, np.generic) else number for number in numbers]
+    if dtype.is_complex:
+        with np.errstate(over="ignore"):
+            return np.array(numbers, dtype.numpy)
+    if imaginary := [number for number in numbers if isinstance(number, complex)]:
+        raise CompileError(f"an element is {imaginary[0]}, which {dtype} cannot hold; use a complex dtype")
     finite = [number for number in numbers if abs(number) < math.inf]
     odd = [number for number in numbers if number % 1 != 0]
     for number in (min(finite, default=0), max(finite, default=0), *odd[:1], max(numbers, key=abs)):

@@ -19,7 +19,6 @@ from tegula.language.operands import (
     scalar_index,
     tile_shape,
     to_value,
-    wrap,
 )
 from tegula.language.tensor import Tensor, as_tensor
 from tegula.language.tracing import builtin, ir
@@ -129,11 +128,10 @@ def load(
         raise CompileError(
             "load needs a tile shape, as in tg.load(x, [64], tile_id=[i]), or offsets= for a scalar"
         )
-    entries = [
-        wrap(scalar_index(entry, "each entry of offsets"))
-        for entry in as_sequence(offsets if offsets is not None else ())
-    ]
-    return _gathered("load", tensor, entries, pad_value, pad_mode)
+    entries = as_sequence(offsets if offsets is not None else ())
+    for entry in entries:
+        scalar_index(entry, "each entry of offsets")
+    return _gathered("load", tensor, [as_tile(entry).reshape(()) for entry in entries], pad_value, pad_mode)
 
 
 @builtin
