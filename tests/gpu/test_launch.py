@@ -18,6 +18,7 @@ from tegula.runtime.launcher import Launcher, native_engine
 from tegula.views import TensorView
 from tests.gpu.kernels import axpy, put, shifted
 from tests.pto.writing import Program
+from tests.support import COMPLEXES, FLOAT8S, kernel_of
 
 RAMP = np.arange(256, dtype=np.float32)
 
@@ -278,3 +279,13 @@ def test_a_missing_triton_is_explained(arrays):
             tg.jit(axpy.function)[1](*arrays)
         with pytest.raises(tg.TegulaError, match=r"package triton.*tegula\[gpu\]"):
             axpy.compile(RAMP, RAMP, RAMP, target="cuda:sm_90").text("asm")
+
+
+@pytest.mark.parametrize("dtype", FLOAT8S + COMPLEXES, ids=str)
+def test_lowered_dtypes_as_arrays_and_scalars(gpu, dtype):
+    kernel = kernel_of(["x", "a", "b"], "tg.store(tg.load(x, [4], offsets=[0]) * a + b, x, offsets=[0])")
+    kind, a = getattr(torch, dtype.name), 2j if dtype.kind == "c" else 2
+    for _ in range(3):
+        x = gpu.put(torch.tensor([1.0, -2, 3]).to(kind))
+        kernel[1](x, dtype.type(a), a / 2)
+        assert x.cpu().to(torch.complex128).tolist() == [1.5 * a, -1.5 * a, 3.5 * a]
