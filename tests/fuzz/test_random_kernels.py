@@ -23,7 +23,7 @@ from tests.fuzz.isolation import Mismatch, Verdict, Worker, judge
 from tests.fuzz.shrinking import shrink
 from tests.support import define
 
-SEEDS = range(max(len(DISTINCT_FORMS), 190))
+SEEDS = range(max(len(DISTINCT_FORMS), 231))
 _OPERATORS = {ast.Lt: "less", ast.LtE: "less_equal", ast.Gt: "greater", ast.GtE: "greater_equal"}
 _OPERATORS |= {ast.Eq: "equal", ast.NotEq: "not_equal", ast.LShift: "left_shift", ast.RShift: "right_shift"}
 _OPERATORS |= {ast.BitAnd: "bitwise_and", ast.BitOr: "bitwise_or", ast.BitXor: "bitwise_xor"}

@@ -252,7 +252,7 @@ def test_print(dtype, capsys):
             (f"tg.{name}(z, z)", "needs real numbers")
             for name in ("less", "maximum", "remainder", "bitwise_and")
         ),
-        *((f"z.{name}()", "needs real numbers") for name in ("floor", "relu", "tanh")),
+        *((f"z.{name}()", "needs real numbers") for name in ("floor", "sign", "relu", "tanh")),
         *((f"r = z.{name}(0)", "has no order") for name in ("max", "argmin", "sort", "softmax", "cummax")),
         ("tg.atomic_max(z, x, [0])", "has no order"),
         ("tg.atomic_exchange(z, x, [0])", "cannot take complex64"),

@@ -55,6 +55,10 @@ def sign(input: TileLike) -> Tile:
     x = as_tile(input)
     if x.dtype.is_bool:
         raise CompileError("bool values have no sign; convert with .to")
+    if x.dtype.is_complex:
+        raise CompileError(
+            f"sign needs real numbers, but got {describe(x)}; for its direction, use z / abs(z)"
+        )
     return where(x > 0, 1, where(x < 0, -1, abs(x))) if x.dtype.kind != "u" else minimum(x, 1)
 
 
