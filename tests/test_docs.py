@@ -5,10 +5,14 @@ from pathlib import Path
 
 import pytest
 
+import tegula as tg
 from tests.support import define
 
 ROOT = Path(__file__).parent.parent
-PAGES = "tutorial edges ops gpu debugging profiling tuning torch clusters platforms from-triton from-pyasc"
+PAGES = """
+    tutorial language edges ops gpu debugging profiling tuning torch clusters platforms
+    from-triton from-pyasc
+"""
 
 
 @pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in PAGES.split())])
@@ -33,3 +37,8 @@ def test_anchors_name_a_heading():
             headings = re.findall(r"^#+ (.*)", text.lower(), re.M)
             anchors = [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
             assert anchor in anchors, f"{page.name}: {target}#{anchor}"
+
+
+def test_every_public_name_is_in_the_manual():
+    words = set(re.findall(r"\w+", " ".join(page.read_text("utf-8") for page in ROOT.glob("docs/*.md"))))
+    assert {*tg.__all__, *tg.ops.__all__, *tg.pto.__all__, *tg.testing.__all__} - words == set()

@@ -1,4 +1,26 @@
-"""The first oracle: the rules of docs/edges.md for accumulators and for memory, on the model's tiles."""
+"""The first oracle: the rules of docs/edges.md for accumulators and for memory, on the model's tiles.
+
+A launch may be refused, and must be right if it is not, when it has:
+
+- an error in a result that is never used, or a step or a whole reduction of a tile that is already undefined;
+- an element that neither of two tiles has, beside undefined ones;
+- a mask that is absent where no loaded value is to be written;
+- a scatter whose value or index is undefined where the other is missing or outside the tensor;
+- a negative index from an end that is not clear, or back over gaps.
+
+The model gives no verdict, and leaves the launch to NumPy, in these cases:
+
+- Whether a position has received something is open: after an update with gaps or with no elements, or after
+  padded data was sorted, gathered or reshaped.
+- A `reshape` or `concat` takes an accumulator or a missing row, or a `concat` takes tiles that are cut, or
+  that differ along another axis and are empty, undefined or beside a made one.
+- A sort, a reduction or an index meets rows with different gaps, or a slice from the end meets a cut or an
+  unclear end.
+- An outside row is indexed or partly reduced, or its identity is combined with other scalars or used as an
+  index.
+- A scatter goes by an accumulator that has received less than the value has, or has had no update.
+- A loop runs over undefined rows, or a mask, an index or a branch uses a value that the rules leave open.
+"""
 
 from dataclasses import replace
 
