@@ -175,7 +175,7 @@ def test_a_mismatch_is_refused_with_its_loads_and_its_remedy(expression):
         "(a + none).sum()",
         "(a[6] * b).sum()",
         "tg.concat(b, a)[4]",
-        "a.reshape(2, 4)[:, -1].sum()",
+        "a.reshape(2, 4)[:, -2].sum()",
         "(a + tg.load(x, [8], offsets=[-1, 0])).sum()",
         "(tg.load(x, [1, 8], offsets=[2, 0]) + tg.load(x, [2, 8], offsets=[0, 0])).sum()",
         "tg.load(x, [], offsets=[0, 0]) + tg.load(x, [], offsets=[-1, 0])",
@@ -186,7 +186,7 @@ def test_a_mismatch_is_refused_with_its_loads_and_its_remedy(expression):
     ],
 )
 def test_what_is_past_the_end_is_refused(expression):
-    with pytest.raises(tg.LaunchError, match="give a pad_value= to the load"):
+    with pytest.raises(tg.LaunchError, match="a pad_value="):
         compute([expression], **RAGGED, x=np.ones((2, 5), np.float32))
 
 
@@ -222,6 +222,10 @@ def test_a_smaller_tile_acts_as_one():
         "tg.full_like(a, 1).sum() + tg.zeros_like(b).fill(10).sum()": 55,
         "a.sum() + none.sum()": 14,
         "a.reshape(4, 2).max(1).fill(-1)": [3, 4, 5, -1],
+        "a.reshape(4, 2)[:, -1].fill(-1)": [1, 1, 5, -1],
+        "a.reshape(2, 4).cumsum(1)[:, -1].sum()": 14,
+        "a[:4].reshape(2, 2)[:, -1]": [1, 1],
+        "a.reshape(4, 2)[-1].fill(-1)": [5, -1],
         "a.reshape(2, 4).mean(0)": [4, 1, 4, 1],
         "a.reshape(2, 2, 2).min(2).min(0)": [1, 1],
         "(-a).reshape(2, 4).argmax(1)": [1, 0],

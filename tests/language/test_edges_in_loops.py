@@ -278,3 +278,12 @@ def test_layer_norm(shape):
     layer_norm[9](x, weight, out, *shape)
     expected = (wide(x) - x.mean(1, keepdims=True)) / wide(x).std(1, keepdims=True) * weight
     np.testing.assert_allclose(out, expected, atol=2e-5)
+
+
+def test_an_index_whose_loop_never_ran_excuses_no_absent_value():
+    setup = (
+        loop("at = tg.arange(4)", "at += u.to(tg.int64)")
+        + "\ntg.scatter(tg.load(x, [4], offsets=[4]), x, [at])"
+    )
+    with pytest.raises(tg.LaunchError, match="absent"):
+        compute(["at"], setup, x=X.copy(), n=0)

@@ -187,10 +187,11 @@ class Builder:
         )
 
     def take(self, value: Value, axis: int, positions: Value) -> Value:
-        """A vector of positions along an axis. One that is outside the tile holds any element."""
+        """`positions` is a vector, or has the result's shape. One outside the tile gives any element."""
         rank, last = len(value.shape), value.shape[axis] - 1
         swap = tuple({axis % rank: rank - 1, rank - 1: axis % rank}.get(each, each) for each in range(rank))
-        turned = (*(value.shape[each] for each in swap[:-1]), *positions.shape)
+        positions = self.transpose(positions, swap) if len(positions.shape) > 1 else positions
+        turned = (*(value.shape[each] for each in swap[:-1]), positions.shape[-1])
         operands = [self.transpose(value, swap), self.broadcast(self.clamp(positions, 0, last), turned)]
         return self.transpose(self.pure("take", operands, TileType(value.dtype, turned)), swap)
 

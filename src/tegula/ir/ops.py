@@ -241,7 +241,7 @@ _declare("roll", rules.unchanged, "a shift", "axis", early=True)
 # The position along `axis` that an index names. With `clips`, one before the first element names that.
 _declare("position", rules.anything, "a index", "axis clips", early=True)
 # One position of an axis, which stays with extent 1.
-_declare("pick", rules.same_dtype, "a first", "axis", early=True)
+_declare("pick", rules.same_dtype, "a index", "axis", early=True)
 # A slice from `first`. `key` has its step, and its start and stop if one of them is a negative constant.
 _declare("window", rules.same_dtype, "a first", "axis key", early=True)
 # As `take`, but an index may name an absent element.

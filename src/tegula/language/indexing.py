@@ -78,7 +78,7 @@ def _narrowed(tile: Tile, items: Sequence[Item]) -> Tile:
                 len(range(part.shape[axis])[item]),
             )
         type = TileType(tile.dtype, _with_extent(part.shape, axis, length))
-        operands = [part.value, _first(part, item, axis)]
+        operands = [part.value, item if isinstance(item, Value) else _first(part, item, axis)]
         part = wrap(
             ir().pure("window" if attributes else "pick", operands, type, axis=axis, **attributes), tile.weak
         )

@@ -305,9 +305,8 @@ class Slices(Language):
         places, array = self._scattered(value, tensor, indices, mask)
         # An accumulator is scattered whole, as it is stored whole.
         if any(span.kind == "summed" for span in value.spans):
-            _require(
-                len(self._scattered(value.fill(0), tensor, indices, mask)[1]) == len(array), "shapes differ"
-            )
+            whole = value.fill(0), tensor, indices, mask.fill(True) if hasattr(mask, "spans") else mask
+            _require(len(self._scattered(*whole)[1]) == len(array), "shapes differ")
         tensor[places] = array
 
     def scatter_add(self, value, tensor, indices, mask=None):

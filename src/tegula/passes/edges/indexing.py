@@ -31,11 +31,13 @@ def _counting_back(state: State, edges: Edges, shape: Shape, axis: int, offset: 
     """The positions whose end a negative offset counts from. It must not pass a gap."""
     builder, counted = state.builder, state.extents.counted(edges, shape)
     interval = state.covers.interval(counted, shape, axis)
-    if gaps := counted.along([axis]).gaps:
+    # The rows of a split tile end where its box does.
+    if gaps := {key: each for key, each in counted.along([axis]).gaps.items() if each.rows != axis}:
         start = builder.clamp(builder.apply("add", interval.stop, offset), interval.start, shape[axis])
         problem = "cannot count from the end of a tile in which a reshape or a concat left gaps"
+        remedy = 'fill them by loading with a pad_value=, or with pad_mode="edge" to repeat the last element'
         wanted = counted.without([axis]).with_interval(axis, interval._replace(start=start))
-        state.require(Cover({}, gaps), wanted, shape, Complaint(problem, edges))
+        state.require(Cover({}, gaps), wanted, shape, Complaint(problem, edges, remedy))
     return interval
 
 
@@ -50,10 +52,14 @@ def undefined_unless(state: State, edges: Edges, holds: Value) -> Edges:
 
 
 def position(state: State, op: Op, value: Value, index: Value) -> Rebuilt:
+    return _position(state, op, index, clips=op.attributes["clips"]), state.edges(op["index"])
+
+
+def _position(state: State, op: Op, index: Value, *, clips: bool = False) -> Value:
     """It is -1, where nothing is, if the index counts back past the first element."""
-    builder, covers, shape = state.builder, state.covers, value.shape
+    builder, covers, shape = state.builder, state.covers, op["a"].shape
     if index.bounds[0] >= 0:
-        return index, state.edges(op["index"])
+        return index
     axis, edges = op.attributes["axis"] - len(shape), state.edges(op["a"])
     least = builder.reduce("minimum", index, tuple(range(len(index.shape)))) if index.shape else index
     least = builder.reshape(least, ())
@@ -64,8 +70,8 @@ def position(state: State, op: Op, value: Value, index: Value) -> Rebuilt:
         beyond = Cover({axis: covers.limit(stop, builder.where(is_back, shape[axis], 0))})
         state.require_defined(edges, shape, "count back from", beyond)
     place = builder.apply("add", stop, index)
-    place = builder.where(builder.apply("less", place, start), start if op.attributes["clips"] else -1, place)
-    return builder.where(builder.apply("less", index, 0), place, index), state.edges(op["index"])
+    place = builder.where(builder.apply("less", place, start), start if clips else -1, place)
+    return builder.where(builder.apply("less", index, 0), place, index)
 
 
 def window(state: State, op: Op, value: Value, first: Value) -> Rebuilt:
@@ -102,11 +108,14 @@ def window(state: State, op: Op, value: Value, first: Value) -> Rebuilt:
     return result, _sliced(state, edges, shape, axis, first, step, n)
 
 
-def pick(state: State, op: Op, value: Value, first: Value) -> Rebuilt:
+def pick(state: State, op: Op, value: Value, index: Value) -> Rebuilt:
     """One position of an axis, which then fits what it meets. One that has no value is undefined."""
     covers, shape, edges = state.covers, value.shape, state.edges(op["a"])
     axis = op.attributes["axis"] - len(shape)
-    state.require_value(op["first"], "index with")
+    state.require_value(op["index"], "index with")
+    if index.constant == -1 and _is_split(edges, axis):
+        return _last_of_each_row(state, value, edges, axis)
+    first = _position(state, op, index)
     result = state.builder.slice(value, axis, first, 1, 1)
     if not edges:
         return result, edges
@@ -122,6 +131,28 @@ def pick(state: State, op: Op, value: Value, first: Value) -> Rebuilt:
     return result, undefined_unless(
         state, Edges(present, reached, kept, received, unpadded, row.origins), is_inside
     )
+
+
+def _is_split(edges: Edges, axis: int) -> bool:
+    """Whether a reshape has made rows along this axis, of which only the first and last may be short."""
+    gaps = edges.present.along([axis]).gaps
+    is_plain = not (edges.disputed or edges.kept or edges.received.without([None]))
+    return is_plain and bool(gaps) and all(key == {each.rows, axis} != {axis} for key, each in gaps.items())
+
+
+def _last_of_each_row(state: State, value: Value, edges: Edges, axis: int) -> Rebuilt:
+    builder, covers, shape = state.builder, state.covers, value.shape
+    cover = edges.present.along([axis])
+
+    def searched() -> Value:
+        positions = builder.where(covers.mask(cover, shape), builder.iota(shape, axis), 0)
+        lasts = builder.reduce("maximum", builder.broadcast(positions, shape), (axis + len(shape),))
+        return builder.take(value, axis, lasts)
+
+    last = builder.apply("sub", cover.intervals[axis].stop, 1)
+    result = state.either(covers.has_gaps(cover), searched, lambda: builder.slice(value, axis, last, 1, 1))
+    rows = edges.mapped(lambda each: _fitting(state, each.without([axis])))
+    return result, undefined_unless(state, rows, covers.is_filled(cover))
 
 
 def _lone_gap(cover: Cover) -> Cover:

@@ -7,7 +7,7 @@ from contextlib import nullcontext
 
 from tegula.ir.nodes import Op, Value, conjuncts
 from tegula.ir.types import Shape, broadcast_shapes
-from tegula.passes.edges.covers import Cover, Interval
+from tegula.passes.edges.covers import Cover, Interval, extent_of
 from tegula.passes.edges.extents import Edges, origins_of
 from tegula.passes.edges.reductions import Rebuilt, from_end
 from tegula.passes.edges.state import Complaint, State, undefined
@@ -125,11 +125,7 @@ def write(state: State, op: Op, buffer: Value, offsets: Value, mask: Value, *val
         )
         state.require(choice.present.besides(both.reached), wanted, shape, complaint, gates)
 
-    # A position that an accumulated index has not received is no index, unless a value is waiting for it.
-    if indexed := state.extents.receiving(place, shape).without([None]):
-        indexed = state.covers.join(
-            indexed, state.extents.counted(data, shape).along(indexed.intervals), shape
-        )
+    indexed = _indexed(state, place, data, shape)
     touched = state.covers.meet(place.present, kept, choice.present, indexed)
     _require_values(state, op, data, touched, mask, shape)
     if is_atomic:
@@ -139,6 +135,20 @@ def write(state: State, op: Op, buffer: Value, offsets: Value, mask: Value, *val
     )
     had = touched.besides(kept)
     return result, Edges(had, had, kept, origins=origins_of([place, choice, data]))
+
+
+def _indexed(state: State, place: Edges, data: Edges, shape: Shape) -> Cover:
+    """A position that an accumulated index has not received is no index, unless a value is waiting for it."""
+    covers, own = state.covers, state.extents.receiving(place, shape).without([None])
+    if not own:
+        return own
+    waiting = covers.meet(data.reached, state.extents.receiving(data, shape))
+    both = covers.join(own, waiting.along(own.intervals), shape)
+    intervals = {
+        axis: covers.limit_if(each.binding, *both.intervals[axis][:2], extent_of(shape, axis))
+        for axis, each in own.intervals.items()
+    }
+    return Cover(intervals, {key: gaps for key, gaps in both.gaps.items() if key in own.gaps})
 
 
 def _require_values(state: State, op: Op, data: Edges, touched: Cover, mask: Value, shape: Shape) -> None:
