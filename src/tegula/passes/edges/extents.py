@@ -80,7 +80,14 @@ class Extents:
         if shape == result or not edges:
             return edges
         axes = [axis for axis in range(-len(shape), 0) if shape[axis] != result[axis]]
-        return edges.mapped(lambda cover: self.covers.folded(cover, axes)) if axes else edges
+        if not axes:
+            return edges
+        # If that element is cut off, then so is the whole axis.
+        kept, zero = edges.kept, self.builder.constant(0)
+        for axis, cut in kept.along(axes).intervals.items():
+            is_cut = self.builder.apply("less_equal", cut.stop, cut.start)
+            kept = kept.with_interval(axis, self.covers.limit_if(is_cut, zero, zero, extent_of(result, axis)))
+        return edges._replace(kept=Cover()).mapped(lambda c: self.covers.folded(c, axes))._replace(kept=kept)
 
     def combine(self, parts: Sequence[Edges], shape: Shape) -> Edges:
         """The edges of an elementwise result, from those of its broadcast operands."""
