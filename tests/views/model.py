@@ -1,10 +1,11 @@
 """Random chains of transforms, each with an independent NumPy model.
 
-The model is the array of every position's offset, with -1 for padding. It is rearranged by NumPy's own
-padding, reshaping and slicing, and so shares no formula with the transforms.
+The model is the array of every position's offset, with -1 for padding and -2 - n for a copy of offset n.
+It is rearranged by NumPy's own padding, reshaping and slicing, and so shares no formula with the transforms.
 """
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -31,6 +32,18 @@ def _windows(draw, grid):
 
 def _padded(grid, before, after):
     return np.pad(grid, [(before, after)] + [(0, 0)] * (grid.ndim - 1), constant_values=-1)
+
+
+def read_offsets(grid):
+    """The offset that a read of each position gives, or -1."""
+    return np.where(grid < -1, -2 - grid, grid)
+
+
+def _copying(kind, draw, grid):
+    before, after = draw(0, 5), draw(1, 5)
+    padded = np.pad(-2 - read_offsets(grid), [(before, after)] + [(0, 0)] * (grid.ndim - 1), kind.mode)
+    padded[before:-after] = grid
+    return kind(len(grid), before, after), padded
 
 
 def _unmerge(draw, grid):
@@ -80,6 +93,10 @@ MAKERS = [
     lambda draw, g: (views.Replicate([2, n := draw(1, 2)]), np.broadcast_to(g, (2, n, *g.shape))),
     lambda draw, g: (views.Offset(len(g) - (k := draw(0, len(g) - 1)), k), g[k:]),
     *(_windows, _unmerge, _merge, _merge, _slice, _xor, _xor, _modulo, _indexing),
+    *(
+        partial(_copying, kind)
+        for kind in (views.EdgePad, views.ReflectPad, views.SymmetricPad, views.WrapPad)
+    ),
 ]
 
 

@@ -13,7 +13,7 @@ from tegula.views import (
     make_tensor_adaptor_coordinate,
     move_tensor_adaptor_coordinate,
 )
-from tests.views.model import random_chain, window
+from tests.views.model import random_chain, read_offsets, window
 
 COMPILED_SEEDS = range(40)
 
@@ -21,7 +21,7 @@ COMPILED_SEEDS = range(40)
 def test_the_compiled_chains_cover_every_transform():
     used = {type(each) for seed in COMPILED_SEEDS for each in random_chain(seed).descriptor.transforms}
     exported = (getattr(views, name) for name in views.__all__)
-    assert len(used) == 15
+    assert len(used) == 19
     assert used == {t for t in exported if isinstance(t, type) and views.Transform in t.__mro__[1:]}
 
 
@@ -30,12 +30,14 @@ def test_the_host_agrees_with_the_model(group):
     for seed in range(group * 50, group * 50 + 50):
         descriptor, offsets = random_chain(seed)
         assert descriptor.lengths == offsets.shape, seed
-        expected = np.pad(offsets, 1, constant_values=-1)
+        expected = np.pad(np.maximum(offsets, -1), 1, constant_values=-1)
         coord = make_tensor_adaptor_coordinate(descriptor, list(np.indices(expected.shape) - 1))
         assert np.array_equal(
             np.where(adaptor_coordinate_is_valid(descriptor, coord), coord.offset, -1), expected
         )
-        assert np.array_equal(TensorView(np.arange(descriptor.span) + 1, descriptor), offsets + 1), seed
+        assert np.array_equal(
+            TensorView(np.arange(descriptor.span) + 1, descriptor), read_offsets(offsets) + 1
+        ), seed
         if descriptor.injective:
             assert len(np.unique(offsets[offsets >= 0])) == (offsets >= 0).sum(), seed
 
@@ -85,12 +87,12 @@ def test_kernels_agree_with_the_model(backend, seed):
         exercise[1](source, target, corner, loaded, stored, steps, walked, box)
 
         touched, expected = window(offsets, corner.tolist(), box), np.zeros_like(frame)
-        assert np.array_equal(loaded, touched + 1)
+        assert np.array_equal(loaded, read_offsets(touched) + 1)
         for offset, value in zip(touched[touched >= 0], stored[touched >= 0]):
             expected[32 + offset] = value
         assert np.array_equal(frame, expected)
     vectors = [window(offsets, place, (*[1] * (offsets.ndim - 1), 5)).ravel() for place in places]
-    assert np.array_equal(walked, [[vector[0], *vector] for vector in vectors])
+    assert np.array_equal(walked, [[max(vector[0], -1), *read_offsets(vector)] for vector in vectors])
 
 
 @pytest.mark.parametrize("seed", range(100, 130))
@@ -107,7 +109,7 @@ def test_constant_layouts_agree_with_the_model(seed):
 
     for shift in -1, 0, 1:
         read[1](out := np.empty(box, np.float32), np.arange(descriptor.span, dtype=np.float32) + 1, shift)
-        assert np.array_equal(out, window(chain.offsets, [shift] * len(box), box) + 1)
+        assert np.array_equal(out, window(read_offsets(chain.offsets), [shift] * len(box), box) + 1)
 
 
 @tg.jit
