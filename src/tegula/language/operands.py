@@ -174,7 +174,8 @@ def to_value(operand: Any, dtype: DType | None = None, *, wrapping: bool = False
     """The operand in IR, as `dtype`. A weak integer must fit, unless it is a run-time one and `wrapping`."""
     kind = kind_of(operand)
     dtype = dtype or kind.dtype
-    require_convertible(operand, dtype)
+    if kind.dtype.is_complex:
+        require_convertible(operand, dtype)
     narrowing = kind.weak and kind.dtype.is_integer and dtype.is_integer
     builder, (low, high) = ir(), dtype.limits
     if kind.weak and dtype.is_float8:

@@ -39,8 +39,8 @@ class Retyping(ABC):
         """The parts of the result, or None if there is no rule."""
 
     def is_needed(self) -> bool:
-        results = (result for op in self._function.body.walk() for result in op.results)
-        return self._has_replaced(self._function.parameters) or self._has_replaced(results)
+        dtypes = {result.dtype for op in self._function.body.walk() for result in op.results}
+        return any(map(self.replaces, dtypes)) or self._has_replaced(self._function.parameters)
 
     def run(self) -> Function:
         function = self._function
