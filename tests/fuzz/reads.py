@@ -15,8 +15,12 @@ def positions(shape, axis):
 _MODES = "edge", "reflect", "symmetric", "wrap"
 
 
-def _padding(p):
-    return f"pad_mode={p.pick(*_MODES)!r}" if p.chance(0.3) else "pad_value=1"
+def _padding(p, array):
+    """Padding that copies reads other blocks' elements, so those must not be written."""
+    padding = f"pad_mode={p.pick(*_MODES)!r}" if p.chance(0.3) else None
+    parameter = p.parameters.get(p.aliases.get(array, array))
+    is_shared = p.grid_rank and parameter and parameter.written
+    return padding if padding and not is_shared else "pad_value=1"
 
 
 def _source(p, dtype, shape, **options):
@@ -37,7 +41,7 @@ def _loaded(p, array, place, dtype, shape, bound, region):
         )
     if p.chance(0.3) or not shape:
         extents = f"{list(shape)}, " if shape else ""
-        return Tile(f"tg.load({array}, {extents}{place}, {_padding(p)})", dtype, shape, bound)
+        return Tile(f"tg.load({array}, {extents}{place}, {_padding(p, array)})", dtype, shape, bound)
     return Tile(f"tg.load({array}, {list(shape)}, {place})", dtype, shape, bound, region)
 
 
@@ -71,7 +75,7 @@ def index_tiles(p, shape):
 def gathered(p, dtype, shape, depth):
     array, bound = _source(p, dtype, shape, written=not p.grid_rank and p.chance(0.3))
     indices = listed(f"{own} + ({index})" for own, index in zip(p.own_offsets(shape), index_tiles(p, shape)))
-    return Tile(f"tg.gather({array}, {indices}, {_padding(p)})", dtype, shape, bound)
+    return Tile(f"tg.gather({array}, {indices}, {_padding(p, array)})", dtype, shape, bound)
 
 
 def view(p, shape):
