@@ -39,8 +39,14 @@ ACCUMULATIONS = {
     "padded start": (
         "a = tg.load(x, [5], offsets=[3], pad_value=0)[:-1]",
         "a += u.valid(0, 1)",
-        [10, 5, 6, -1],
+        [10, 5, 6, 0],
     ),
+    "padded update": (
+        "a = 0.0",
+        "a += u.valid(0, 1)\na += tg.load(x, [4], offsets=[4], pad_value=1)",
+        [21, 18, 3, 3],
+    ),
+    "made update fits": ("a = tg.load(x, [4], offsets=[3]); b = 0.0", "b += u\na += b", [17, 23, 15, -1]),
     "loaded start": ("a = tg.load(x, [4], offsets=[0])", "a = tg.maximum(a, u - 1)", [4, 5, 3, 4]),
     "inner is shorter": (
         "a = inf",

@@ -175,6 +175,8 @@ class Model(Language):
         unlimited = [n for n in range(len(shape)) if not (value.is_limited(n) or value.axes[n].counts)]
         if (index.present & ~counted).any() and (value.counted() & ~counted & index.counted(unlimited)).any():
             raise NoVerdict("a scatter of real values by indices that have received nothing")
+        if (index.doubtful & ~index.present).any() and not index.present.any() and mask is not None:
+            raise NoVerdict("a mask beside an index that is nowhere present")
         enabled = _enabled(mask, value, counted | index.undefined | index.doubtful)
         if (enabled & index.undefined & value.present).any():
             raise Refused("indexing with an undefined element")
@@ -213,8 +215,13 @@ def _has_counts(tile):
     return all(axis.counts or not axis.fits for axis in tile.axes)
 
 
+def _full(axis):
+    """A padded tile that has data gives every position something."""
+    return axis if axis.counts else axis._replace(data=np.full(len(axis.data), axis.data.max()))
+
+
 def _after_step(total, update, taken, number):
-    axis, other, reached = total.axes[number], update.axes[number], shadow(taken, number)
+    axis, other, reached = _full(total.axes[number]), _full(update.axes[number]), shadow(taken, number)
     if not axis.fits:
         return axis._replace(reach=axis.reach | reached) if not other.fits else axis
     if update.is_limited(number):

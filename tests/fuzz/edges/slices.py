@@ -252,7 +252,12 @@ class Slices(Language):
         """`total[part] = function(total[part], ...)`, where a made accumulator is as large as its updates."""
         arrays, spans = Slice.aligned(*operands, Slice.made(np.zeros(total.shape)))
         kept = list(total.spans)
-        for axis, (own, span) in enumerate(zip(total.spans, spans)):
+        for axis, pair in enumerate(zip(total.spans, spans)):
+            # A padded tile is full.
+            own, span = (
+                Span.made(s.extent, tuple(range(s.extent))) if s.kind == "made" and s.real else s
+                for s in pair
+            )
             if span.kind == "made" or own.kind in ("loaded", "cut"):
                 _require(span.kind == "made" or set(span.places) <= set(own.places), "shapes differ")
                 kept[axis] = own.meeting(span) if span.kind == "made" else own

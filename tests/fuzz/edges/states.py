@@ -217,6 +217,10 @@ class States(Operators):
             for lacking in tiles:
                 if lacking is not having:
                     certain, possible = _mismatches(having, lacking)
+                    if certain.any() and lacking.outside and not having.loaded_axes:
+                        raise NoVerdict(
+                            "an outside row that meets a loaded tile whose axes are all broadcast"
+                        )
                     undefined, unsure = undefined | certain, unsure | possible
         if undefined.any():
             unsure = unsure | (box([a.reach if a.fits else spanned(a.reach) for a in axes], shape) & ~reach)

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from tegula.ir.nodes import Function, Op, Value, reached, region_flows
 from tegula.ir.ops import Effect
 from tegula.ir.types import Shape
-from tegula.passes.edges.covers import Axis, Cover, Interval
+from tegula.passes.edges.covers import Axis, Cover, Interval, extent_of
 from tegula.passes.edges.extents import Edges, origins_of
 from tegula.passes.edges.reductions import Rebuilt
 from tegula.passes.edges.state import State
@@ -128,43 +128,47 @@ def accumulate(state: State, op: Op, places: list[int], operands: list[Value]) -
 
 def updated(state: State, before: Edges, update: Edges, counted: Cover, shape: Shape) -> Edges:
     """An accumulator's edges after it has taken in the `counted` elements of an update."""
-    builder = state.builder
+    builder, covers = state.builder, state.covers
+    unpadded = covers.join(*(_in_full(state, each.unpadded, shape) for each in (before, update)), shape)
     if not counted:
-        return before._replace(unpadded=state.covers.join(before.unpadded, update.unpadded, shape))
-    is_filled, is_binding = state.covers.is_filled(counted), state.covers.is_binding(counted)
-    spans = {
-        axis: each._replace(
-            stop=builder.where(is_filled, each.stop, 0) if len(counted.intervals) > 1 else each.stop
-        )
-        for axis, each in counted.intervals.items()
-    }
-    is_binding = builder.any([is_binding, builder.invert(is_filled)])
-    whole = state.covers.limit(0, state.covers.interval(counted, shape, None).stop, is_binding)
-    brought = Cover({**spans, None: whole}, counted.gaps)
-
-    # An update outside a loaded accumulator is undefined.
+        return before._replace(unpadded=unpadded)
+    is_filled, intervals = covers.is_filled(counted), dict(counted.intervals)
+    for axis, each in intervals.items() if len(intervals) > 1 else ():
+        intervals[axis] = each._replace(stop=builder.where(is_filled, each.stop, 0))
+    is_binding = builder.any([covers.is_binding(counted), builder.invert(is_filled)])
+    intervals[None] = covers.limit(0, covers.interval(counted, shape, None).stop, is_binding)
+    brought = Cover(intervals, counted.gaps)
     reach = before.reached
     if reach and counted.besides(before.present):
-        loaded = {a: each for a, each in reach.intervals.items() if a}
-        beyond: dict[Axis, Interval] = {
-            axis: state.covers.limit_if(
-                builder.all([each.binding, brought.intervals[axis].binding]),
-                *brought.intervals[axis][:2],
-                shape[axis],
-            )
-            for axis, each in loaded.items()
-            if axis in brought.intervals
-        }
-        gaps = {key: each for key, each in brought.gaps.items() if key <= loaded.keys()}
-        reach = state.covers.join(reach, Cover(beyond, gaps), shape)
-        if rows := reach.intervals.get(None):
-            stop = builder.apply(
-                "maximum", rows.stop, builder.where(builder.all([is_binding, is_filled]), 1, 0)
-            )
-            reach = reach.with_interval(None, rows._replace(stop=stop))
-    received, unpadded = (
-        state.covers.join(before.received, brought, shape),
-        state.covers.join(before.unpadded, update.unpadded, shape),
-    )
+        reach = _reaching(state, reach, update, brought, is_filled, shape)
+    received = covers.join(before.received, brought, shape)
     origins = origins_of([before, update]) if before.present else before.origins
     return state.extents.tidied(Edges(before.present, reach, before.kept, received, unpadded, origins))
+
+
+def _in_full(state: State, data: Cover, shape: Shape) -> Cover:
+    """A padded tile gives an accumulator something at every position. Padding alone is like a made tile."""
+    has_data = state.covers.is_filled(data)
+    stops = {axis: state.builder.where(has_data, extent_of(shape, axis), 0) for axis in data.intervals}
+    return Cover(
+        {axis: state.covers.limit(0, stop, data.intervals[axis].binding) for axis, stop in stops.items()}
+    )
+
+
+def _reaching(
+    state: State, reach: Cover, update: Edges, brought: Cover, is_filled: Value, shape: Shape
+) -> Cover:
+    """An update outside a loaded accumulator is undefined. A made one fits it, even if it is cut."""
+    builder, covers = state.builder, state.covers
+    sized = update.reached
+    beyond: dict[Axis, Interval] = {}
+    for axis, own in reach.intervals.items():
+        if axis and axis in sized.intervals:
+            binding = builder.all([own.binding, sized.intervals[axis].binding])
+            beyond[axis] = covers.limit_if(binding, *brought.intervals[axis][:2], extent_of(shape, axis))
+    gaps = {key: each for key, each in brought.gaps.items() if key <= reach.intervals.keys()}
+    reach = covers.join(reach, Cover(beyond, gaps), shape)
+    if rows := reach.intervals.get(None):
+        is_met = builder.all([is_filled, covers.is_binding(sized)])
+        reach = reach.with_interval(None, rows._replace(stop=builder.where(is_met, 1, rows.stop)))
+    return reach

@@ -13,8 +13,8 @@ from tegula.passes.edges.covers import Cover, Covers, Interval, extent_of
 
 # More would make the work grow with the square of a kernel's length.
 MOST_ORIGINS = 10
-CONCAT = "a concat"
-"""The label of an origin that only changes the remedy."""
+CONCAT, REVERSAL = "a concat", "a reversal"
+"""The labels of origins that only change the remedy."""
 
 
 class Origin(NamedTuple):

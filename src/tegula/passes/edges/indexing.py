@@ -8,13 +8,15 @@ from tegula.ir.nodes import Op, Value
 from tegula.ir.types import Shape, TileType, bool_
 from tegula.passes.edges.accumulators import updated
 from tegula.passes.edges.covers import Axis, Cover, Interval, shape_along
-from tegula.passes.edges.extents import Edges, origins_of
+from tegula.passes.edges.extents import REVERSAL, Edges, Origin, origins_of
 from tegula.passes.edges.rearranging import sliced, steps_within
 from tegula.passes.edges.reductions import Rebuilt
 from tegula.passes.edges.state import Complaint, State
 
 
 def _sliced(state: State, edges: Edges, shape: Shape, axis: int, first: Value, step: int, n: int) -> Edges:
+    if step < 0 and axis in edges.present.intervals:
+        edges = edges._replace(origins=(Origin(REVERSAL, (), state.builder.region), *edges.origins))
     return edges.mapped(lambda cover: sliced(state.covers, cover, shape, axis, first, step, n))
 
 
@@ -124,7 +126,14 @@ def pick(state: State, op: Op, value: Value, index: Value) -> Rebuilt:
     present, reached, kept = (cover.without([axis]) for cover in row.layers[:3])
     present = covers.meet(present, _lone_gap(kept))
     reached, kept = (cover.besides(_lone_gap(cover)) for cover in (reached, kept))
-    present, reached = (_fitting(state, cover) for cover in (present, reached))
+
+    def without_false_gaps(cover: Cover) -> Cover:
+        """A row past the end is undefined throughout, whatever gaps the nearest one has."""
+        later = covers.later
+        gaps = covers.with_masks(cover, lambda _, mask: later.any([mask, later.invert(is_inside)])).gaps
+        return _fitting(state, Cover(cover.intervals, gaps))
+
+    present, reached = map(without_false_gaps, (present, reached))
     received, unpadded = (covers.folded(cover, [axis]) for cover in (row.received, row.unpadded))
     if row.received:
         is_inside = state.builder.all([is_inside, state.builder.apply("less_equal", 0, first)])

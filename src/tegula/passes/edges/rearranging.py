@@ -67,9 +67,8 @@ def _reshape_groups(source: Shape, result: Shape) -> Iterator[Group]:
 
 def reshaped(covers: Covers, cover: Cover, source: Shape, result: Shape) -> Cover:
     # An axis of extent 1 lasts only where it stays first or last.
-    ends = [(-1, -1), (-len(source), -len(result))] if source and result else []
+    ends = [(-1, -1), (-len(source), -len(result))] if math.prod(source) > 1 else []
     units = [(old, new) for old, new in ends if source[old] == result[new] == 1]
-    units = units[: min(len(source), len(result))]
     groups = [*_reshape_groups(source, result), *(([old], [new]) for old, new in units)]
     cover = covers.folded(
         cover, [a for a in range(-len(source), 0) if source[a] == 1 and a not in dict(units)]

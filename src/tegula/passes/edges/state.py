@@ -11,13 +11,16 @@ from tegula.ir.nodes import Function, Op, Region, Value
 from tegula.ir.type_rules import MAX_SHOWN_VALUES
 from tegula.ir.types import Shape
 from tegula.passes.edges.covers import Cover, Covers
-from tegula.passes.edges.extents import CONCAT, MOST_ORIGINS, Edges, Extents, Origin
+from tegula.passes.edges.extents import CONCAT, MOST_ORIGINS, REVERSAL, Edges, Extents, Origin
 
 Built = TypeVar("Built", bound=Value | None)
 _PADDING = "give a pad_value= to the load that lacks the element"
 _CUTTING = "or, to leave it out, cut the load that has it with a slice of its tensor or .valid(axis, n)"
 _JOINING = (
     "a concat keeps each part at its full size, which leaves gaps: store or combine the parts one by one"
+)
+_REVERSING = (
+    "a reversal moves absent elements to the front, so to mirror the data, load from x[::-1]. Otherwise, "
 )
 
 
@@ -147,9 +150,12 @@ class State:
         self.require(self.extents.valued(edges), Cover(), (), complaint)
 
     def refuse(self, failing: Value, complaint: Complaint) -> None:
-        origins = self._described([each for each in complaint.culprit.origins if each.label != CONCAT])
+        problem, culprit, remedy = complaint
+        if any(origin.label == REVERSAL for origin in culprit.origins):
+            remedy = _REVERSING + remedy
+        origins = self._described([each for each in culprit.origins if each.label not in (CONCAT, REVERSAL)])
         pieces = [piece for place, each in enumerate(origins) for piece in (", " if place else ": ", *each)]
-        self.builder.check(self.builder.invert(failing), complaint.problem, *pieces, f"; {complaint.remedy}")
+        self.builder.check(self.builder.invert(failing), problem, *pieces, f"; {remedy}")
 
     def _described(self, origins: Sequence[Origin]) -> list[tuple[str | Value, ...]]:
         """Each with its positions, unless they were computed in a loop or a branch that has ended."""
