@@ -170,7 +170,7 @@ class At:
         items = items_of(self._key, self._tile.shape)
         if any(item is None or _is_tile(item) for item in items):
             raise CompileError(
-                ".at takes scalars and slices; for a tile of indices, use tg.scatter or tg.scatter_add on a tensor"
+                ".at takes scalars and slices; for a tile of indices, tg.scatter_add or scatter to a tensor"
             )
         own = [item for item in items if item is not None]
         kind = promote(self._tile, value) if self._tile.weak else kind_of(self._tile)

@@ -12,6 +12,7 @@ The model gives no verdict, and leaves the launch to NumPy, in these cases:
 
 - Whether a position has received something is open: after an update with gaps or with no elements, or after
   padded data was sorted, gathered or reshaped.
+- An outside row meets a loaded tile whose axes are all broadcast, or a mask meets no present index.
 - A `reshape` or `concat` takes an accumulator or a missing row, or a `concat` takes tiles that are cut, or
   that differ along another axis and are empty, undefined or beside a made one.
 - A sort, a reduction or an index meets rows with different gaps, or a slice from the end meets a cut or an

@@ -129,7 +129,7 @@ def accumulate(state: State, op: Op, places: list[int], operands: list[Value]) -
 def updated(state: State, before: Edges, update: Edges, counted: Cover, shape: Shape) -> Edges:
     """An accumulator's edges after it has taken in the `counted` elements of an update."""
     builder, covers = state.builder, state.covers
-    unpadded = covers.join(*(_in_full(state, each.unpadded, shape) for each in (before, update)), shape)
+    unpadded = covers.join(*(_in_full(state, each, shape) for each in (before, update)), shape)
     if not counted:
         return before._replace(unpadded=unpadded)
     is_filled, intervals = covers.is_filled(counted), dict(counted.intervals)
@@ -146,13 +146,17 @@ def updated(state: State, before: Edges, update: Edges, counted: Cover, shape: S
     return state.extents.tidied(Edges(before.present, reach, before.kept, received, unpadded, origins))
 
 
-def _in_full(state: State, data: Cover, shape: Shape) -> Cover:
+def _in_full(state: State, edges: Edges, shape: Shape) -> Cover:
     """A padded tile gives an accumulator something at every position. Padding alone is like a made tile."""
-    has_data = state.covers.is_filled(data)
-    stops = {axis: state.builder.where(has_data, extent_of(shape, axis), 0) for axis in data.intervals}
-    return Cover(
-        {axis: state.covers.limit(0, stop, data.intervals[axis].binding) for axis, stop in stops.items()}
-    )
+    builder, covers, data = state.builder, state.covers, edges.unpadded
+    has_data, intervals = covers.is_filled(data), {}
+    for axis, own in data.intervals.items():
+        is_full = builder.all(
+            [has_data, builder.invert(covers.interval(edges.received, shape, axis).binding)]
+        )
+        start, stop = builder.where(is_full, 0, own.start), builder.where(has_data, own.stop, 0)
+        intervals[axis] = Interval(start, builder.where(is_full, extent_of(shape, axis), stop), own.binding)
+    return Cover(intervals)
 
 
 def _reaching(

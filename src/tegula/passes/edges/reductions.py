@@ -109,8 +109,8 @@ def argsort(state: State, op: Op, value: Value, _: Value) -> Rebuilt:
     present, reached = (
         compacted(state.covers, each, state.extents.valued(edges), shape, n) for each in edges.layers[:2]
     )
-    kept, received = (compacted(state.covers, each, each, shape, n) for each in (edges.kept, edges.received))
-    return result, Edges(present, reached, kept, received, origins=edges.origins)
+    kept, received, unpadded = (compacted(state.covers, each, each, shape, n) for each in edges.layers[2:])
+    return result, Edges(present, reached, kept, received, unpadded, edges.origins)
 
 
 def take(state: State, op: Op, value: Value, indices: Value) -> Rebuilt:

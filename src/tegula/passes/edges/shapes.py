@@ -43,8 +43,10 @@ def concat(state: State, op: Op, *values: Value) -> Rebuilt:
     origins = Origin(CONCAT, (), state.builder.region), *origins_of(parts)
     along = op.attributes["axis"] - len(op.result.shape)
     layers = zip(*(part.layers for part in parts))
-    present, reached, kept, received, _ = (concatenated(state.covers, each, shapes, along) for each in layers)
-    return state.copy(op, values), Edges(present, reached, kept, received, origins=origins)
+    present, reached, kept, received, unpadded = (
+        concatenated(state.covers, c, shapes, along) for c in layers
+    )
+    return state.copy(op, values), Edges(present, reached, kept, received, unpadded, origins)
 
 
 def roll(state: State, op: Op, value: Value, shift: Value) -> Rebuilt:
