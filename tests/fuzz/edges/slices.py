@@ -228,7 +228,7 @@ class Slices(Language):
             window, spans = _window(tensor, shape, offsets)
             return Slice(window.copy(), spans)
         if not all(each[0] for each in inside(tensor, shape, offsets)[: tensor.ndim - len(shape)]):
-            return self.full(shape, pad_value, None)
+            return Slice(np.full(shape, float(pad_value)), [Span.made(n, range(n)) for n in shape])
         return self.load(tensor, shape, offsets).fill(pad_value)
 
     def full_like(self, tile, value):

@@ -147,15 +147,17 @@ def updated(state: State, before: Edges, update: Edges, counted: Cover, shape: S
 
 
 def _in_full(state: State, edges: Edges, shape: Shape) -> Cover:
-    """A padded tile gives an accumulator something at every position. Padding alone is like a made tile."""
+    """Along an axis where a padded tile has any data, it gives an accumulator something everywhere."""
     builder, covers, data = state.builder, state.covers, edges.unpadded
-    has_data, intervals = covers.is_filled(data), {}
+    intervals = {}
     for axis, own in data.intervals.items():
-        is_full = builder.all(
-            [has_data, builder.invert(covers.interval(edges.received, shape, axis).binding)]
+        is_limited = covers.interval(edges.received, shape, axis).binding
+        is_full = builder.all([builder.apply("less", own.start, own.stop), builder.invert(is_limited)])
+        start, stop = (
+            builder.where(is_full, 0, own.start),
+            builder.where(is_full, extent_of(shape, axis), own.stop),
         )
-        start, stop = builder.where(is_full, 0, own.start), builder.where(has_data, own.stop, 0)
-        intervals[axis] = Interval(start, builder.where(is_full, extent_of(shape, axis), stop), own.binding)
+        intervals[axis] = Interval(start, stop, own.binding)
     return Cover(intervals)
 
 
