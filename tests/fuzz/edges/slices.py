@@ -315,4 +315,9 @@ class Slices(Language):
         tensor[places] = array
 
     def scatter_add(self, value, tensor, indices, mask=None):
+        # As a mask, an accumulator has a value everywhere.
+        if any(
+            span.kind == "summed" and len(span.places) < span.extent for span in getattr(mask, "spans", ())
+        ):
+            _require(any(span.kind != "made" for span in value.spans), "shapes differ")
         np.add.at(tensor, *self._scattered(value, tensor, indices, mask))

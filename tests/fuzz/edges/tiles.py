@@ -181,6 +181,8 @@ class Tile(States):
             everything = np.ones(row.shape, bool)
             return replace(row, present=~everything, undefined=undefined, unsure=everything)
         row = row.without((axis,))
+        if self.axes[axis].counts and self.axes[axis].data[index] != YES and not row.loaded_axes:
+            return replace(row, origin="open")
         return replace(row, origin="derived") if row.origin == "loaded" and not row.loaded_axes else row
 
     def sliced(self, axis, key):

@@ -56,13 +56,9 @@ def fill(state: State, op: Op, value: Value, filler: Value) -> Rebuilt:
     cover = state.covers.meet(
         state.extents.valued(edges), received.without([None]) if op.attributes["unreceived"] else Cover()
     )
-    data = state.covers.meet(
-        Cover({None: state.covers.limit(0, 1)}), Cover(state.extents.counted(edges, shape).intervals)
-    )
-    parts = [
-        Edges(unpadded=data if cover or received else edges.unpadded),
-        state.edges(op["value"], shape),
-    ]
+    counted = state.extents.counted(edges, shape).intervals
+    data = Cover({None: state.covers.limit(0, 1), **edges.unpadded.intervals, **counted})
+    parts = [Edges(unpadded=data), state.edges(op["value"], shape)]
     return state.selected(cover, shape, value, filler), state.extents.combine(parts, shape)
 
 
