@@ -47,6 +47,11 @@ ACCUMULATIONS = {
         [21, 18, 3, 3],
     ),
     "made update fits": ("a = tg.load(x, [4], offsets=[3]); b = 0.0", "b += u\na += b", [17, 23, 15, -1]),
+    "cut padded update": (
+        "a = 0.0",
+        "a += tg.load(x, [4], offsets=[3], pad_value=1).valid(0, 1)",
+        [12, -1, -1, -1],
+    ),
     "loaded start": ("a = tg.load(x, [4], offsets=[0])", "a = tg.maximum(a, u - 1)", [4, 5, 3, 4]),
     "inner is shorter": (
         "a = inf",

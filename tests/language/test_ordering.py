@@ -41,7 +41,7 @@ def test_absent_elements_go_last_and_stay_absent():
     table = {
         "a.sort().fill(9)": [-1, 2, np.inf, 9, 9, 9],
         "a.sort(descending=True).fill(9)": [np.inf, 2, -1, 9, 9, 9],
-        "a.argsort()": [3, 1, 2, 0, 4, 5],
+        "a.argsort().fill(-1)": [3, 1, 2, -1, -1, -1],
         "a.topk(4)[1].fill(-1)": [2, 1, 3, -1],
         "a.topk(5)[0].min()": -1,
     }

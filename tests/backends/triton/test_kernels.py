@@ -83,7 +83,7 @@ def test_indices_whose_divisors_are_hidden():
 
 def test_interior_tiles_and_the_edge():
     out = np.zeros(2064, np.float32)
-    double[3](out[:2051], np.ones(2049, np.float32))
+    double[3](out[:2049], np.ones(2051, np.float32))
     assert_close(out, [2] * 2049 + [0] * 15)
 
 
@@ -108,7 +108,7 @@ def test_the_last_of_equal_indices_wins_in_whatever_order_lanes_write(monkeypatc
 def test_atomics_that_the_hardware_lacks(dtype):
     body = """
         values = tg.load(x, [7], offsets=[0])
-        tg.store(tg.atomic_max(values, high, [0]), old, offsets=[0])
+        tg.store(tg.atomic_max(values, high, [0]).fill(0), old, offsets=[0])
         tg.atomic_min(values, low, [0])
         tg.scatter_add(values, total, [tg.arange(7) // 3])
         """

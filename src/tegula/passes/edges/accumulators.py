@@ -157,7 +157,8 @@ def _in_full(state: State, edges: Edges, shape: Shape) -> Cover:
             builder.where(is_full, 0, own.start),
             builder.where(is_full, extent_of(shape, axis), own.stop),
         )
-        intervals[axis] = Interval(start, stop, own.binding)
+        is_cut = covers.interval(edges.kept, shape, axis).binding
+        intervals[axis] = Interval(start, builder.where(is_cut, 0, stop), own.binding)
     return Cover(intervals)
 
 
