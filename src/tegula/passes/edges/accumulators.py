@@ -129,7 +129,7 @@ def accumulate(state: State, op: Op, places: list[int], operands: list[Value]) -
 def updated(state: State, before: Edges, update: Edges, counted: Cover, shape: Shape) -> Edges:
     """An accumulator's edges after it has taken in the `counted` elements of an update."""
     builder, covers = state.builder, state.covers
-    unpadded = covers.join(*(_in_full(state, each, shape) for each in (before, update)), shape)
+    unpadded = covers.join(_in_full(state, before, shape), _in_full(state, update, shape), shape)
     if not counted:
         return before._replace(unpadded=unpadded)
     is_filled, intervals = covers.is_filled(counted), dict(counted.intervals)
