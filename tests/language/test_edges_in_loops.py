@@ -149,6 +149,7 @@ def test_accumulators_have_their_size_inside_their_loop(kind):
         "(other + tg.load(x, [4], offsets=[0])).mean()": 8,
         "(other + tg.load(x, [4], offsets=[3], pad_value=0)).sum()": 37,
         "other.valid(0, 3).min()": 0,
+        "tg.concat(other, tg.load(x, [2], offsets=[0], pad_value=0)).min()": 1,
         "h.reshape(2, 2).min()": 8,
     }
     check(table, setup, x=X)

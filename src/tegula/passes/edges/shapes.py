@@ -46,6 +46,8 @@ def concat(state: State, op: Op, *values: Value) -> Rebuilt:
     present, reached, kept, received, unpadded = (
         concatenated(state.covers, c, shapes, along) for c in layers
     )
+    # Beside an accumulator, the other parts already count in full.
+    unpadded = unpadded.without(received.intervals)
     return state.copy(op, values), Edges(present, reached, kept, received, unpadded, origins)
 
 
