@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from tegula.errors import CompileError
 from tegula.ir.nodes import Value
-from tegula.ir.types import Shape, TileType, broadcast_shapes
+from tegula.ir.types import TileType, broadcast_shapes, with_extent
 from tegula.language.operands import (
     TileLike,
     as_tile,
@@ -27,10 +27,6 @@ from tegula.language.tracing import builtin, ir
 
 if TYPE_CHECKING:
     from tegula.language.tile import Tile
-
-
-def _with_extent(shape: Shape, axis: int, extent: int) -> Shape:
-    return (*shape[:axis], extent, *shape[axis + 1 :])
 
 
 def _position(tile: Tile, index: Value, axis: int, *, clips: bool = False) -> Value:
@@ -77,7 +73,7 @@ def _narrowed(tile: Tile, items: Sequence[Item]) -> Tile:
                 {"key": (item.start, item.stop, item.step)},
                 len(range(part.shape[axis])[item]),
             )
-        type = TileType(tile.dtype, _with_extent(part.shape, axis, length))
+        type = TileType(tile.dtype, with_extent(part.shape, axis, length))
         operands = [part.value, item if isinstance(item, Value) else _first(part, item, axis)]
         part = wrap(
             ir().pure("window" if attributes else "pick", operands, type, axis=axis, **attributes), tile.weak
