@@ -7,7 +7,6 @@ from enum import Enum
 
 from tegula.backends.cpu.elementwise import cost
 from tegula.backends.cpu.loops import Memory, Nest, Read, extent, reads
-from tegula.backends.cpu.target import Target
 from tegula.ir.index import Apply, Expr, Var, slope, substitute, walk
 from tegula.ir.index.runs import run_quotients
 from tegula.ir.ops import OPS
@@ -23,9 +22,6 @@ JAMMED_ROWS = 8
 _MAX_JAMMED_WORK = 8
 MIN_TRANSPOSED_EXTENT = 8
 _MAX_SHUFFLED_STRIDE = 4
-# Past this many instructions, a body hides its own latency and unrolling only costs registers.
-_LONG_BODY = 48
-_SHORT_BODY = 8
 
 
 class Pattern(Enum):
@@ -70,13 +66,13 @@ def transposed_from(read: Read, axis: Var, axes: Iterable[Var]) -> Var | None:
     return next((other for other in wide if pattern(read.memory, read.offset, other) is Pattern.DENSE), None)
 
 
-def _values(roots: Iterable[Expr]) -> list[Expr]:
+def computed(roots: Iterable[Expr]) -> list[Expr]:
     """The nodes that compute elements, without those that only place a read."""
     return list(walk(roots, lambda node: not isinstance(node, Read)))
 
 
 def arithmetic(roots: Iterable[Expr]) -> int:
-    applied = (node for node in _values(roots) if isinstance(node, Apply))
+    applied = (node for node in computed(roots) if isinstance(node, Apply))
     return sum(cost(node.name, node.args[-1].dtype) if node.name in OPS else 1 for node in applied)
 
 
@@ -99,51 +95,3 @@ def can_jam(nest: Nest, row: Var, column: Var) -> bool:
             for e in nest.effects
         )
     )
-
-
-def native_lanes(nest: Nest, target: Target) -> int:
-    """How many elements of the nest's main dtype fill a register."""
-    dtypes = {effect.memory.dtype for effect in nest.effects}
-    dtypes |= {node.dtype for node in _values(effect.value for effect in nest.effects) if node.memories}
-    sizes = {dtype.compute_type.itemsize for dtype in dtypes}
-    return target.vector_bytes // (4 if 4 in sizes else max(sizes))
-
-
-def vector_widths(nest: Nest, target: Target) -> list[int]:
-    """The lanes of a masked step, then those of a step in the interior if they are more."""
-    if not nest.axes or nest.effects[0].kind == "atomic":
-        return [1]
-    axis = nest.axes[-1]
-    narrow = min(native_lanes(nest, target), 1 << (extent(axis) - 1).bit_length())
-    work = arithmetic(effect.value for effect in nest.effects)
-    sums = sum(effect.kind == "accumulate" and axis not in effect.offset.variables for effect in nest.effects)
-    unroll = 4 if sums == 1 and work <= _SHORT_BODY else 2
-    while unroll > 1 and (
-        narrow * unroll > extent(axis) or work > _LONG_BODY or nest.effects[0].kind == "scan"
-    ):
-        unroll //= 2
-    return sorted({narrow, narrow * unroll})
-
-
-def vector_axis(nest: Nest, target: Target) -> Var:
-    """The axis along which the nest is cheapest per element."""
-    if nest.ordered or len(nest.axes) == 1:
-        return nest.axes[-1]
-    lanes, work = native_lanes(nest, target), arithmetic(effect.value for effect in nest.effects)
-
-    def per_element(axis: Var) -> float:
-        total, per_row = work + 1.0, 4
-        for read in reads(nest.inputs, usual=True):
-            kind = (
-                Pattern.TRANSPOSED
-                if transposed_from(read, axis, nest.axes)
-                else pattern(read.memory, read.offset, axis)
-            )
-            total += kind.value
-        for effect in nest.effects:
-            kind = pattern(effect.memory, effect.offset, axis)
-            total += 2 * kind.value
-            per_row += 8 * (kind is Pattern.UNIFORM)
-        return (total * -(-extent(axis) // lanes) + per_row) / extent(axis)
-
-    return min(reversed(nest.axes), key=per_element)

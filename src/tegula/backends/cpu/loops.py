@@ -164,6 +164,8 @@ class Nest:
     """The indices must be visited in row-major order."""
     transposing: bool = False
     """The reads are dense along the last axis but one, so square blocks are transposed in registers."""
+    is_scalar: bool = False
+    """It goes an element at a time, as suits a thin border."""
     is_prefetched: bool = False
     """Something else already prefetches what it reads."""
     prefetches: Sequence[Hint] = ()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from tegula.backends.cpu.costs import LONG_ROW_BYTES, vector_widths
+from tegula.backends.cpu.costs import LONG_ROW_BYTES
 from tegula.backends.cpu.emit.effects import Effects
 from tegula.backends.cpu.emit.expressions import Emitter
 from tegula.backends.cpu.emit.hoisting import hoisted
@@ -14,6 +14,7 @@ from tegula.backends.cpu.llvm.builder import I64, Val, Variable
 from tegula.backends.cpu.loops import Nest, Read, Update, extent, reads
 from tegula.backends.cpu.ranges import ValueRange, assuming, likely_conditions, narrowed, rewritten
 from tegula.backends.cpu.target import LINE_BYTES
+from tegula.backends.cpu.widths import vector_widths
 from tegula.ir.index import TRUE, Const, Ramp, Var, every, substitute, where
 from tegula.ir.index.runs import run_quotients
 

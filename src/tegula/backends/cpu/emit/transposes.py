@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from tegula.backends.cpu.costs import native_lanes
 from tegula.backends.cpu.emit import access
 from tegula.backends.cpu.emit.expressions import Emitter
 from tegula.backends.cpu.emit.reductions import first_lanes
 from tegula.backends.cpu.llvm.builder import Val
 from tegula.backends.cpu.loops import Nest, extent
 from tegula.backends.cpu.ranges import ValueRange, assuming, likely_conditions
+from tegula.backends.cpu.widths import native_lanes
 from tegula.ir.index import Ramp, Var, every, substitute, throughout
 
 _LARGEST_BLOCK = 16

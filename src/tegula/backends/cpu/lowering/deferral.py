@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import partial
 from operator import attrgetter
 
-from tegula.backends.cpu.costs import LONG_ROW_BYTES, SMALL_TILE, Pattern, arithmetic, pattern, vector_widths
+from tegula.backends.cpu.costs import LONG_ROW_BYTES, SMALL_TILE, Pattern, arithmetic, pattern
 from tegula.backends.cpu.loops import (
     Address,
     Let,
@@ -33,6 +33,7 @@ from tegula.backends.cpu.lowering.prefetch import prefetch_output
 from tegula.backends.cpu.lowering.writer import Writer, stored_tile
 from tegula.backends.cpu.ranges import assuming, likely_conditions, own_range, rewritten
 from tegula.backends.cpu.target import LINE_BYTES
+from tegula.backends.cpu.widths import vector_widths
 from tegula.ir.index import FALSE, Const, Expr, Var, apply, as_expr, every, substitute, throughout, where
 from tegula.ir.index.runs import run_quotients
 

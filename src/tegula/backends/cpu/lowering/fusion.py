@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from tegula.backends.cpu.costs import vector_axis
 from tegula.backends.cpu.loops import (
     Let,
     Memory,
@@ -20,6 +19,7 @@ from tegula.backends.cpu.loops import (
     written_by,
 )
 from tegula.backends.cpu.lowering.tiles import MAX_DEPTH
+from tegula.backends.cpu.lowering.vector_axes import vector_axis
 from tegula.backends.cpu.target import Target
 from tegula.ir.index import Expr, substitute
 

@@ -4,22 +4,23 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import partial
 
-from tegula.backends.cpu.loops import Address, Memory, Read, Update, extent
+from tegula.backends.cpu.loops import Address, Read, Update
+from tegula.backends.cpu.lowering.atomics import lower_atomic
 from tegula.backends.cpu.lowering.indices import element, index_of, inside, row_major, unravel
 from tegula.backends.cpu.lowering.matmul import lower_matmul
 from tegula.backends.cpu.lowering.replacing import lower_put
 from tegula.backends.cpu.lowering.scans import lower_associative_scan, lower_scan
-from tegula.backends.cpu.lowering.tiles import OVERWRITTEN, Tiles, reads_only_at
+from tegula.backends.cpu.lowering.stores import lower_store
+from tegula.backends.cpu.lowering.tiles import Tiles
 from tegula.backends.cpu.lowering.writer import stored_tile
 from tegula.backends.cpu.routines import Argsort, Prefetch
 from tegula.backends.cpu.target import LINE_BYTES
 from tegula.ir.folding import identity
-from tegula.ir.index import Const, Expr, Var, apply, slope, substitute, where
+from tegula.ir.index import Const, Expr, apply, where
 from tegula.ir.nodes import Op
 from tegula.ir.tables import elements_of
-from tegula.ir.types import Shape, bool_, float64, int64, uint64
+from tegula.ir.types import bool_, float64, int64, uint64
 
 _SORTING = "room for sorting"
 
@@ -121,55 +122,6 @@ def _prefetch(tiles: Tiles, op: Op, offsets: Expr, mask: Expr) -> None:
             tiles.writer.call(Prefetch(), [Address(memory) + offset * memory.step])
 
 
-def _before_writing(tiles: Tiles, op: Op, *places: Expr) -> tuple[Shape, list[Expr]]:
-    """The shape and operands of a write, once nothing that is still needed reads what it overwrites.
-
-    A write in place gives the offsets that one step writes, which that step may also read.
-    """
-    buffer, *operands = op.operands
-    changed = tiles.protect(op)
-    memory = tiles.buffers[buffer] if places else changed
-    for operand in operands:
-        if not reads_only_at(tiles[operand], memory, *places):
-            tiles.store(operand, OVERWRITTEN)
-    return op.joint_shape, [tiles[operand] for operand in operands]
-
-
-def _store(tiles: Tiles, op: Op, offsets: Expr, mask: Expr, _: Expr) -> None:
-    memory, unique = tiles.buffers[op["buffer"]], op.attributes["unique"]
-    index = index_of(op.joint_shape)
-    halves = _halves(memory, offsets, mask, index[0]) if unique and index else []
-    places = [offsets, *(half(offsets) for half in halves)] if unique else []
-    offsets, mask, value = _before_writing(tiles, op, *places)[1]
-    effect = Update("write", memory, offsets, value, mask)
-    if halves:
-        first, second = map(effect.mapped, halves)
-        tiles.writer.nest(index[1:], first._replace(paired=True), second)
-    else:
-        tiles.writer.nest(index, effect, ordered=not unique)
-
-
-def _halves(memory: Memory, offsets: Expr, mask: Expr, axis: Expr) -> list[Callable[[Expr], Expr]]:
-    """If an axis only alternates between two neighbours in memory: what fixes it at each of them."""
-    if not isinstance(axis, Var) or extent(axis) != 2 or axis in mask.variables or offsets.memories:
-        return []
-    if slope(offsets, axis) is not Const(memory.dtype.itemsize // memory.step):
-        return []
-    return [partial(substitute, replacements={axis: Const(position)}) for position in (0, 1)]
-
-
-def _atomic(tiles: Tiles, op: Op, *_: Expr) -> Expr:
-    shape, (offsets, mask, value, *expected) = _before_writing(tiles, op)
-    old: Expr = Const(0, value.dtype)
-    if tiles.usage.uses[op.result]:
-        old = tiles.writer.write(tiles.writer.scratch(value.dtype, shape, "the old values"), shape, old)
-    result = old if isinstance(old, Read) else None
-    memory, combine = tiles.buffers[op["buffer"]], op.attributes["combine"]
-    effect = Update("atomic", memory, offsets, value, mask, combine, result, tiles.ordering.of(op))
-    tiles.writer.nest(index_of(shape), effect._replace(expected=tuple(expected)), ordered=True)
-    return old
-
-
 RULES: dict[str, Callable[..., Expr | None]] = {
     "constant": lambda tiles, op: Const(op.attributes["value"], op.result.dtype),
     "table": _table,
@@ -191,6 +143,6 @@ RULES: dict[str, Callable[..., Expr | None]] = {
     "load": _load,
     "prefetch": _prefetch,
     "assume": lambda tiles, op, *_: None,
-    "store": _store,
-    "atomic": _atomic,
+    "store": lower_store,
+    "atomic": lower_atomic,
 }

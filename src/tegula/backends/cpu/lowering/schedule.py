@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from tegula.backends.cpu.costs import Pattern, arithmetic, pattern, transposed_from, vector_axis
+from tegula.backends.cpu.costs import Pattern, arithmetic, pattern, transposed_from
 from tegula.backends.cpu.loops import Nest, Program, Read, Statement, Update, all_bodies, extent, reads
 from tegula.backends.cpu.lowering.indices import row_major
 from tegula.backends.cpu.lowering.streaming import can_stream
+from tegula.backends.cpu.lowering.vector_axes import vector_axis
 from tegula.backends.cpu.lowering.writer import Writer
 from tegula.backends.cpu.ranges import shared_conditions
 from tegula.backends.cpu.target import LINE_BYTES
