@@ -9,6 +9,7 @@ from tegula.backends.cpu.loops import (
     For,
     If,
     Let,
+    Multiply,
     Nest,
     Program,
     Report,
@@ -42,6 +43,8 @@ def _statement(statement: Statement) -> Iterator[str]:
             yield from _block(body)
         case RoutineCall(routine, arguments):
             yield f"{routine}({', '.join(map(repr, arguments))})"
+        case Multiply(a, b, memory, offset, _, ranges, fresh):
+            yield f"{memory.name}[{offset}] += ({a}) @ ({b})  over {ranges}, fresh if {fresh}"
         case Report(site, values, fatal):
             yield f"{'fail' if fatal else 'print'} #{site} {values}"
         case Nest(axes):

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from tegula.backends.ordering import Order
 from tegula.ir.index import FALSE, TRUE, Broadcast, Const, Expr, Var, walk
 from tegula.ir.nodes import Op, Value
-from tegula.ir.types import DType, bool_, int64
+from tegula.ir.types import DType, Shape, bool_, int64
 
 
 @dataclass(eq=False)
@@ -218,6 +218,31 @@ class RoutineCall:
 
 
 @dataclass
+class Multiply:
+    """Adds the matrix product `a @ b` to `memory[offset]`, or writes it there if `fresh`.
+
+    `a`, `b` and `offset` are each an expression of the index of its own shape. Each matrix of the result lies
+    whole, by rows or by columns. `expand_products` replaces the statement with packing and routines.
+    """
+
+    a: Expr
+    b: Expr
+    memory: Memory
+    offset: Expr
+    shapes: tuple[Shape, Shape, Shape]
+    """Those of `a`, `b` and the result."""
+    ranges: list[tuple[Expr, Expr]]
+    """The rows, terms and columns that take part."""
+    fresh: Expr
+    source: SourceWork | None = None
+
+    def mapped(self, rewrite: Callable[[Expr], Expr]) -> Multiply:
+        a, b, offset, fresh = map(rewrite, (self.a, self.b, self.offset, self.fresh))
+        ranges = [(rewrite(start), rewrite(stop)) for start, stop in self.ranges]
+        return replace(self, a=a, b=b, offset=offset, ranges=ranges, fresh=fresh)
+
+
+@dataclass
 class Report:
     """A print, or a failed check, which ends the launch. `site` is its place in `Function.reports()`."""
 
@@ -226,7 +251,7 @@ class Report:
     fatal: bool
 
 
-Statement = Nest | Let | If | For | RoutineCall | Report
+Statement = Nest | Let | If | For | RoutineCall | Multiply | Report
 
 
 def inputs_of(statement: Statement) -> list[Expr]:
@@ -242,6 +267,8 @@ def inputs_of(statement: Statement) -> list[Expr]:
             return [statement.start, statement.stop, statement.step, statement.proceed]
         case RoutineCall():
             return statement.arguments
+        case Multiply(a, b, _, offset, _, ranges, fresh):
+            return [a, b, offset, fresh, *(end for ends in ranges for end in ends)]
         case Report():
             return statement.values
 
@@ -251,7 +278,9 @@ def read_by(statement: Statement) -> set[Memory]:
 
 
 def written_by(statement: Statement) -> set[Memory]:
-    """What a nest writes. A routine is known only by the addresses that it reads."""
+    """What a nest or a product writes. A routine is known only by the addresses that it reads."""
+    if isinstance(statement, Multiply):
+        return {statement.memory}
     effects = statement.effects if isinstance(statement, Nest) else []
     return {effect.memory for effect in effects} | {
         effect.result.memory for effect in effects if effect.result

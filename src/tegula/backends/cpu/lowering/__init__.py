@@ -3,6 +3,7 @@
 from tegula.backends.cpu.loops import Program
 from tegula.backends.cpu.lowering.control import Lowering
 from tegula.backends.cpu.lowering.deferral import defer_last_pass
+from tegula.backends.cpu.lowering.expansion import expand_products
 from tegula.backends.cpu.lowering.fusion import fuse_nests
 from tegula.backends.cpu.lowering.invariants import hoist_invariants
 from tegula.backends.cpu.lowering.long_sums import cut_long_sums
@@ -19,6 +20,7 @@ def lower(function: Function, target: Target) -> Program:
 
 def finish(lowering: Lowering) -> Program:
     program, writer = lowering.program(), lowering.writer
+    expand_products(program, writer)
     # Fusion needs each nest's axes in their natural order, which scheduling then changes.
     fuse_nests(program, writer.target)
     schedule_nests(program, writer)

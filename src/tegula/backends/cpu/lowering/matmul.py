@@ -1,27 +1,19 @@
-"""A matrix product: where it accumulates, and which way its vectors run."""
+"""A matrix product: where it accumulates, and whether it needs the routines."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 from tegula.backends.cpu.costs import LONG_CHAIN
-from tegula.backends.cpu.loops import Address, Memory, Read, Update
-from tegula.backends.cpu.lowering.blocking import blocked_product
-from tegula.backends.cpu.lowering.dots import dot_products, suits_dots
-from tegula.backends.cpu.lowering.indices import column_major, index_of, inside, row_major, unravel
-from tegula.backends.cpu.lowering.long_sums import Sums, in_pieces
+from tegula.backends.cpu.loops import Memory, Multiply, Update
+from tegula.backends.cpu.lowering.indices import index_of, inside, row_major
 from tegula.backends.cpu.lowering.packing import Matrix, Range
-from tegula.backends.cpu.lowering.product import FEW_ROWS, Product
+from tegula.backends.cpu.lowering.product import FEW_ROWS
 from tegula.backends.cpu.lowering.tiles import Tiles, touches
 from tegula.backends.cpu.lowering.writer import Writer
-from tegula.ir.index import FALSE, TRUE, Const, Expr, apply, every, where
+from tegula.ir.index import FALSE, Const, Expr, apply, every
 from tegula.ir.nodes import Op
 from tegula.ir.types import Shape
-
-# The routines add chunk after chunk into the result. A longer sum of floats goes in pieces this long.
-_PIECE_TERMS = 1024
 
 
 def lower_matmul(tiles: Tiles, op: Op, a: Expr, b: Expr, acc: Expr, *bounds: Expr) -> Expr:
@@ -52,48 +44,9 @@ def _product(
     fresh = writer.let(covering) if acc.constant == 0 else FALSE
     with writer.when(apply("bitwise_not", fresh)):
         result = writer.write(memory, shape, acc, layout=tiles.layout)
-    with (
-        writer.when(every(start < stop for start, stop in ranges)),
-        _pieces(writer, memory, (k0, k1), extents[1]) as (terms, length),
-        writer.steps(0, math.prod(shape[:-2])) as item,
-    ):
-        batch, first = unravel(item, shape[:-2]), item * (extents[0] * extents[2])
-        c = Address(memory) + first * dtype.itemsize
-        left, right = Matrix(a, shapes[0], batch), Matrix(b, shapes[1], batch)
-        product = Product(
-            left, right, c, dtype, [(m0, m1), terms, (n0, n1)], fresh & (terms[0] <= k0), length
-        )
-        if tiles.layout is column_major:
-            product = product.transposed()
-        is_thin = product.shape[1] * dtype.itemsize <= writer.target.vector_bytes // 2
-        if is_thin and product.a.is_column_major():
-            _as_transpose(writer, product, memory, first)
-        else:
-            (dot_products if suits_dots(product, writer.target) else blocked_product)(writer, product)
+    offset = tiles.layout(index_of(shape), shape)
+    writer.body.append(Multiply(a, b, memory, offset, (*shapes, shape), ranges, fresh, writer.source))
     return result
-
-
-@contextmanager
-def _pieces(writer: Writer, result: Memory, terms: Range, length: int) -> Iterator[tuple[Range, int]]:
-    """Loops over pieces of the inner sum. Gives one's range, and the most that it can span."""
-    if length <= 2 * _PIECE_TERMS or not result.dtype.is_float:
-        yield terms, length
-        return
-    with in_pieces(writer, [Sums.filling(result)], [(terms, _PIECE_TERMS)]) as [piece]:
-        yield piece, _PIECE_TERMS
-
-
-def _as_transpose(writer: Writer, product: Product, destination: Memory, first: Expr) -> None:
-    """With few columns and a column-major A, the transposed product fills the lanes and packs nothing."""
-    *_, dtype, (rows, _, columns), fresh, _ = product
-    shape = product.shape[::-1]
-    memory = writer.scratch(dtype, shape, "the transposed product")
-    blocked_product(writer, product.transposed()._replace(c=Address(memory), fresh=TRUE))
-    m, n = index = index_of(product.shape)
-    offset = first + row_major(index, product.shape)
-    part, old = Read(memory, row_major([n, m], shape)), Read(destination, offset)
-    mask = inside(m, *rows) & inside(n, *columns)
-    writer.nest(index, Update("write", destination, offset, where(fresh, part, old + part), mask))
 
 
 def _spare_memory(tiles: Tiles, op: Op, a: Expr, b: Expr, acc: Expr) -> Memory | None:
