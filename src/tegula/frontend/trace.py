@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 from tegula.errors import CompileError
@@ -43,13 +45,28 @@ def trace(kernel: KernelFunction, signature: Signature) -> tuple[Function, Guard
             raise error.with_traceback(None) from error.__cause__
 
     stops = dict.fromkeys(op.span for op in function.body.walk() if op.name == "breakpoint" and op.span)
-    if not stops:
-        return run_passes(function), guards
-    debugged = run_passes(function)
-    remove_breakpoints(function)
-    plain = run_passes(function)
-    plain.breakpoints, plain.debugging_form = tuple(stops), debugged.for_interpreter
+    debugged = run_passes(function) if stops else None
+    if debugged:
+        remove_breakpoints(function)
+    known = dict(_packed_parameters(function, signature))
+    plain = run_passes(function, known)
+    if known:
+        plain.general_form = cache(lambda: run_passes(function))
+    if debugged:
+        plain.breakpoints, plain.debugging_form = tuple(stops), debugged.for_interpreter
     return plain, guards
+
+
+def _packed_parameters(function: Function, signature: Signature) -> Iterator[tuple[Value, int]]:
+    """The extents and strides that packed axes fix, with their values."""
+    for name, array in signature.items():
+        if isinstance(array, ArrayArgument) and array.packed:
+            first = function.names.index(name) + 1
+            stride = array.dtype.itemsize if array.byte_strides else 1
+            for axis, extent in zip(reversed(range(array.rank)), reversed(array.packed)):
+                stride *= extent
+                yield function.parameters[first + axis], extent
+                yield function.parameters[first + array.rank + axis - 1], stride
 
 
 def _scalar(function: Function, name: str, scalar: ScalarArgument) -> Tile:

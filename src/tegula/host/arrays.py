@@ -16,7 +16,7 @@ from tegula.host import dlpack
 from tegula.host.gpus import Gpu, gpu_of
 from tegula.host.torch_interop import has_memory, tensor_type
 from tegula.host.torch_modes import OPERATOR_ADVICE, active_tracer
-from tegula.ir.signature import MAX_ARRAY_EXTENT, MAX_RANK
+from tegula.ir.signature import MAX_ARRAY_EXTENT, MAX_PACKED_AXES, MAX_PACKED_EXTENT, MAX_RANK
 from tegula.ir.types import ALL_DTYPES, DType, Shape, as_dtype
 
 _READ_ONLY = "it is read-only; pass a writable array, such as a copy"
@@ -56,6 +56,18 @@ class Array:
             return last
         axes = (axis for axis in range(last, -1, -1) if shape[axis] > 1)
         return next((axis for axis in axes if strides[axis] == self.dtype.itemsize), None)
+
+    @property
+    def packed(self) -> Shape:
+        """See `ArrayArgument.packed`."""
+        extents: Shape = ()
+        size = self.dtype.itemsize
+        for axis in range(len(self.shape) - 1, 0, -1)[:MAX_PACKED_AXES]:
+            extent, (outer, inner) = self.shape[axis], self.strides[axis - 1 : axis + 1]
+            if not 2 <= extent <= MAX_PACKED_EXTENT or inner != size or outer != size * extent:
+                break
+            extents, size = (extent, *extents), outer
+        return extents
 
     @property
     def byte_strides(self) -> bool:

@@ -134,6 +134,11 @@ class Function:
         self.names = list(names)
         self.breakpoints: tuple[Span, ...] = ()
         self.debugging_form: Callable[[], Function] | None = None
+        self.general_form: Callable[[], Function] | None = None
+
+    def for_any_size(self) -> Function:
+        """The same function, without the constants that stand for packed extents and strides."""
+        return self.general_form() if self.general_form else self
 
     def for_interpreter(self) -> Function:
         """The same function, with the `debugging` operations that other back ends never see."""

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tegula.ir.types import DType, uint8
+from tegula.ir.types import DType, Shape, uint8
 
 MAX_GRID_EXTENT = 2**31 - 1
 MAX_BLOCKS = 2**62
 MAX_ARRAY_EXTENT = 2**48
 MAX_RANK = 64
+MAX_PACKED_EXTENT = 4
+MAX_PACKED_AXES = 2
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,11 @@ class ArrayArgument:
     """Some stride is no multiple of the item size, so the buffer's step is one byte."""
     same_as: str | None = None
     """The earlier parameter that holds this very array; this one's IR parameters are then not read."""
+    packed: Shape = ()
+    """The extents of its tiny last axes, such as 3 channels, if those and the next axis leave no gaps.
+
+    Only the CPU's code relies on them, and the front end never sees them.
+    """
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,8 @@
 """The passes between every front end and every back end."""
 
-from tegula.ir.nodes import Function
+from collections.abc import Mapping
+
+from tegula.ir.nodes import Function, Value
 from tegula.ir.verifier import verify
 from tegula.passes.argument_checks import hoist_argument_checks
 from tegula.passes.complex_pairs import lower_complex, refuse_complex_order
@@ -12,12 +14,15 @@ from tegula.passes.scans import expand_scans
 from tegula.passes.softmax import expand_softmax
 
 
-def run_passes(function: Function) -> Function:
-    """A new function that is ready for a back end. That expands elementary functions once it has fused."""
+def run_passes(function: Function, known: Mapping[Value, int] | None = None) -> Function:
+    """A new function that is ready for a back end. That expands elementary functions once it has fused.
+
+    It is right only where the parameters in `known` have those values.
+    """
     refuse_complex_order(function)
     verify(function)
     # The edge rules come first, since a simplification would forget which elements are absent.
-    function = apply_edge_rules(function)
+    function = apply_edge_rules(function, known or {})
     remove_dead_code(function)
     # These come before scans are expanded, which leaves regions that only some operations may enter.
     function = lower_complex(function)

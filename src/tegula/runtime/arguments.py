@@ -56,6 +56,16 @@ class Arguments:
             + (advice if is_constant(value) else "")
         )
 
+    @property
+    def cpu_signature(self) -> Signature:
+        """The signature with the facts that only the CPU's code is specialised on."""
+        return {
+            name: replace(argument, packed=packed)
+            if isinstance(argument, ArrayArgument) and (packed := self.arrays[name].packed)
+            else argument
+            for name, argument in self.signature.items()
+        }
+
     def ir_values(self) -> Iterator[Any]:
         """One value per IR parameter: an `Array` for a buffer, else a Python or NumPy number."""
         for name, argument in self.signature.items():

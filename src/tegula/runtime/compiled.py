@@ -46,7 +46,9 @@ class CompiledKernel:
         if stage in ("pto1", "pto2"):
             from tegula.pto.kernel_text import kernel_text
 
-            return kernel_text(self.function, self._signature, self._shapes, level=int(stage[-1]))
+            return kernel_text(
+                self.function.for_any_size(), self._signature, self._shapes, level=int(stage[-1])
+            )
         with compiling():
             from tegula.backends.cpu.compiler import stage_text
 
@@ -66,7 +68,7 @@ class CompiledKernel:
         with compiling():
             from tegula.backends.cpu.export import export
 
-            export(self.function, self._signature, self.target, path)
+            export(self.function.for_any_size(), self._signature, self.target, path)
 
     @property
     def scratch_bytes(self) -> int:

@@ -108,7 +108,7 @@ class Launchable:
         from tegula.backends.cpu.target import launch_target, named_target
 
         processor = launch_target() if target is None else named_target(target)
-        return CompiledKernel(self.specialisation(arguments).function, processor, arguments)
+        return CompiledKernel(self.specialisation(arguments, for_cpu=True).function, processor, arguments)
 
     def by_name(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         """The value of every parameter in a launch with these arguments."""
@@ -134,9 +134,9 @@ class Launchable:
         """The arguments of a launch that gives the parameters these values."""
         return Arguments(values, self.constant_names)
 
-    def specialisation(self, arguments: Arguments) -> Specialisation:
+    def specialisation(self, arguments: Arguments, *, for_cpu: bool = False) -> Specialisation:
         """The trace that a launch with these arguments would run."""
-        return self._specialisations.get(arguments.signature)
+        return self._specialisations.get(arguments.cpu_signature if for_cpu else arguments.signature)
 
     @untraced
     def _launch_cold(self, grid: Any, /, *args: Any, **kwargs: Any) -> None:
@@ -150,10 +150,10 @@ class Launchable:
             return
         arguments = self._bind(args, kwargs)
         extents = as_grid(grid)
-        specialisation = self.specialisation(arguments)
+        backend = current_backend()
+        specialisation = self.specialisation(arguments, for_cpu=backend == "cpu" and not arguments.on_gpu)
         written = self._written_names(specialisation, arguments)
         check_writes(arguments.arrays, written, self.unaliased_names)
-        backend = current_backend()
         for span in specialisation.function.breakpoints if backend != "interpreter" else ():
             warnings.warn_explicit(_IDLE_BREAKPOINT, UserWarning, span.file, span.line)
         _tell_torch(self.name, written, arguments)
@@ -263,8 +263,8 @@ def jit(function: Callable[..., Any] | None = None, **options: Never) -> Kernel:
     """Makes a kernel of a Python function, as a decorator.
 
     `kernel[grid](*args, **kwargs)` runs one block per grid point. The kernel is compiled at its first
-    launch with each combination of dtypes, ranks and constants; sizes and scalar values never matter.
-    Other kernels can call it as a helper.
+    launch with each combination of dtypes, ranks and constants. Scalar values never matter, nor do sizes
+    other than last axes of 2 to 4 elements. Other kernels can call it as a helper.
     """
     if function is None or options:
         raise TypeError("tg.jit has no options; write `@tg.jit`, without parentheses")

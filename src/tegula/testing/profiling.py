@@ -66,7 +66,7 @@ def profile(kernel: Launchable | TunedKernel, grid: Any, /, *args: Any, **kwargs
     """Explains and times a launch, on copies of what it writes, and measures this machine's limits."""
     launch = RecordedLaunch("profile", kernel, grid, args, kwargs)
     arguments = launch.arguments
-    function = launch.kernel.specialisation(arguments).function
+    function = launch.kernel.specialisation(arguments, for_cpu=not arguments.on_gpu).function
     if span := next((op.span for op in function.reports() if op.name == "print"), None):
         raise CompileError("a kernel that prints cannot be profiled; remove this `print`", span)
     copies = Copies(launch.values, function.written_names())

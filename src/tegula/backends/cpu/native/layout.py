@@ -36,7 +36,9 @@ class Kind(IntEnum):
     DESCRIBED_TENSOR = 7
 
 
-DTYPE_SHIFT, RANK_SHIFT, UNIT_AXIS_SHIFT, SAME_AS_SHIFT = 8, 32, 40, 48
+DTYPE_SHIFT, RANK_SHIFT, UNIT_AXIS_SHIFT, PACKED_SHIFT, SAME_AS_SHIFT = 8, 32, 39, 46, 50
+PACKED_BITS = 2
+"""Each packed axis, from the last, has so many for its extent less one."""
 
 
 def argument_code(argument: Argument, names: Sequence[str]) -> int:
@@ -48,6 +50,8 @@ def argument_code(argument: Argument, names: Sequence[str]) -> int:
         return code | (Kind.PYTHON_NUMBER if argument.weak else Kind.NUMPY_SCALAR)
     if argument.unit_axis is not None:
         code |= argument.unit_axis + 1 << UNIT_AXIS_SHIFT
+    for place, extent in enumerate(reversed(argument.packed)):
+        code |= extent - 1 << PACKED_SHIFT + place * PACKED_BITS
     if argument.same_as is not None:
         code |= names.index(argument.same_as) + 1 << SAME_AS_SHIFT
     kind = Kind.BYTE_STRIDED_ARRAY if argument.byte_strides else Kind.ARRAY

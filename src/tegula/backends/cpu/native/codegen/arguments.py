@@ -5,6 +5,7 @@ Every function here gives false for what it does not know or does not like, and 
 
 from __future__ import annotations
 
+from contextlib import ExitStack
 from ctypes import Structure, c_int64, c_void_p, sizeof
 
 from tegula.backends.cpu import abi
@@ -43,7 +44,14 @@ from tegula.host import dlpack
 from tegula.host.system import OBJECT_HEADER_BYTES
 from tegula.host.torch_interop import NO_GPU, TensorWords
 from tegula.host.torch_modes import WATCHING_KEYS
-from tegula.ir.signature import MAX_ARRAY_EXTENT, MAX_BLOCKS, MAX_GRID_EXTENT, MAX_RANK
+from tegula.ir.signature import (
+    MAX_ARRAY_EXTENT,
+    MAX_BLOCKS,
+    MAX_GRID_EXTENT,
+    MAX_PACKED_AXES,
+    MAX_PACKED_EXTENT,
+    MAX_RANK,
+)
 from tegula.ir.types import float64
 
 
@@ -190,9 +198,28 @@ def _read_layout(module: LlvmModule) -> None:
             | data_type << layout.DTYPE_SHIFT
             | rank << layout.RANK_SHIFT
             | b.select(empty, rank, unit_axis.get() + 1) << layout.UNIT_AXIS_SHIFT
+            | _packed_code(array, itemsize, shape, strides, scale)
         )
         array.update(code=code, itemsize=itemsize, shift=shift, is_empty=empty)
         b.return_(b.const(BOOL, 1))
+
+
+def _packed_code(array: Record, size: Val, shape: Val, strides: Val, scale: Val) -> Val:
+    """As `Array.packed`, for an array on the CPU."""
+    b = size.builder
+    code = b.variable(b.const(I64, 0))
+    with ExitStack() as conditions:
+        conditions.enter_context(b.if_(array["gpu"].eq(NO_GPU)))
+        for place in range(MAX_PACKED_AXES):
+            axis = array["rank"] - 1 - place
+            conditions.enter_context(b.if_(axis > 0))
+            count = word(I64, shape, axis)
+            conditions.enter_context(b.if_((count >= 2) & (count <= MAX_PACKED_EXTENT)))
+            inner, outer = (word(I64, strides, each) * scale for each in (axis, axis - 1))
+            conditions.enter_context(b.if_(inner.eq(size) & outer.eq(size * count)))
+            code.set(code.get() | count - 1 << layout.PACKED_SHIFT + place * layout.PACKED_BITS)
+            size = outer
+    return code.get()
 
 
 def _numpy_data_type(dtype: Val) -> Val:
