@@ -37,6 +37,8 @@ class Target(NamedTuple):
     """The size of the last-level cache."""
     tuned_for: str = ""
     """A processor to schedule for in place of `cpu`. It adds no instructions."""
+    near_caches: tuple[int, ...] = _USUAL_CACHE_SIZES[:2]
+    """The sizes of a core's own caches: the first level and the second."""
 
     @property
     def is_x86(self) -> bool:
@@ -67,7 +69,8 @@ class Target(NamedTuple):
         return ",".join(sorted([*(f"+{name}" for name in self.features), *(f"-{n}" for n in self.missing)]))
 
     def __str__(self) -> str:
-        return f"{self.triple} {self.cpu} {self.tuned_for} {self.feature_string} {self.cache_bytes}"
+        caches = *self.near_caches, self.cache_bytes
+        return f"{self.triple} {self.cpu} {self.tuned_for} {self.feature_string} {caches}"
 
 
 @cache
@@ -86,13 +89,12 @@ def cache_sizes() -> tuple[int, ...]:
 def host_target() -> Target:
     """This machine's processor."""
     triple, cpu, features = llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features()
-    present, cache_bytes = frozenset(name for name, enabled in features.items() if enabled), cache_sizes()[-1]
+    present, sizes = frozenset(name for name, enabled in features.items() if enabled), cache_sizes()
+    near = sizes[:2] if len(sizes) > 1 else _USUAL_CACHE_SIZES[:2]
     if triple.startswith("x86_64"):
-        return Target(triple, cpu, present, frozenset(features) - present, cache_bytes)
+        return Target(triple, cpu, present, frozenset(features) - present, sizes[-1], near_caches=near)
     if triple.startswith(("aarch64-", "arm64-")):
-        return Target(
-            triple, "generic", _NEON | present & _ARM_EXTRAS, cache_bytes=cache_bytes, tuned_for=cpu
-        )
+        return Target(triple, "generic", _NEON | present & _ARM_EXTRAS, frozenset(), sizes[-1], cpu, near)
     raise TegulaError(
         f"the CPU back end runs on x86-64 and AArch64, but this machine is {triple}; "
         "set TEGULA_BACKEND=interpreter to run kernels with NumPy"
@@ -107,11 +109,13 @@ def named_target(name: str) -> Target:
     if name == "aarch64":
         if host.is_x86:
             return Target("aarch64-unknown-linux-gnu", "generic", _NEON)
-        return Target(host.triple, "generic", _NEON, cache_bytes=host.cache_bytes)
+        return Target(
+            host.triple, "generic", _NEON, cache_bytes=host.cache_bytes, near_caches=host.near_caches
+        )
     if name not in _X86_LEVELS or not host.is_x86:
         choices = ", ".join(["cpu", *(_X86_LEVELS if host.is_x86 else ()), "aarch64"])
         raise TegulaError(f"unknown target {name!r}; choose one of {choices}")
-    return Target(host.triple, *_X86_LEVELS[name], cache_bytes=host.cache_bytes)
+    return Target(host.triple, *_X86_LEVELS[name], cache_bytes=host.cache_bytes, near_caches=host.near_caches)
 
 
 def launch_target() -> Target:
