@@ -18,6 +18,9 @@ elements, and then calls `i32 hook(ptr report)`.
 
 A long loop calls the hook too, with POLL for the operation's number, each time it has done POLL_WORK. The
 hook gives 1 to go on, or 0 to stop. It may be null unless the kernel prints.
+
+A kernel that adds to an array under locks imports LOCKS: LOCKS_BYTES of zeros, aligned to LOCK_BYTES.
+It holds no lock when it returns or calls the hook.
 """
 
 from enum import IntEnum
@@ -37,6 +40,13 @@ SCRATCH_ALIGNMENT = 64
 POLL = -1
 POLL_WORK = 2**24
 """Some milliseconds, in the units of `emit/polling.py`."""
+
+LOCKS = "tegula_locks"
+LOCK_BYTES = 64
+"""Each has a cache line."""
+STRIPE_LOCKS = 512
+ARRAY_LOCKS = 64
+LOCKS_BYTES = (STRIPE_LOCKS + ARRAY_LOCKS) * LOCK_BYTES
 
 
 class Status(IntEnum):
