@@ -1,5 +1,6 @@
 """The lock around everything that traces, compiles or loads a kernel."""
 
+import gc
 import os
 import threading
 from collections.abc import Iterator
@@ -20,4 +21,11 @@ if hasattr(os, "register_at_fork"):
 def compiling() -> Iterator[None]:
     """Holds the lock for work that computes with a kernel's constants, and whose result all threads share."""
     with compile_lock, default_float_mode():
-        yield
+        # The compiler makes many objects and little garbage, so collections would only walk the heap.
+        was_collecting = gc.isenabled()
+        try:
+            gc.disable()
+            yield
+        finally:
+            if was_collecting:
+                gc.enable()

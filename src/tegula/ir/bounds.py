@@ -10,7 +10,7 @@ Bounds = tuple[int, int]
 
 
 def _corners(combine: Callable[[int, int], int], a: Bounds, b: Bounds) -> Bounds:
-    values = [combine(x, y) for x in a for y in b]
+    values = combine(a[0], b[0]), combine(a[0], b[1]), combine(a[1], b[0]), combine(a[1], b[1])
     return min(values), max(values)
 
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeVar
 
 from tegula.ir import semantics
 from tegula.ir.bounds import Bounds, result_bounds
 from tegula.ir.ops import OPS
-from tegula.ir.types import DType, Number
+from tegula.ir.types import DType, Number, int64
 
 
 class Operand(Protocol):
@@ -22,6 +23,20 @@ class Operand(Protocol):
 T = TypeVar("T", bound=Operand)
 
 _RIGHT_IDENTITIES = {"add": 0, "sub": 0, "mul": 1, "floor_divide": 1, "bitwise_or": 0, "bitwise_xor": 0}
+# Python folds these many times faster than NumPy does.
+_ON_WHOLE_NUMBERS: dict[str, Callable[..., Number]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "minimum": min,
+    "maximum": max,
+    "bitwise_and": operator.and_,
+    "bitwise_or": operator.or_,
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "equal": operator.eq,
+    "not_equal": operator.ne,
+}
 _IDEMPOTENT = ("minimum", "maximum", "bitwise_and", "bitwise_or")
 _OF_EQUALS = {"sub": 0, "less": False, "not_equal": False, "less_equal": True, "equal": True}
 
@@ -33,6 +48,8 @@ def identity(combine: str, dtype: DType) -> Number:
 
 def exact_number(value: Number, dtype: DType) -> Number:
     """`value` as `dtype` holds it."""
+    if dtype is int64 and type(value) is int and -(2**63) <= value < 2**63:
+        return value
     dtype = dtype.part
     if not dtype.is_float and dtype.limits[0] <= value <= dtype.limits[1]:
         return bool(value) if dtype.is_bool else int(value)
@@ -45,18 +62,26 @@ def _as_number(array: Any, dtype: DType) -> Number:
 
 def fold_constants(name: str, operands: Sequence[Operand], dtype: DType, **attributes: Any) -> Number | None:
     """The result, if every operand is a constant and every back end would compute the same one."""
-    arrays = []
+    numbers = []
     for operand in operands:
-        if operand.constant is None or OPS[name].approximate or operand.dtype.is_complex or dtype.is_complex:
+        if (number := operand.constant) is None or operand.dtype.is_complex:
             return None
-        arrays.append(semantics.as_array(operand.constant, operand.dtype))
+        numbers.append(number)
+    if OPS[name].approximate or dtype.is_complex:
+        return None
+    if name in _ON_WHOLE_NUMBERS and not operands[0].dtype.is_float:
+        return exact_number(_ON_WHOLE_NUMBERS[name](*numbers), dtype)
+    arrays = [semantics.as_array(number, operand.dtype) for number, operand in zip(numbers, operands)]
     return _as_number(semantics.evaluate(name, arrays, dtype, **attributes), dtype)
 
 
 def known_bounds(name: str, operands: Sequence[Operand], dtype: DType) -> Bounds:
-    if dtype.is_inexact or any(operand.dtype.is_inexact for operand in operands):
-        return dtype.limits
-    return result_bounds(name, [operand.bounds for operand in operands], dtype)
+    bounds = []
+    for operand in operands:
+        if operand.dtype.is_inexact:
+            return dtype.limits
+        bounds.append(operand.bounds)
+    return dtype.limits if dtype.is_inexact else result_bounds(name, bounds, dtype)
 
 
 def shortcut(name: str, operands: Sequence[T], dtype: DType) -> T | Number | None:

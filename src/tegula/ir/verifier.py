@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from functools import cache
+
 from tegula.ir.nodes import Function, Op, Region, Value
-from tegula.ir.types import bool_, int64
+from tegula.ir.types import DType, bool_, int64
 
 MISFIT = "does not fit these types and attributes"
 
@@ -36,23 +38,34 @@ def _verify_region(region: Region, visible: set[Value]) -> None:
     visible.difference_update(defined)
 
 
+@cache
+def _fixed_operands(names: tuple[str, ...]) -> list[tuple[str, DType | None]]:
+    """Those that do not repeat, each with the dtype that its name demands."""
+
+    def demanded(name: str) -> DType | None:
+        if name in ("mask", "condition", "proceed"):
+            return bool_
+        return int64 if name.endswith(("offsets", "indices", "start", "stop", "count")) else None
+
+    return [(name, demanded(name)) for name in names if not name.startswith("*")]
+
+
 def problem_with(op: Op) -> str | None:
     definition, operands = op.definition, op.operands
-    fixed = [name for name in definition.operands if not name.startswith("*")]
+    fixed = _fixed_operands(definition.operands)
     if len(operands) < len(fixed) or (len(operands) > len(fixed) == len(definition.operands)):
         return "has the wrong number of operands"
     if op.attributes.keys() != set(definition.attributes):
         return "has the wrong attributes"
     if len(op.regions) != definition.regions or definition.results not in (None, len(op.results)):
         return MISFIT
-    for name, operand in zip(fixed, operands):
+    for (name, dtype), operand in zip(fixed, operands):
         if (name == "buffer") != operand.is_buffer:
             return MISFIT
-        if name in ("mask", "condition", "proceed") and operand.dtype is not bool_:
-            return f"needs a bool {name}"
-        if name.endswith(("offsets", "indices", "start", "stop", "count")) and operand.dtype is not int64:
-            return f"needs int64 {name}"
-    takes_buffers = definition.results is None or definition.debugging
-    if not takes_buffers and any(value.is_buffer for value in (*operands[len(fixed) :], *op.results)):
-        return MISFIT
+        if dtype and operand.dtype is not dtype:
+            return f"needs a bool {name}" if dtype is bool_ else f"needs int64 {name}"
+    if definition.results is not None and not definition.debugging:
+        for value in operands[len(fixed) :] + op.results:
+            if value.is_buffer:
+                return MISFIT
     return None if definition.fits(op, **op.attributes) else MISFIT

@@ -11,8 +11,9 @@ from tegula.errors import TegulaError
 from tegula.ir.bounds import Bounds, fits
 from tegula.ir.folding import fold_constants, shortcut
 from tegula.ir.index import polynomials
-from tegula.ir.index.nodes import FALSE, TRUE, Apply, Broadcast, Const, Expr, Ramp, Sum, as_expr
+from tegula.ir.index.nodes import FALSE, TRUE, Apply, Broadcast, Const, Expr, Ramp, Sum, Var, as_expr
 from tegula.ir.index.polynomials import cannot_wrap, slope
+from tegula.ir.index.workspace import current_workspace
 from tegula.ir.ops import OPS
 from tegula.ir.types import DType, Number, bool_, int64
 
@@ -21,20 +22,43 @@ __all__ = ["apply", "conjuncts", "every", "nonnegative", "slope", "substitute", 
 # Differences this small can be negated, and stepped by a tile's extent, without wrapping.
 _SAFE_DIFFERENCE = 2**62 + 2**61
 _SAFE_SLOPE = 2**30
+# Substitutions of more nodes seldom recur, and would take long to recognise.
+_FEW_REPLACEMENTS = 16
 _GAPS = {"less": 1, "less_equal": 0}
 
 
 def apply(name: str, *operands: Expr | Number, dtype: DType | None = None, **attributes: Any) -> Expr:
     """An elementwise operation. Numbers take the dtype beside them, and scalars spread over vectors."""
-    source = next((peer.dtype for peer in operands[name == "where" :] if isinstance(peer, Expr)), int64)
-    args = [as_expr(operand, source) for operand in operands]
+    results = current_workspace().results
+    for operand in operands:
+        # As keys, numbers of other types would be confused: 0.0 with -0.0, and 1 with 1.0.
+        if not isinstance(operand, Expr) and type(operand) is not int:
+            results = None
+    if results is None:
+        return _applied(name, operands, dtype, attributes)
+    key = name, operands, dtype, *attributes.items()
+    if (found := results.get(key)) is None:
+        found = results[key] = _applied(name, operands, dtype, attributes)
+    return found
+
+
+def _applied(
+    name: str, operands: Sequence[Expr | Number], dtype: DType | None, attributes: dict[str, Any]
+) -> Expr:
+    source = int64
+    for peer in operands[name == "where" :]:
+        if isinstance(peer, Expr):
+            source = peer.dtype
+            break
+    args = [each if isinstance(each, Expr) else as_expr(each, source) for each in operands]
     dtype = dtype or (bool_ if OPS[name].predicate else source)
     if name == "convert":
         attributes.setdefault("round_mode", None)
     if name == "bitwise_and" and dtype.is_bool:
         return every(args)
-    if any(arg.lanes > 1 for arg in args):
-        return _on_vectors(name, args, dtype, attributes)
+    for arg in args:
+        if arg.lanes > 1:
+            return _on_vectors(name, args, dtype, attributes)
     if source is int64 and name in _ON_INDICES and (found := _ON_INDICES[name](*args)) is not None:
         return found
     if name == "convert" and (found := _converted(args[0], dtype, attributes["round_mode"])) is not None:
@@ -216,19 +240,32 @@ _ON_RAMPS: dict[str, Callable[..., Line | None]] = {
 
 def substitute(expr: Expr, replacements: Mapping[Any, Expr], memo: dict[Expr, Expr] | None = None) -> Expr:
     """`expr` with the given nodes replaced at once, simplified again. Calls may share a `memo`."""
-    done: dict[Expr, Expr] = {} if memo is None else memo
+    if not replacements:
+        return expr
+    results = current_workspace().results
+    if results is None or len(replacements) > _FEW_REPLACEMENTS:
+        return _substituted(expr, replacements, {} if memo is None else memo, None)
+    key = frozenset(replacements.items())
+    if key not in results:
+        variables = [node.variables for node in replacements]
+        results[key] = {}, frozenset().union(*variables) if all(variables) else None
+    return _substituted(expr, replacements, *results[key])
 
-    def visit(node: Expr) -> Expr:
-        if node in replacements:
-            return replacements[node]
-        if node not in done:
-            args = [visit(arg) for arg in node.args]
-            done[node] = (
-                node if all(new is old for new, old in zip(args, node.args)) else _rebuilt(node, args)
-            )
-        return done[node]
 
-    return visit(expr) if replacements else expr
+def _substituted(
+    node: Expr, replacements: Mapping[Any, Expr], done: dict[Expr, Expr], variables: frozenset[Var] | None
+) -> Expr:
+    """If there are `variables`, each node to replace has one of them."""
+    if variables and variables.isdisjoint(node.variables):
+        return node
+    if found := replacements.get(node) or done.get(node):
+        return found
+    args, has_changed = [], False
+    for old in node.args:
+        args.append(new := _substituted(old, replacements, done, variables))
+        has_changed |= new is not old
+    found = done[node] = _rebuilt(node, args) if has_changed else node
+    return found
 
 
 def throughout(condition: Expr, box: Mapping[Any, tuple[Expr, Expr]]) -> Expr | None:

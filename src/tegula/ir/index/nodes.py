@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from numbers import Integral, Real
-from typing import Any, ClassVar, Self, cast
-from weakref import WeakValueDictionary
+from typing import Any, ClassVar, Self
 
 from tegula.errors import Span, TegulaError
 from tegula.ir.bounds import Bounds, fits, multiply
 from tegula.ir.folding import exact_number, known_bounds
+from tegula.ir.index.workspace import current_workspace
 from tegula.ir.types import DType, Number, bool_, int32, int64
 
-_interned: WeakValueDictionary[Hashable, Expr] = WeakValueDictionary()
+_NOTHING: frozenset[Any] = frozenset()
 _serials = itertools.count()
 
 
@@ -43,21 +44,27 @@ class Expr:
     @classmethod
     def _shared(cls, data: Hashable, args: tuple[Expr, ...], dtype: DType) -> tuple[Self, bool]:
         """The one node with this structure, and whether it is new."""
-        key: Any = cls, data, args, dtype.name
-        found = _interned.get(key)
+        nodes, key = current_workspace().nodes, (cls, data, args, dtype.name)
+        found = nodes.get(key)
         if found is not None:
-            return cast(Self, found), False
-        node = _interned[key] = object.__new__(cls)
+            return found, False
+        node = nodes[key] = object.__new__(cls)
         node._set(args, dtype)
         return node, True
 
     def _set(self, args: tuple[Expr, ...], dtype: DType) -> None:
         self.args, self.dtype, self.bounds, self.serial = args, dtype, dtype.limits, next(_serials)
-        self.lanes, self.depth, self.variables, self.memories = 1, 0, frozenset(), frozenset()
+        lanes, depth, variables, memories = 1, 0, _NOTHING, _NOTHING
         for arg in args:
-            self.lanes, self.depth = max(self.lanes, arg.lanes), max(self.depth, arg.depth + 1)
-            self.variables |= arg.variables
-            self.memories |= arg.memories
+            if arg.lanes > lanes:
+                lanes = arg.lanes
+            if arg.depth >= depth:
+                depth = arg.depth + 1
+            if not arg.variables <= variables:
+                variables = variables | arg.variables if variables else arg.variables
+            if arg.memories:
+                memories = memories | arg.memories if memories else arg.memories
+        self.lanes, self.depth, self.variables, self.memories = lanes, depth, variables, memories
 
     @property
     def usual_args(self) -> tuple[Expr, ...]:
@@ -107,7 +114,7 @@ TRUE, FALSE = Const(True, bool_), Const(False, bool_)
 def as_expr(value: Expr | Number, dtype: DType = int64) -> Expr:
     if isinstance(value, Expr):
         return value
-    if not isinstance(value, Real if dtype.is_float else Integral):
+    if type(value) is not int and not isinstance(value, Real if dtype.is_float else Integral):
         raise TegulaError(f"an index expression of {dtype} is made from integers, but got {value!r}")
     return Const(value, dtype)
 
@@ -140,12 +147,10 @@ class Sum(Expr):
     """Whether its terms may add up past int64. A remainder has narrow bounds even so."""
 
     def __new__(cls, terms: Terms) -> Sum:
-        ordered = sorted(
-            terms.items(), key=lambda term: [factor.serial for factor in term[0]] or [float("inf")]
-        )
-        factors = tuple(dict.fromkeys(factor for product, _ in ordered for factor in product))
-        node, new = cls._shared(tuple(ordered), factors, int64)
+        node, new = cls._shared(frozenset(terms.items()), (), int64)
         if new:
+            ordered = sorted(terms.items(), key=lambda term: [each.serial for each in term[0]] or [math.inf])
+            node._set(tuple({factor: None for product, _ in ordered for factor in product}), int64)
             node.terms = dict(ordered)
             low = high = 0
             for product, coefficient in ordered:
@@ -197,11 +202,11 @@ class _Vector(Expr):
 
     def _begin(self, args: tuple[Expr, ...], lanes: int, span: Span | None) -> None:
         name = type(self).__name__
-        if any(arg.lanes != 1 for arg in args):
+        self._set(args, args[0].dtype)
+        if self.lanes != 1:
             raise TegulaError(f"{name} is made from scalars, but got {', '.join(map(repr, args))}")
         if not isinstance(lanes, int) or lanes < 2:
             raise TegulaError(f"{name} needs a constant number of lanes above 1, but got {lanes!r}")
-        self._set(args, args[0].dtype)
         self.lanes, self.span, self._hash = lanes, span, hash((args, lanes))
 
     def __hash__(self) -> int:

@@ -23,12 +23,16 @@ def terms_of(expr: Expr) -> Terms:
 def from_terms(terms: Iterable[tuple[tuple[Expr, ...], int]]) -> Expr:
     total: Terms = {}
     for product, coefficient in terms:
-        total[product] = (total.get(product, 0) + coefficient + 2**63) % 2**64 - 2**63
-    total = {product: coefficient for product, coefficient in total.items() if coefficient}
-    if total.keys() <= {()}:
-        return Const(total.get((), 0))
-    if len(total) == 1:
-        [(product, coefficient)] = total.items()
+        if product in total:
+            coefficient += total.pop(product)
+        if not -(2**63) <= coefficient < 2**63:
+            coefficient = (coefficient + 2**63) % 2**64 - 2**63
+        if coefficient:
+            total[product] = coefficient
+    if len(total) <= 1:
+        [(product, coefficient)] = total.items() or [((), 0)]
+        if not product:
+            return Const(coefficient)
         if len(product) == coefficient == 1:
             return product[0]
     return Sum(total)
@@ -36,16 +40,20 @@ def from_terms(terms: Iterable[tuple[tuple[Expr, ...], int]]) -> Expr:
 
 def add(a: Expr, b: Expr, scale: int = 1) -> Expr:
     """`a + scale * b`."""
-    return from_terms([*terms_of(a).items(), *((product, c * scale) for product, c in terms_of(b).items())])
+    added = terms_of(b).items()
+    return from_terms([*terms_of(a).items(), *(added if scale == 1 else [(p, c * scale) for p, c in added])])
 
 
 def multiply(a: Expr, b: Expr) -> Expr:
+    for scaled, factor in (a, b.constant), (b, a.constant):
+        if factor is not None:
+            return from_terms([(product, c * int(factor)) for product, c in terms_of(scaled).items()])
     left, right = terms_of(a), terms_of(b)
     too_big = (
         len(left) * len(right) > _MAX_PRODUCT_TERMS
         or max(map(len, left)) + max(map(len, right)) > _MAX_DEGREE
     )
-    if too_big and a.constant is None and b.constant is None:
+    if too_big:
         return Apply("mul", [a, b], int64)
     serial = attrgetter("serial")
     return from_terms(

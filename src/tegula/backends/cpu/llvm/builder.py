@@ -6,6 +6,7 @@ import math
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import NamedTuple
 
 from tegula.backends.cpu.target import Target
@@ -19,10 +20,12 @@ class Type(NamedTuple):
     bits: int
     lanes: int = 1
 
+    @cache  # noqa: B019 (there are few types)
     def __str__(self) -> str:
         element = _NAMED_TYPES.get(self[:2]) or f"i{self.bits}"
         return element if self.lanes == 1 else f"<{self.lanes} x {element}>"
 
+    @cache  # noqa: B019
     def times(self, lanes: int) -> Type:
         return Type(self.kind, self.bits, lanes)
 
@@ -47,6 +50,7 @@ U8, U16, U32, U64 = (Type("u", bits) for bits in (8, 16, 32, 64))
 F16, F32, F64 = (Type("f", bits) for bits in (16, 32, 64))
 
 
+@cache
 def register_type(dtype: DType, lanes: int = 1) -> Type:
     """How elements of `dtype` are held. 16-bit floats are held as their bits."""
     as_bits = dtype.is_bool or (dtype.is_narrow_float)
@@ -261,7 +265,8 @@ class LlvmBuilder:
         return f"{prefix}{self._count}"
 
     def emit(self, type: Type, instruction: str) -> Val:
-        name = self._fresh("%v")
+        self._count += 1
+        name = f"%v{self._count}"
         self._lines.append(f"  {name} = {instruction}")
         return Val(self, type, name)
 
@@ -273,9 +278,9 @@ class LlvmBuilder:
     def const(self, type: Type, value: float | Sequence[float]) -> Val:
         """A constant: one number for all lanes, or one for each."""
         element = type.times(1)
-        if isinstance(value, Sequence):
+        if not isinstance(value, int | float) and isinstance(value, Sequence):
             items = [_literal(element, item) for item in value]
-            text = items[0] if type.lanes == 1 else f"<{', '.join(f'{element} {item}' for item in items)}>"
+            text = items[0] if type.lanes == 1 else f"<{element} {f', {element} '.join(items)}>"
         else:
             text = _literal(element, value)
             text = text if type.lanes == 1 else f"splat ({element} {text})"
