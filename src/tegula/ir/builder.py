@@ -75,13 +75,18 @@ class Builder:
             )
         # The text of the attributes tells 0.0 from -0.0, and lets NaN equal itself.
         key = name, *operands, type, str(attributes) if attributes else None
-        if key not in self._known:
+        if (result := self._known.get(key)) is None:
             result = self._known[key] = self.op(name, operands, [type], **attributes).result
             result.bounds = _bounds(name, operands, type, attributes)
-        return self._known[key]
+        return result
 
     def constant(self, value: Number, dtype: DType = int64, shape: Shape = ()) -> Value:
-        return self.pure("constant", (), TileType(dtype, shape), value=exact_number(value, dtype))
+        key = (value, dtype, shape) if isinstance(value, int) else None
+        if (result := self._known.get(key)) is None:
+            result = self.pure("constant", (), TileType(dtype, shape), value=exact_number(value, dtype))
+            if key:
+                self._known[key] = result
+        return result
 
     def table(self, elements: tables.Array, dtype: DType) -> Value:
         """A tile of constants, which is an ordinary constant if they are all the same."""
@@ -94,11 +99,20 @@ class Builder:
         self, name: str, *operands: Value | Number, dtype: DType | None = None, **attributes: Any
     ) -> Value:
         """An elementwise operation. Numbers take the dtype of the values beside them, or else int64."""
-        peers = operands[name == "where" :]
-        source = next((peer.dtype for peer in peers if isinstance(peer, Value)), dtype or int64)
+        source = dtype or int64
+        for peer in operands[name == "where" :]:
+            if isinstance(peer, Value):
+                source = peer.dtype
+                break
         values = [item if isinstance(item, Value) else self.constant(item, source) for item in operands]
         dtype = dtype or (bool_ if OPS[name].predicate else source)
-        shape = broadcast_shapes(*(value.shape for value in values))
+        key = dtype, name, *values, *attributes.values()
+        if (result := self._known.get(key)) is None:
+            result = self._known[key] = self._elementwise(name, values, dtype, attributes)
+        return result
+
+    def _elementwise(self, name: str, values: list[Value], dtype: DType, attributes: dict[str, Any]) -> Value:
+        shape = broadcast_shapes(*[value.shape for value in values])
         assert shape is not None
         found: Value | Number | None = fold_constants(name, values, dtype, **attributes)
         if found is None and self.simplify:

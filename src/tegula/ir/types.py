@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -141,6 +141,7 @@ def as_dtype(description: object) -> DType | None:
     return None
 
 
+@lru_cache(maxsize=4096)
 def broadcast_shapes(*shapes: Shape) -> Shape | None:
     """The shape that these broadcast to, as in NumPy, or None if they do not."""
     result = max(shapes, key=len)
