@@ -135,6 +135,11 @@ class Function:
         self.breakpoints: tuple[Span, ...] = ()
         self.debugging_form: Callable[[], Function] | None = None
         self.general_form: Callable[[], Function] | None = None
+        self.masked_form: Function | None = None
+
+    def with_masks(self) -> Function:
+        """The same function, before its accesses came to rely on its checks."""
+        return self.masked_form or self
 
     def for_any_size(self) -> Function:
         """The same function, without the constants that stand for packed extents and strides."""
@@ -142,7 +147,7 @@ class Function:
 
     def for_interpreter(self) -> Function:
         """The same function, with the `debugging` operations that other back ends never see."""
-        return self.debugging_form() if self.debugging_form else self
+        return self.debugging_form() if self.debugging_form else self.with_masks()
 
     @property
     def parameters(self) -> list[Value]:

@@ -153,8 +153,8 @@ def indexed_access(
     if user:
         # This changes no value, but takes in the edges of the other indices and of what is written.
         inside = alongside(wrap(builder.all(masks)), value)
-        unused = ~received(inside)
-        excused = inside | unused if mask is None else inside | unused | ~mask
+        used = alongside(received(inside), inside)
+        excused = ~used if mask is None else ~(used & mask)
         for axis, holds in enumerate(masks):
             place = f" is outside axis {axis} of {tensor.name}, whose extent is "
             message = f"{user}: index ", values[axis], place, extents[axis], advice

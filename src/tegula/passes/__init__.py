@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from tegula.ir.nodes import Function, Value
 from tegula.ir.verifier import verify
 from tegula.passes.argument_checks import hoist_argument_checks
+from tegula.passes.checks import simplify_checks
 from tegula.passes.complex_pairs import lower_complex, refuse_complex_order
 from tegula.passes.contraction import contract_sums
 from tegula.passes.dead_code import remove_dead_code
@@ -27,9 +28,9 @@ def run_passes(function: Function, known: Mapping[Value, int] | None = None) -> 
     # These come before scans are expanded, which leaves regions that only some operations may enter.
     function = lower_complex(function)
     if (lowered := lower_float8(function)) is function:
-        return _finished(function)
+        return simplify_checks(_finished(function))
     # The interpreter keeps 8-bit floats, so that its checks see numbers instead of codes.
-    lowered = _finished(lowered)
+    lowered = simplify_checks(_finished(lowered))
     lowered.debugging_form = _finished(function).for_interpreter
     return lowered
 

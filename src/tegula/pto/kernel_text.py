@@ -22,6 +22,7 @@ def kernel_text(kernel: Function, signature: Signature, shapes: Mapping[str, Sha
                 f"PTO text has no type for argument {name!r}, which is {argument.dtype}; pass it as bytes or "
                 "real numbers, and use .bitcast or tg.complex in the kernel"
             )
+    kernel = kernel.with_masks()
     if level == 1:
         function = from_kernel(kernel, signature)
         version = max(

@@ -126,6 +126,9 @@ def write(state: State, op: Op, buffer: Value, offsets: Value, mask: Value, *val
     _require_values(state, op, data, touched, mask, shape)
     if is_atomic:
         touched = state.covers.meet(touched, data.present, state.extents.receiving(data, shape))
+    elif not op.attributes["unique"]:
+        # No absent element is left to store. Saying so lets the check of the indices stand for their mask.
+        touched = state.covers.meet(touched, Cover(data.present.intervals))
     result = state.masked(
         touched, shape, lambda has: state.copy(op, [buffer, offsets, builder.all([mask, has]), *values])
     )

@@ -6,18 +6,19 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 
-from tegula.backends.cpu.loops import Address, For, If, Let, Memory, Program, Read, Report, Update
-from tegula.backends.cpu.lowering.indices import element, index_of, row_major, unravel
+from tegula.backends.cpu.loops import Address, For, If, Let, Memory, Program, Read, Report
+from tegula.backends.cpu.lowering.checks import lower_check
+from tegula.backends.cpu.lowering.indices import index_of
 from tegula.backends.cpu.lowering.rules import RULES
 from tegula.backends.cpu.lowering.tiles import OVERWRITTEN, Tiles, reads_only_at, touches
 from tegula.backends.cpu.lowering.writer import Writer, stored_tile
 from tegula.backends.cpu.target import Target
 from tegula.ir.bounds import Bounds
-from tegula.ir.index import TRUE, Apply, Const, Expr, Var, apply, where
+from tegula.ir.index import TRUE, Const, Expr, Var, apply
 from tegula.ir.index.algebra import solvable_comparison
 from tegula.ir.nodes import Function, Op, Region, Value
 from tegula.ir.signature import MAX_GRID_EXTENT
-from tegula.ir.types import BufferType, DType, Shape, bool_, int32, int64
+from tegula.ir.types import BufferType, DType, Shape, bool_, int64
 
 Move = tuple[Memory, Shape, Expr]
 
@@ -100,19 +101,7 @@ class Lowering:
         self.writer.body.append(Report(self._sites[op], addresses, fatal=False))
 
     def lower_check(self, op: Op) -> None:
-        shape = op.joint_shape
-        holds, *shown = (self.tiles[operand] for operand in op.operands)
-        failed, index = apply("bitwise_not", holds), index_of(shape)
-        if math.prod(shape) > 1:
-            size, memory = math.prod(shape), self.writer.register(int32)
-            first = self.writer.write(memory, (), Const(size, int32))
-            holds, mask = _implication(holds)
-            position = where(holds, size, apply("convert", row_major(index, shape), dtype=int32))
-            self.writer.nest(index, Update("accumulate", memory, Const(0), position, mask, "minimum"))
-            found = self.writer.let(apply("convert", first, dtype=int64))
-            failed, shown = found < size, [element(value, shape, unravel(found, shape)) for value in shown]
-        with self.writer.when(failed):
-            self.writer.body.append(Report(self._sites[op], shown, fatal=True))
+        lower_check(self.tiles, op, self._sites[op])
 
     def _make_homes(
         self, slots: Sequence[Value], sources: Sequence[Sequence[Value]], last_reader: int, reason: str
@@ -205,15 +194,6 @@ class Lowering:
         self.tiles.open_loops.pop()
         self.writer.body.append(loop)
         self._arrive(op.results, slots)
-
-
-def _implication(condition: Expr) -> tuple[Expr, Expr]:
-    """What must hold, and where. A loop can be cut down to a mask."""
-    if isinstance(condition, Apply) and condition.name == "bitwise_or":
-        for holds, excuse in condition.args, condition.args[::-1]:
-            if isinstance(excuse, Apply) and excuse.name == "bitwise_not" and not excuse.memories:
-                return holds, excuse.args[0]
-    return condition, TRUE
 
 
 def _held_as(value: Value) -> tuple[DType, Bounds]:
