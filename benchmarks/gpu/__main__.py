@@ -13,7 +13,10 @@ from pathlib import Path
 import click
 
 ROOT = Path(__file__).resolve().parents[2]
-_COMMON_SUITE = "tests/language", "tests/views", "tests/pto", "tests/ops", "tests/test_pitfalls.py"
+_COMMON_SUITE = (
+    *("tests/language", "tests/views", "tests/pto", "tests/ops", "tests/torch", "tests/test_pitfalls.py"),
+    *("tests/backends/triton/test_elementwise.py", "tests/backends/triton/test_kernels.py"),
+)
 # The time that tests in progress get to finish in, after the last has started.
 _GRACE_SECONDS = 25
 _SHOWN_LINES = 20

@@ -6,6 +6,7 @@ Later tests are skipped. Each outcome is printed at once, since pytest may be st
 import math
 import os
 import random
+import sys
 import time
 
 import pytest
@@ -28,11 +29,23 @@ def pytest_runtest_setup():
         pytest.skip(_LATE)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_teardown():
+    """A fault on the device would fail all of a worker's later tests, so xdist must start another."""
+    cuda = getattr(sys.modules.get("torch"), "cuda", None)
+    if "PYTEST_XDIST_WORKER" in os.environ and cuda and cuda.is_initialized():
+        try:
+            cuda.synchronize()
+        except RuntimeError:
+            os._exit(1)
+
+
 def pytest_runtest_logreport(report):
     if "PYTEST_XDIST_WORKER" in os.environ or (report.passed and report.when != "call"):
         return
     outcome = _LATE if report.skipped and _LATE in report.longreprtext else report.outcome
     print(f"\n[{outcome}] {report.nodeid}\n{report.longreprtext if report.failed else ''}", flush=True)
+    print(report.capstdout, end="", flush=True)
 
 
 def pytest_collectreport(report):

@@ -5,6 +5,7 @@ import traceback
 from functools import partial
 from pathlib import Path
 from time import perf_counter
+from unittest import mock
 
 import click
 import torch
@@ -13,14 +14,17 @@ import triton.testing
 from rich.console import Console
 from rich.table import Table
 
+import tegula as tg
 from benchmarks.gpu import deadline
 from benchmarks.gpu.launch import launch_seconds
 from benchmarks.gpu.workloads import workloads
+from tests.backends.triton.assembling import assembled
 from tests.gpu.devices import the_gpu
 
 # Two roundings to bfloat16 differ by less than this, as a share of the result's norm.
 _TOLERANCE = 1.5e-2
 _LEAST_SHARE_OF_COPY = 0.9
+_MOST_OVER_BY_HAND = 1.2
 
 
 class _Bench:
@@ -58,11 +62,43 @@ class _Bench:
             self.seconds(lambda: workload.peer(*inputs)),
         )
         row = {"error": error, **_compared(ours, peer, workload.peer_name, workload.least_speedup)}
+        if workload.by_hand and self.gpu.is_real:
+            row["by_hand"] = self.by_hand(workload, inputs, result)
+            row["missed"] += _behind_by_hand(ours, **row["by_hand"])
         if workload.operations:
             return row | {"rate": f"{workload.operations / ours / 1e12:.0f} TFLOP/s"}
         share = sum(each.nbytes for each in (*inputs, result)) / ours / self.copy_rate
         row["missed"] += [f"{_LEAST_SHARE_OF_COPY:.0%} of copy"] * (share < _LEAST_SHARE_OF_COPY)
         return row | {"rate": f"{share:.0%} of copy"}
+
+    def by_hand(self, workload, inputs, result):
+        """A kernel written in Triton, with the tile, warps and stages that Tegula chose."""
+        launches = []
+        with mock.patch.object(tg.Kernel, "__getitem__", lambda kernel, _: partial(_note, launches, kernel)):
+            workload.ours(*inputs)
+        [(ours, tile)] = launches
+        call = partial(workload.by_hand, *inputs, tile, num_warps=ours.warps, num_stages=ours.stages)
+        found, theirs = call()
+        _check(found, result)
+        row = {"seconds": self.seconds(call)}
+        if ours.target.architecture == "sm_90":
+            codes = [assembled(ptx) for ptx in (ours.text("asm"), theirs.asm["ptx"])]
+            row["code"] = {name: [getattr(code, name) for code in codes] for name in codes[0]._fields}
+        return row
+
+
+def _note(launches, kernel, *arguments):
+    launches.append((kernel.compile(*arguments), next(each for each in arguments if type(each) is tuple)))
+
+
+def _behind_by_hand(ours, seconds, code=None):
+    ratios = {"time": ours / seconds}
+    if code:
+        # Attention has a second loop, for values that are not finite, so only its first counts.
+        counts = code["instructions"], code["loop_instructions"]
+        ratios["instructions"] = min(mine / theirs for mine, theirs in counts if theirs)
+    spills = ["no spills"] if code and code["spilled_bytes"][0] else []
+    return spills + [f"{name} by hand" for name, ratio in ratios.items() if ratio > _MOST_OVER_BY_HAND]
 
 
 def _check(found, expected):

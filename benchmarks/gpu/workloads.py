@@ -10,6 +10,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
 import tegula as tg
+from benchmarks.gpu import by_hand
 from tegula import ops
 
 
@@ -22,6 +23,7 @@ class Workload(NamedTuple):
     least_speedup: float | None = None
     operations: float = 0
     """A workload without a count is bound by memory, and is held against the bandwidth of a copy."""
+    by_hand: Callable[..., tuple] | None = None
 
 
 @tg.jit
@@ -67,7 +69,7 @@ def workloads(device, is_tiny):
     def fused(name, shapes, ours, peer):
         return Workload(name, normal(*shapes), ours, peer, least_speedup=2)
 
-    yield Workload("softmax", normal(x), ops.softmax, lambda x: x.softmax(-1))
+    yield Workload("softmax", normal(x), ops.softmax, lambda x: x.softmax(-1), by_hand=by_hand.softmax)
     yield Workload(
         "layer_norm",
         normal(x, vector, vector),
@@ -97,6 +99,15 @@ def workloads(device, is_tiny):
     yield Workload(
         f"matmul {side}³", normal(square, square), ops.matmul, torch.mm, "cuBLAS", 0.9, 2 * side**3
     )
+    yield Workload(
+        "matmul + bias + gelu",
+        normal((side, side // 8), (side // 8, side), (side,)),
+        functools.partial(ops.matmul, activation="gelu_tanh"),
+        lambda a, b, bias: functional.gelu(torch.addmm(bias, a, b), approximate="tanh"),
+        least_speedup=1,
+        operations=2 * side**3 / 8,
+        by_hand=by_hand.matmul_gelu,
+    )
     for dim, causal in (128, False), (128, True), (64, True):
         yield Workload(
             f"attention {dim}{' causal' * causal}",
@@ -106,6 +117,7 @@ def workloads(device, is_tiny):
             "flash SDPA",
             1,
             4 * batch * heads * length**2 * dim / (1 + causal),
+            by_hand.causal_attention if causal else None,
         )
     yield Workload(
         "attention 128 causal ALiBi",

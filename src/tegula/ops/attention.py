@@ -9,7 +9,7 @@ from typing import Any
 
 import tegula as tg
 from tegula.ops.arrays import Array, require, require_array, require_shape, result
-from tegula.ops.launch import exp_of_gap, launch, product_padding, widened
+from tegula.ops.launch import exp_of_gap, launch, normal_exp_of_gap, product_padding, widened
 from tegula.ops.options import flag, function, integer, number
 from tegula.tiling.attention import (
     NARROW_WINDOW,
@@ -87,6 +87,8 @@ def _sweep(q: Any, k: Any, v: Any, options: Any, place: Any, tile: Any, part: An
     reach = window if window is None or QUERIES == 1 else window + 1
     first, kv_head, start, stop = seen_keys(q, k, place, QUERIES, reach, causal)
 
+    # Tensor cores may flush subnormal weights anyway.
+    exp = tg.exp if not GPU else normal_exp_of_gap if v.dtype.is_narrow_float else exp_of_gap
     peak: Any = -math.inf
     total: Any = 0.0
     acc: Any = 0.0
@@ -98,7 +100,7 @@ def _sweep(q: Any, k: Any, v: Any, options: Any, place: Any, tile: Any, part: An
         scores, (_, _, key_index) = masked(scores, head, first, key, window, causal, score_mod)
         if GPU and not causal and key + KEYS > stop:
             scores = tg.where(key_index < stop, scores, -math.inf)
-        peak, total, weights, decay = absorbed(peak, total, scores, exp_of_gap if GPU else tg.exp)
+        peak, total, weights, decay = absorbed(peak, total, scores, exp)
         acc = acc * decay + (weights.to(v.dtype) if GPU and q.dtype == v.dtype else weights) @ values
     return acc * tg.where(total == 0, 0, 1 / total), peak + tg.log(total)
 

@@ -27,6 +27,13 @@ def exp_of_gap(gap: Any) -> Any:
 
 
 @tg.jit
+def normal_exp_of_gap(gap: Any) -> Any:
+    """The same, but 0 below 2^-126, for terms of a sum that holds a 1. A GPU has one instruction for this."""
+    exponent = gap * _LOG2_E
+    return tg.where(exponent < -126, 0, tg.exp2(exponent))
+
+
+@tg.jit
 def widened(tile: Any) -> Any:
     """Narrow floats are computed in float32."""
     return tile.to(tile.dtype.compute_type)

@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 import tegula as tg
-from tegula.ops.launch import exp_of_gap, widened
+from tegula.ops.launch import exp_of_gap, normal_exp_of_gap, widened
 from tegula.tiling.grids import moved, tile_of_block
 
 
@@ -25,7 +25,7 @@ def peak_and_total(x: Any, place: Any, tile: Any, axis: Any) -> Any:
         rows = widened(tg.load(x, tile, tile_id=moved(place, axis, step), pad_value=-math.inf))
         higher = tg.maximum(peak, rows.max(axis, keep_dims=True))
         shift = tg.where(higher == -math.inf, 0, higher)
-        total = total * exp_of_gap(peak - shift) + step_sum(exp_of_gap(rows - shift), axis)
+        total = total * normal_exp_of_gap(peak - shift) + step_sum(normal_exp_of_gap(rows - shift), axis)
         peak = higher
     return tg.where(peak == -math.inf, 0, peak), total.to(peak.dtype)
 

@@ -10,11 +10,14 @@ from typing import NamedTuple
 from tegula.errors import TegulaError
 from tegula.ir.nodes import Function, Op, Value, reached, region_flows
 from tegula.ir.ops import Effect
+from tegula.ir.types import int64
 
 Grid = tuple[int, int, int]
 
 ALIGNMENT = 16
 NARROW_OFFSET_LIMIT = 2**31
+# A few indices below this add up within an int32.
+SHORT_AXIS_LIMIT = 2**28
 # AMD counts the threads of the first axis in 32 bits, and NVIDIA the blocks of the others in 16.
 GRID_LIMITS = 2**21, 65535, 65535
 # Triton counts the blocks of a launch in an int, and launches nothing if that wraps.
@@ -62,6 +65,16 @@ class Facts(NamedTuple):
     """Every element of every array is fewer than NARROW_OFFSET_LIMIT steps from its element [0, ...]."""
     folded_grid: bool = False
     """The grid is past the limits, so the device runs it in `pieces` of another shape."""
+    short_axes: bool = False
+    """Every extent is below SHORT_AXIS_LIMIT."""
+
+
+def extent_places(function: Function) -> list[int]:
+    return [
+        place
+        for place, parameter in enumerate(function.parameters)
+        if not parameter.is_buffer and parameter.dtype is int64 and parameter.bounds[0] >= 0
+    ]
 
 
 def alignable_parameters(function: Function) -> list[int]:
@@ -90,7 +103,8 @@ def facts_of(function: Function, grid: Grid, values: Sequence[int | float], reac
     in steps from an array's element [0, ...] to another of its elements.
     """
     aligned = frozenset(place for place in alignable_parameters(function) if values[place] % ALIGNMENT == 0)
-    return Facts(aligned, reach < NARROW_OFFSET_LIMIT, needs_folding(grid))
+    short_axes = all(values[place] < SHORT_AXIS_LIMIT for place in extent_places(function))
+    return Facts(aligned, reach < NARROW_OFFSET_LIMIT, needs_folding(grid), short_axes)
 
 
 def needs_folding(grid: Grid) -> bool:

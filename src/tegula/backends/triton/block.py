@@ -10,9 +10,11 @@ from contextlib import contextmanager
 from tegula.backends.ordering import Ordering
 from tegula.backends.triton.abi import ALIGNMENT, Facts, GpuTarget, Parameter, launch_checks
 from tegula.backends.triton.barriers import accesses_needing_barriers
-from tegula.backends.triton.elementwise import elementwise
+from tegula.backends.triton.elementwise import elementwise, flushed_exp2
+from tegula.backends.triton.flushing import flushed_powers
 from tegula.backends.triton.interiors import ragged_ends
 from tegula.backends.triton.multiples import misjudged
+from tegula.backends.triton.ranges import LaunchRanges
 from tegula.backends.triton.source import Code, GpuVal
 from tegula.backends.triton.tiles import padded
 from tegula.errors import CompileError
@@ -67,7 +69,9 @@ class GpuBlock:
         self.uses = Counter(value for op in function.body.walk() for value in op.inputs())
         self.region_of: dict[Op, Region] = {}
         self.ordering = Ordering(function)
+        self.ranges = LaunchRanges(function, facts)
         self._rules = rules
+        self._flushed_powers = flushed_powers(function)
         self._max_lanes = MAX_LANES if target else MAX_INTERPRETED_LANES
         self._barriers = accesses_needing_barriers(function, self.ordering)
         self._misjudged = misjudged(function)
@@ -127,20 +131,32 @@ class GpuBlock:
         self.values = before
 
     def _elementwise(self, op: Op, operands: list[GpuVal]) -> GpuVal:
-        result = elementwise(op, operands)
-        if result.dtype is int64 and result.shape and op.name in _WRAPPING:
-            self._low_words[result] = elementwise(op, [self.low_word(operand) for operand in operands])
-        elif result.dtype is int64 and op.name == "convert" and operands[0].dtype is int32:
-            self._low_words[result] = operands[0]
+        if op in self._flushed_powers:
+            return flushed_exp2(self.values[self._flushed_powers[op]])
+        if self.ranges.needs_only_32_bits(op):
+            result = self._in_32_bits(op, operands)
+            result = self.widen_index(result) if op.result.dtype is int64 else result
+        else:
+            result = elementwise(op, operands, self.ranges)
+            if result.dtype is int64 and result.shape and op.name in _WRAPPING:
+                self._low_words[result] = self._in_32_bits(op, operands)
+            elif result.dtype is int64 and op.name == "convert" and operands[0].dtype is int32:
+                self._low_words[result] = operands[0]
         if op in self._misjudged:
             # Adding a zero of which Triton knows nothing makes it forget divisors. LLVM takes the sum out.
             zero = self.code.value("tl.program_id(0) >> 31", int32, ())
             return self.rearranged(result, lambda each: each + zero.to(each.dtype))
         return result
 
+    def _in_32_bits(self, op: Op, operands: list[GpuVal]) -> GpuVal:
+        words = [self.low_word(each) if each.dtype is int64 else each for each in operands]
+        return elementwise(op, words, self.ranges, int32 if op.result.dtype is int64 else None)
+
     def widen_index(self, index: GpuVal) -> GpuVal:
         wide = index.to(int64)
-        self._low_words[wide] = index
+        # A constant may have been written outside the branch that holds `index`.
+        if wide is not index and index.constant is None:
+            self._low_words[wide] = index
         return wide
 
     def rearranged(self, x: GpuVal, rearrange: Callable[[GpuVal], GpuVal]) -> GpuVal:

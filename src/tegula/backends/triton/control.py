@@ -7,9 +7,12 @@ from collections.abc import Sequence
 from tegula.backends.triton import pipelining
 from tegula.backends.triton.block import GpuBlock, pointee
 from tegula.backends.triton.source import GpuVal, GpuVariable
-from tegula.backends.triton.tiles import padded
+from tegula.backends.triton.tiles import Carried, padded
 from tegula.ir.nodes import Op
 from tegula.ir.types import BufferType, int64
+
+# Such a loop counts in int32, even as Triton runs some iterations ahead.
+_SHORT_LOOP = 2**30
 
 
 def _assign(variables: Sequence[GpuVariable], values: Sequence[GpuVal]) -> None:
@@ -19,7 +22,7 @@ def _assign(variables: Sequence[GpuVariable], values: Sequence[GpuVal]) -> None:
 
 def _variables(block: GpuBlock, op: Op) -> list[GpuVariable]:
     return [
-        GpuVariable(
+        (Carried if op.name == "loop" else GpuVariable)(
             block.code,
             pointee(each.type) if isinstance(each.type, BufferType) else each.dtype,
             padded(each.shape),
@@ -54,8 +57,12 @@ def loop(block: GpuBlock, op: Op, count: GpuVal, proceed: GpuVal, *initial: GpuV
     pipelining.check_ahead(block, op, count)
     pipelining.prepare_operands(block, op)
     accumulators = pipelining.accumulators(block, op)
+    if block.ranges[op["count"]][0] > -_SHORT_LOOP and block.ranges[op["count"]][1] < _SHORT_LOOP:
+        count = block.low_word(count)
     with code.repeat(count, op.attributes["unroll"] or 1) as iteration:
-        _assign(carried, block.region(body, [iteration, *(each.get() for each in carried)])[1:])
+        _assign(
+            carried, block.region(body, [block.widen_index(iteration), *(each.get() for each in carried)])[1:]
+        )
         for accumulator in accumulators:
             accumulator.advance()
     results = [each.get() for each in carried]

@@ -17,6 +17,11 @@ from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 from tegula.ir.types import bfloat16
 
 _builder = triton_interpreter.interpreter_builder
+_INSTRUCTIONS: dict[str, Callable[[Any], Any]] = {
+    "ex2": np.exp2,
+    "rcp": np.reciprocal,
+    "cvt": lambda x: np.fmin(np.fmax(x, 0), 1),
+}
 
 
 def scalar(number: Any, type: str) -> Any:
@@ -102,10 +107,11 @@ def _table(text: str) -> Any:
 def _assembly(text: str, constraints: str, operands: list[Any], *_: Any) -> Any:
     if ".global" in text:
         return scalar(_table(text).ctypes.data, "i64")
-    assert text.startswith("ex2.approx.ftz.f32"), text
-    powers = np.exp2(operands[0].handle.data)
-    flushed = np.where(powers < np.finfo(np.float32).tiny, np.float32(0), powers)
-    return tl.tensor(TensorHandle(flushed, tl.float32), operands[0].type)
+    name, *modifiers = text.split()[0].split(".")
+    results = _INSTRUCTIONS[name](operands[0].handle.data)
+    if "ftz" in modifiers:
+        results = results * ~(abs(results) < np.finfo(np.float32).tiny)
+    return tl.tensor(TensorHandle(results, tl.float32), operands[0].type)
 
 
 # The interpreter would call `combine` once for each element. These call it on whole arrays.

@@ -12,7 +12,7 @@ from tegula.backends.triton.block import GpuBlock
 from tegula.backends.triton.rules import RULES
 from tegula.backends.triton.source import listed
 from tegula.ir.nodes import Function, Op
-from tegula.ir.types import BufferType, int64
+from tegula.ir.types import BufferType, int32, int64
 
 
 class TritonProgram(NamedTuple):
@@ -51,7 +51,7 @@ def _is_passed(function: Function, block: GpuBlock, parameter: Parameter) -> boo
 def _placed(block: GpuBlock) -> Iterator[None]:
     """Finds the block's place in our grid. What is written meanwhile runs only if it has one."""
     block.position, block.grid = (
-        [block.code.value(f"tl.{query}({axis}).to(tl.int64)", int64, ()) for axis in range(3)]
+        [block.widen_index(block.code.value(f"tl.{query}({axis})", int32, ())) for axis in range(3)]
         for query in ("program_id", "num_programs")
     )
     if not block.facts.folded_grid:

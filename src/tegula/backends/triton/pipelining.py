@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from tegula.backends.triton import matmul, reports
 from tegula.backends.triton.block import GpuBlock
 from tegula.backends.triton.source import GpuVal, where
-from tegula.backends.triton.tiles import padded
+from tegula.backends.triton.tiles import Carried, padded
 from tegula.ir.nodes import Op, Region, Value
 from tegula.ir.types import broadcast_shapes, int64
 
@@ -81,7 +81,8 @@ class Accumulator:
         initial = block.values[loop.rest[slot]]
         others = [value for op in steps if op is not product for value in op.operands if value not in own]
         shape = broadcast_shapes(initial.shape, *(padded(value.shape) for value in others))
-        self._stand_in = block.code.variable(initial, shape)
+        self._stand_in = Carried(block.code, initial.dtype, shape or ())
+        self._stand_in.set(initial)
         block.unmasked_products.add(product)
 
     def advance(self) -> None:

@@ -8,12 +8,13 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from tegula.backends.triton.source import Code, GpuVal, where
-from tegula.ir.types import Shape, bool_, float32, int8, int32, with_extent
+from tegula.backends.triton.source import Code, GpuVal, GpuVariable, where
+from tegula.ir.types import DType, Shape, bool_, float32, int8, int32, with_extent
 
 _COMBINERS = {
     "add": "a + b",
     "disguised_add": "tl.fma(a, tl.full((), 1, tl.float32), b)",
+    "either": "a",
     "mul": "a * b",
     "maximum": "tl.maximum(a, b, propagate_nan=tl.PropagateNan.ALL)",
     "minimum": "tl.minimum(a, b, propagate_nan=tl.PropagateNan.ALL)",
@@ -155,15 +156,42 @@ def reduce(x: GpuVal, combine: str, axis: int) -> GpuVal:
     if combine == "add" and x.dtype is float32 and len(x.shape) > 2:
         # Triton would make a TF32 product of `a[:, :, None] * b[None]`, whichever axis is summed.
         combine = "disguised_add"
+    return _reduced(x, combine, axis).expand([axis])
+
+
+def _reduced(x: GpuVal, combine: str, axis: int) -> GpuVal:
     text = f"tl.reduce({x}, {axis}, {_combiner(x.code, combine)})"
-    return x.code.value(text, x.dtype, with_extent(x.shape, axis)).expand([axis])
+    return x.code.value(text, x.dtype, with_extent(x.shape, axis))
 
 
 def reduce_all(x: GpuVal, combine: str) -> GpuVal:
     while x.shape:
-        text = f"tl.reduce({x}, {len(x.shape) - 1}, {_combiner(x.code, combine)})"
-        x = x.code.value(text, x.dtype, x.shape[:-1])
+        x = _reduced(x, combine, len(x.shape) - 1)
     return x
+
+
+class Carried(GpuVariable):
+    """A loop's variable, in which floats go without their axes of extent 1.
+
+    Triton gives a thread as many copies of a row's maximum as it has elements of that row. LLVM merges
+    copies, but not those that a loop carries.
+    """
+
+    def __init__(self, code: Code, dtype: DType, shape: Shape) -> None:
+        self._shape = shape
+        self._dropped = [axis for axis, extent in enumerate(shape) if extent == 1 and dtype.is_float]
+        super().__init__(code, dtype, tuple(n for axis, n in enumerate(shape) if axis not in self._dropped))
+
+    def get(self) -> GpuVal:
+        return super().get().expand(self._dropped)
+
+    def set(self, value: GpuVal) -> None:
+        if value.shape and self._dropped:
+            value = value.broadcast(self._shape)
+            for axis in reversed(self._dropped):
+                # Unlike a reshape, this leaves each element in the threads that have it.
+                value = _reduced(value, "either", axis)
+        super().set(value)
 
 
 def any_lane(mask: GpuVal) -> GpuVal:

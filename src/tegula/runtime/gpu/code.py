@@ -9,7 +9,15 @@ from typing import Any
 
 from tegula.backends.cpu.abi import GRID_SLOT, HEADER_SLOTS, HOOK_SLOT
 from tegula.backends.triton import compiler
-from tegula.backends.triton.abi import ALIGNMENT, Facts, GpuTarget, Piece, alignable_parameters, pieces
+from tegula.backends.triton.abi import (
+    ALIGNMENT,
+    Facts,
+    GpuTarget,
+    Piece,
+    alignable_parameters,
+    extent_places,
+    pieces,
+)
 from tegula.backends.triton.checks import LaunchChecks
 from tegula.backends.triton.launching import LoadedKernel
 from tegula.host.gpus import Gpu
@@ -37,7 +45,9 @@ class GpuCode:
         self._function, self._signature, self.gpu = function, signature, gpu
         self._checks = LaunchChecks(function)
         self._read = slots_reader(function)
-        self._deciding_bits = _deciding_bits(function, signature, self._checks.places)
+        self._deciding_bits = _deciding_bits(
+            function, signature, self._checks.places + extent_places(function)
+        )
         self._kernels: dict[Facts, LoadedKernel] = {}
         self._starters: dict[int, list[_Starter]] = {}
 

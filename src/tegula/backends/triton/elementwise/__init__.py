@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from tegula.backends.triton.elementwise.arithmetic import GpuLanes, divide_naturals
+from tegula.backends.triton.ranges import LaunchRanges
 from tegula.backends.triton.source import GpuVal
 from tegula.ir.nodes import Op
 from tegula.ir.types import DType
 from tegula.passes.elementwise import expand
+from tegula.passes.elementwise.exponential import normal_exp2
 
 # Which of a quotient and a remainder each division gives.
 _DIVISIONS = {"div": 0, "floor_divide": 0, "fmod": 1, "remainder": 1}
@@ -24,17 +26,25 @@ def apply(name: str, operands: Sequence[GpuVal], result: DType, **attributes: An
     return expand(name, [GpuLanes(operand, operand.dtype) for operand in operands], result, **attributes).raw
 
 
-def elementwise(op: Op, operands: Sequence[GpuVal]) -> GpuVal:
-    if operands[0].dtype.is_integer and (result := _from_known_ranges(op, *operands)) is not None:
+def flushed_exp2(x: GpuVal) -> GpuVal:
+    result: GpuVal = normal_exp2(GpuLanes(x, x.dtype)).raw
+    return result
+
+
+def elementwise(
+    op: Op, operands: Sequence[GpuVal], ranges: LaunchRanges, dtype: DType | None = None
+) -> GpuVal:
+    """The result has `dtype`, or else the operation's own."""
+    if operands[0].dtype.is_integer and (result := _from_known_ranges(op, ranges, *operands)) is not None:
         return result
-    return apply(op.name, operands, op.result.dtype, **op.attributes)
+    return apply(op.name, operands, dtype or op.result.dtype, **op.attributes)
 
 
-def _from_known_ranges(op: Op, a: GpuVal, b: GpuVal | None = None) -> GpuVal | None:
+def _from_known_ranges(op: Op, ranges: LaunchRanges, a: GpuVal, b: GpuVal | None = None) -> GpuVal | None:
     """Plain instructions for operands that need no care. Triton's analysis of indices sees through these."""
     if b is None:
         return None
-    if op.name in _DIVISIONS and op["a"].bounds[0] >= 0 and op["b"].bounds[0] > 0:
+    if op.name in _DIVISIONS and ranges[op["a"]][0] >= 0 and ranges[op["b"]][0] > 0:
         return divide_naturals(a, b)[_DIVISIONS[op.name]]
     if b.constant is None:
         return None
