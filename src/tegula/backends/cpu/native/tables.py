@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 import numpy as np
 
 from tegula.backends.cpu import abi
+from tegula.backends.cpu.locks import KERNEL_IMPORTS
 from tegula.backends.cpu.native.layout import KernelTable, Kind, VariantTable, argument_code
 from tegula.backends.cpu.native.loader import LoadedCode
 from tegula.backends.cpu.native.reporter import Reporter
@@ -63,7 +64,7 @@ class CpuCode:
     """A kernel's machine code, loaded."""
 
     def __init__(self, binary: abi.Binary, function: Function) -> None:
-        self._loaded = LoadedCode(binary.object_code, [abi.ENTRY])
+        self._loaded = LoadedCode(binary.object_code, [abi.ENTRY], KERNEL_IMPORTS)
         self.run_address = self._loaded.addresses[abi.ENTRY]
         self.scratch_bytes = min(binary.scratch_bytes, 2**62)
         self.reporter = Reporter(function, binary.scratch_bytes)
