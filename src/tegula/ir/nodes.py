@@ -16,7 +16,7 @@ _Node = TypeVar("_Node")
 class Value:
     """The result of an operation, or the argument of a region."""
 
-    __slots__ = ("bounds", "dtype", "op", "shape", "type")
+    __slots__ = ("bounds", "constant", "dtype", "op", "shape", "type")
 
     def __init__(
         self, type: TileType | BufferType, op: Op | None = None, bounds: Bounds | None = None
@@ -25,6 +25,8 @@ class Value:
         self.dtype: DType = type.dtype
         self.shape: Shape = type.shape if isinstance(type, TileType) else ()
         self.op = op
+        # The number that every element holds, if that is known.
+        self.constant: Number | None = op.attributes.get("value") if op and op.name == "constant" else None
         # The least and greatest value that any integer element can have.
         self.bounds: Bounds = bounds or type.dtype.limits
 
@@ -35,11 +37,6 @@ class Value:
     @property
     def tile_type(self) -> TileType:
         return TileType(self.dtype, self.shape)
-
-    @property
-    def constant(self) -> Number | None:
-        """The number that every element holds, if that is known."""
-        return self.op.attributes["value"] if self.op and self.op.name == "constant" else None
 
     def made_by(self, *names: str) -> Op | None:
         return self.op if self.op and self.op.name in names else None
@@ -60,8 +57,8 @@ class Op:
         self.name = name
         self.definition = OPS[name]
         self.operands = list(operands)
-        self.results = [Value(type, self) for type in types]
         self.attributes = attributes
+        self.results = [Value(type, self) for type in types]
         self.regions = list(regions)
         self.span = span
         # Where the product stood, in a sum that has absorbed one.
