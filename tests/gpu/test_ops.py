@@ -49,6 +49,15 @@ def test_long_rows_that_are_masked_or_far_from_zero():
     np.testing.assert_allclose(ops.softmax(x, out=x), expected, rtol=1e-5)
 
 
+@pytest.mark.parametrize("approximate", ["none", "tanh"])
+def test_gelu_over_the_whole_range(approximate):
+    sizes = np.concatenate([np.linspace(0, 12, 3000), np.geomspace(1e-30, 3e38, 1000)])
+    x = np.concatenate([sizes, -sizes, [np.inf, np.nan]]).astype(np.float32)
+    expected = torch.nn.functional.gelu(torch.from_numpy(x[:-2]).double(), approximate=approximate).numpy()
+    *found, infinite, undefined = ops.gelu(x, approximate=approximate)
+    assert (abs(found - expected) <= 3e-7 * abs(x[:-2])).all() and infinite == np.inf and np.isnan(undefined)
+
+
 @pytest.mark.parametrize(("dtype", "m", "n"), [(BFLOAT16, 64 * 11 - 3, 90), (np.float32, 32 * 9 + 1, 40)])
 def test_a_product_in_bands_covers_every_tile(dtype, m, n):
     a, b = normal(2, m, 70, dtype=dtype), normal(70, n, dtype=dtype)

@@ -3,7 +3,6 @@
 import importlib
 import pkgutil
 import re
-import subprocess
 from unittest import mock
 
 import ml_dtypes
@@ -13,7 +12,7 @@ import pytest
 import tegula as tg
 from tegula import ops
 
-nvidia = pytest.importorskip("triton.backends.nvidia.compiler")
+assembling = pytest.importorskip("tests.backends.triton.assembling")
 
 NVIDIA, AMD = "cuda:sm_90", "hip:gfx942"
 
@@ -63,7 +62,7 @@ STREAMING = {
 }
 TENSOR_CORES = {
     "matmul": lambda: ops.matmul(half(8192, 1024), half(1024, 8192)),
-    "matmul, fused": lambda: ops.matmul(half(1024, 1024), half(2048, 1024).T, half(2048), "gelu_tanh"),
+    "matmul, fused": lambda: ops.matmul(half(4096, 1024), half(2048, 1024).T, half(2048), "gelu_tanh"),
     "attention": lambda: ops.attention(*heads()),
     "attention, causal": lambda: ops.attention(*heads(dim=64), causal=True),
     "attention, modified": lambda: ops.attention(*heads(), window=256, score_mod=alibi),
@@ -113,7 +112,7 @@ def test_the_calls_reach_every_kernel():
 
 
 @pytest.mark.parametrize("name", CALLS)
-def test_nvidia(name, tmp_path):
+def test_nvidia(name):
     kernel = compiled(name, NVIDIA)
     ptx = kernel.text("asm")
     if name in STREAMING:
@@ -124,11 +123,8 @@ def test_nvidia(name, tmp_path):
         assert re.search(r"cp\.async\.cg\.shared\.global.*0x10", ptx)
     assert "tf32" not in ptx and kernel.scratch_bytes == 0
 
-    (tmp_path / "kernel.ptx").write_text(ptx, "utf-8")
-    command = [nvidia.get_ptxas(90).path, "-v", "--gpu-name=sm_90a", "kernel.ptx"]
-    report = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stderr
-    assert set(re.findall(r"(\d+) bytes spill", report)) == {"0"}, report
-    assert "serialized" not in report
+    code = assembling.assembled(ptx)
+    assert not code.spilled_bytes and not code.is_serialized
 
 
 @pytest.mark.parametrize("name", CALLS)

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 import tegula as tg
-from tegula.ops.activations import ACTIVATIONS, finish
+from tegula.ops.activations import activations, finish
 from tegula.ops.arrays import Array, new_array, require, require_array, require_shape, result
 from tegula.ops.launch import launch
 from tegula.ops.options import function, integer
@@ -183,7 +183,7 @@ def matmul_int4(
     (k, n), shape = weight.shape, x.shape
     require(shape[-1] == k, "cannot multiply the shapes {} and {}", shape, weight.shape)
     require_shape("bias", bias, (n,))
-    activation = function("activation", activation, ACTIVATIONS)
+    activation = function("activation", activation, activations(on_gpu(x)))
     out = result(out, x, (*shape[:-1], n))
     if len(shape) == 1:
         matmul_int4(x[None], weight, bias, activation, out=out[None])

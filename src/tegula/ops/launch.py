@@ -27,10 +27,15 @@ def exp_of_gap(gap: Any) -> Any:
 
 
 @tg.jit
-def normal_exp_of_gap(gap: Any) -> Any:
-    """The same, but 0 below 2^-126, for terms of a sum that holds a 1. A GPU has one instruction for this."""
-    exponent = gap * _LOG2_E
+def normal_exp2(exponent: Any) -> Any:
+    """`exp2`, but 0 below 2^-126. A GPU has one instruction for this."""
     return tg.where(exponent < -126, 0, tg.exp2(exponent))
+
+
+@tg.jit
+def normal_exp_of_gap(gap: Any) -> Any:
+    """For the terms of a sum that holds a 1."""
+    return normal_exp2(gap * _LOG2_E)
 
 
 @tg.jit

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import tegula as tg
-from tegula.ops.activations import ACTIVATIONS, finish
+from tegula.ops.activations import activations, finish
 from tegula.ops.arrays import Array, dtype_of, require, require_array, require_shape, result
 from tegula.ops.launch import launch, product_padding
 from tegula.ops.options import function
@@ -83,8 +83,9 @@ def matmul(a: Array, b: Array, bias: Array = None, activation: Any = None, *, ou
     other than "relu".
     """
     left, right = require_array("a", a, 1, "iuf"), require_array("b", b, 1, "iuf")
-    activation = function("activation", activation, ACTIVATIONS)
-    dtype, shape, tile, grid = _plan(a.shape, b.shape, left, right, threads_for(a))
+    threads = threads_for(a)
+    activation = function("activation", activation, activations(not threads))
+    dtype, shape, tile, grid = _plan(a.shape, b.shape, left, right, threads)
     if bias is not None:
         require_shape("bias", bias, b.shape[-1:] if b.ndim > 1 else (1,))
     if not dtype.is_float and (

@@ -18,9 +18,13 @@ from tegula.tiling.layouts import row_tiling
 
 
 @tg.jit
-def _softmax(out: Any, x: Any, TILE: tg.ConstExpr[Any], AXIS: tg.ConstExpr[int]) -> None:
+def _softmax(
+    out: Any, x: Any, TILE: tg.ConstExpr[Any], AXIS: tg.ConstExpr[int], GPU: tg.ConstExpr[bool]
+) -> None:
     place = tile_of_block(x, TILE)
-    tg.store(tg.softmax(widened(tg.load(x, TILE, tile_id=place)), AXIS), out, tile_id=place)
+    # A CPU skips absent elements, but a GPU would mask them in each reduction.
+    rows = widened(tg.load(x, TILE, tile_id=place, pad_value=-math.inf if GPU else None))
+    tg.store(tg.softmax(rows, AXIS), out, tile_id=place)
 
 
 @tg.host_function(operator="tegula.torch.softmax")
@@ -28,8 +32,11 @@ def softmax(x: Array, axis: int = -1, *, out: Array = None) -> Array:
     """`exp(x)`, scaled to sum to 1 along `axis`. A row of nothing but -inf gives zeros."""
     require_array("x", x, 1)
     axis = integer("axis", axis, -x.ndim, x.ndim - 1)
-    tile, grid, is_long = row_tiling(x.shape, strides_of(x), axis, on_gpu(x))
-    return launch(softmax_in_steps if is_long else _softmax, grid, result(out, x), x, tile, axis)
+    gpu = on_gpu(x)
+    tile, grid, is_long = row_tiling(x.shape, strides_of(x), axis, gpu)
+    if is_long:
+        return launch(softmax_in_steps, grid, result(out, x), x, tile, axis)
+    return launch(_softmax, grid, result(out, x), x, tile, axis, gpu)
 
 
 @tg.jit

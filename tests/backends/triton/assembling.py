@@ -15,6 +15,7 @@ class Assembled(NamedTuple):
     is_serialized: bool
     """Each product on tensor cores waits for the one before."""
     instructions: int
+    """Those of the kernel itself, without the subroutine to which a division hands rare operands."""
     loop_instructions: int
     """Those of the first loop with a product on tensor cores, or 0."""
 
@@ -35,7 +36,7 @@ def assembled(ptx):
         int(re.search(r"Used (\d+) registers", report)[1]),
         sum(map(int, re.findall(r"(\d+) bytes spill stores", report))),
         "serialized" in report,
-        _count(listing),
+        _count(re.split(r"(?m)^\$__internal", listing)[0]),
         next((_count(loop) for loop in loops if "GMMA" in loop), 0),
     )
 

@@ -2,17 +2,16 @@
 
 import math
 import re
-import subprocess
 
 import numpy as np
 import pytest
-from triton.backends.nvidia.compiler import get_ptxas
 
 import tegula as tg
 from tegula.backends.triton.abi import Facts, named_target
 from tegula.backends.triton.compiler import compile_kernel
 from tegula.backends.triton.rules import RULES
 from tegula.ir.ops import OPS
+from tests.backends.triton.assembling import assembled
 from tests.backends.triton.compiling import TARGETS
 from tests.support import bfloat16, kernel_of
 
@@ -56,12 +55,6 @@ def matrices(count, dtype=bfloat16):
     return [np.zeros((256, 256), dtype) for _ in range(count)]
 
 
-def assembler_report(ptx, folder):
-    (folder / "kernel.ptx").write_text(ptx, "utf-8")
-    command = [get_ptxas(90).path, "-v", "--gpu-name=sm_90a", "kernel.ptx"]
-    return subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True).stderr
-
-
 def test_every_operation_has_a_rule():
     assert set(RULES) == {
         name for name, op in OPS.items() if not (op.elementwise or op.debugging or op.early)
@@ -69,11 +62,13 @@ def test_every_operation_has_a_rule():
 
 
 @pytest.mark.parametrize(("kernel", "count"), [(product, 3), (attention, 4)], ids=["product", "attention"])
-def test_products_are_pipelined_on_tensor_cores(kernel, count, tmp_path):
+def test_products_are_pipelined_on_tensor_cores(kernel, count):
     compiled = kernel.compile(*matrices(count), target=NVIDIA)
-    ptx, report = compiled.text("asm"), assembler_report(compiled.text("asm"), tmp_path)
+    ptx, code = compiled.text("asm"), assembled(compiled.text("asm"))
     assert "wgmma.mma_async" in ptx and re.search(r"cp\.async\.cg.*0x10", ptx)
-    assert " 0 bytes spill stores" in report and "serialized" not in report
+    assert not code.spilled_bytes and not code.is_serialized
+    # With a copy of a row's maximum for each element, attention takes over 1000.
+    assert 0 < code.loop_instructions < 900
     assert not re.search(r"arith\.select.*xbf16", compiled.text("ttgir"))
 
     assembly = kernel.compile(*matrices(count), target=AMD).text("asm")

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from tegula.backends.triton.abi import Facts, GpuTarget, Parameter
 from tegula.backends.triton.block import GpuBlock
+from tegula.backends.triton.pipelining import trap_ahead
 from tegula.backends.triton.rules import RULES
 from tegula.backends.triton.source import listed
 from tegula.ir.nodes import Function, Op
@@ -33,6 +34,7 @@ def generate(function: Function, facts: Facts, target: GpuTarget | None, threads
             block.parameter("argument", place, each.type if isinstance(each.type, BufferType) else each.dtype)
             for place, each in enumerate(function.parameters)
         ]
+        trap_ahead(block, arguments)
         block.region(function.body, arguments)
     body = "\n".join(block.code.lines())
     parameters = {name: each for name, each in block.parameters.items() if _is_passed(function, block, each)}

@@ -47,6 +47,22 @@ def check_ahead(block: GpuBlock, loop: Op, count: GpuVal) -> None:
     block.checked_earlier.update(checks)
 
 
+def trap_ahead(block: GpuBlock, arguments: Sequence[GpuVal]) -> None:
+    """Checks on the block's place go first, since a branch after the products holds on to registers.
+
+    Traps say nothing, so their order cannot be seen.
+    """
+    body = block.function.body
+    if not reports.traps(block) or any(op.name == "print" for op in body.walk()):
+        return
+    with block.rebinding(dict(zip(body.arguments, arguments))):
+        for op in body.ops:
+            if op.name == "check" and (recipe := _recipe(body, op.operands[:1], body.arguments)) is not None:
+                block.run(recipe)
+                reports.check(block, op, block.values[op.operands[0]])
+                block.checked_earlier.add(op)
+
+
 def prepare_operands(block: GpuBlock, loop: Op) -> None:
     """Masks the operands that never change before the loop, where they can stay in shared memory."""
     body = loop.regions[0]

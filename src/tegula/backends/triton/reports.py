@@ -29,14 +29,22 @@ def _report_to_host(block: GpuBlock, op: Op, operands: list[GpuVal]) -> None:
     block.code.statement(f"report({len(block.reported) - 1}, [{listed(block.position)}], {listed(operands)})")
 
 
+def traps(block: GpuBlock) -> bool:
+    """An assertion is a call, and with one anywhere in a kernel ptxas waits for each product to finish."""
+    return (
+        block.target is not None
+        and block.target.architecture == "sm_90"
+        and has_tensor_products(block.function)
+    )
+
+
 def check(block: GpuBlock, op: Op, condition: GpuVal, *shown: GpuVal) -> None:
     if op in block.checked_earlier:
         return
     holds = where(tiles.inside(block.code, op.joint_shape), condition, True)
     if not block.target:
         _report_to_host(block, op, [holds, *shown])
-    elif block.target.architecture == "sm_90" and has_tensor_products(block.function):
-        # An assertion is a call, and with one anywhere in a kernel ptxas waits for each product to finish.
+    elif traps(block):
         holds.to(int32).assembly(_TRAP_IF_ZERO, "r", pure=False)
         if holds.shape:
             block.barrier()
