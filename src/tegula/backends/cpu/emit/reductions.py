@@ -10,16 +10,21 @@ from tegula.backends.cpu.costs import LONG_CHAIN
 from tegula.backends.cpu.elementwise import emit_elementwise
 from tegula.backends.cpu.emit import access
 from tegula.backends.cpu.emit.expressions import Emitter
-from tegula.backends.cpu.llvm.builder import I32, Val, Variable
+from tegula.backends.cpu.emit.narrow_sums import grouped_terms
+from tegula.backends.cpu.llvm.builder import I32, Type, Val, Variable
 from tegula.backends.cpu.loops import Update
 from tegula.ir.folding import identity
-from tegula.ir.index import Const, Expr
+from tegula.ir.index import Apply, Const, Expr
 from tegula.ir.types import float32, float64
 
 
 def combined(effect: Update, new: Val, old: Val) -> Val:
     """A maximum tests its first operand for NaN, so that test stays off the chain through `old`."""
     return emit_elementwise(effect.combine, [new, old], effect.memory.dtype, effect.memory.dtype)
+
+
+def is_product(value: Expr) -> bool:
+    return isinstance(value, Apply) and value.name == "mul" and value.dtype.is_float
 
 
 def _nothing(emit: Emitter, effect: Update, lanes: int) -> Val:
@@ -44,6 +49,30 @@ class Partials:
         self.vectors = {lanes: emit.builder.variable(_nothing(emit, effect, lanes)) for lanes in widths}
         self.total: Variable | None = None
         """What a long sum has moved out of its vectors."""
+
+    def add(self, value: Expr, lanes: int, mask: Val | None) -> None:
+        """Combines the lanes of a value that are under the mask."""
+        emit, is_sum, partial = self.emit, self.effect.combine == "add", self.vectors[lanes]
+        if is_sum and (terms := grouped_terms(emit, value, mask)) is not None:
+            partial = self.vectors[min(self.vectors)]
+            partial.set(partial.get() + self._fitted(terms, partial.type))
+            return
+        old = partial.get()
+        if is_sum and is_product(value):
+            a, b = (emit.spread(factor, lanes) for factor in value.args)
+            new = emit.builder.multiply_add(a, b, old)
+        else:
+            new = combined(self.effect, emit.spread(value, lanes), old)
+        partial.set(new if mask is None else emit.builder.select(mask, new, old))
+
+    def _fitted(self, terms: Val, type: Type) -> Val:
+        """Integers with the same total, in another type."""
+        if terms.type.bits > type.bits:
+            # The upper parts of each lane would be lost in the total.
+            terms = (terms & (1 << type.bits) - 1).bitcast(type.times(1))
+        terms = self._halved(terms.cast(type), type.lanes)
+        picks = [min(lane, terms.type.lanes) for lane in range(type.lanes)]
+        return terms.builder.shuffle(terms, terms.like(0), picks)
 
     def _halved(self, vector: Val, lanes: int) -> Val:
         while (half := vector.type.lanes // 2) >= lanes:
