@@ -1,0 +1,147 @@
+"""Computes integers, and keeps them in scratch, in the narrowest types that their ranges and uses allow."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tegula.backends.cpu.loops import (
+    Address,
+    Let,
+    Memory,
+    Nest,
+    Program,
+    Read,
+    Statement,
+    Update,
+    bodies_of,
+    extent,
+    inputs_of,
+    read_by,
+    reads,
+    written_by,
+)
+from tegula.backends.cpu.lowering.narrow_values import NarrowValues, bits_for, type_for
+from tegula.ir.bounds import Bounds, fits, hull
+from tegula.ir.index import Apply, Expr, Sum, apply, substitute, walk
+
+
+class _Step(NamedTuple):
+    statement: Statement
+    body: list[Statement]
+
+
+def narrow_integers(program: Program) -> None:
+    steps = list(_in_order(program.body))
+    writers, stored, ready = _writers(steps), dict[Memory, Bounds](), defaultdict(list)
+    for memory, places in writers.items():
+        ready[places[-1]].append(memory)
+    for place, (statement, _) in enumerate(steps):
+        if not stored.keys().isdisjoint(read_by(statement)):
+            _read_narrow(statement)
+        for memory in ready[place]:
+            _shrink(memory, [steps[each] for each in writers[memory]], stored)
+    for statement, _ in steps:
+        if isinstance(statement, Nest):
+            statement.effects = _narrowed(statement, stored)
+
+
+def _in_order(body: list[Statement]) -> Iterator[_Step]:
+    for statement in body:
+        yield _Step(statement, body)
+        for inner in bodies_of(statement):
+            yield from _in_order(inner)
+
+
+def _writers(steps: list[_Step]) -> dict[Memory, list[int]]:
+    """The nests that write each scratch of integers, if all come before its readers, and those are plain."""
+    writers: dict[Memory, list[int]] = defaultdict(list)
+    read: set[Memory] = set()
+    refused: set[Memory] = set()
+    for place, (statement, _) in enumerate(steps):
+        inputs, outputs = read_by(statement), written_by(statement)
+        read |= inputs
+        refused |= outputs & read
+        if not isinstance(statement, Nest | Let) or any(map(_is_atomic, getattr(statement, "effects", ()))):
+            refused |= inputs | outputs
+        elif any(memory.dtype.is_integer and memory.count for memory in inputs):
+            nodes = walk(inputs_of(statement), lambda node: node.memories)
+            refused |= {node.memory for node in nodes if isinstance(node, Address)}
+        for memory in outputs:
+            if memory.count and memory.dtype.is_integer and memory.address is None and not memory.origins:
+                writers[memory].append(place)
+    return {memory: places for memory, places in writers.items() if memory in read and memory not in refused}
+
+
+def _is_atomic(effect: Update) -> bool:
+    return effect.kind not in ("write", "accumulate", "scan")
+
+
+def _shrink(memory: Memory, writers: list[_Step], stored: dict[Memory, Bounds]) -> None:
+    """Gives the memory the dtype that its values are computed in, if their range is known."""
+    ranges, bits = [], 0
+    for place, (nest, body) in enumerate(writers):
+        assert isinstance(nest, Nest)
+        values = NarrowValues(nest, stored) if nest.axes else None
+        for effect in (each for each in nest.effects if each.memory is memory):
+            low, high = values.range_of(effect.value) if values else effect.value.bounds
+            bits = max(bits, values.arrival_bits(effect.value) if values else 0)
+            if effect.kind != "write" and effect.combine not in ("minimum", "maximum"):
+                is_fresh = effect.kind == "scan" or any(
+                    each.body is body and _fills(each.statement, memory) for each in writers[:place]
+                )
+                if effect.combine != "add" or not is_fresh:
+                    return
+                start, terms = hull([(0, 0), *ranges]), _terms(nest, effect)
+                low, high = start[0] + min(low, 0) * terms, start[1] + max(high, 0) * terms
+            ranges.append((low, high))
+    # A masked read gives 0.
+    if fits(known := hull([(0, 0), *ranges]), memory.dtype):
+        stored[memory], bits = known, max(bits, bits_for(known))
+        if bits < memory.dtype.bits:
+            memory.dtype = type_for(known, bits)
+            memory.step = memory.dtype.itemsize
+
+
+def _fills(nest: Statement, memory: Memory) -> bool:
+    assert isinstance(nest, Nest)
+    return math.prod(map(extent, nest.axes)) == memory.count and any(
+        effect.memory is memory and effect.kind == "write" and effect.mask.constant for effect in nest.effects
+    )
+
+
+def _terms(nest: Nest, effect: Update) -> int:
+    """At most how many values a sum adds into one element."""
+    if effect.kind == "scan":
+        return extent(nest.axes[-1])
+    kept = math.prod(extent(axis) for axis in nest.axes if axis in effect.offset.variables)
+    is_one_each = kept == effect.memory.count and effect.offset.depth <= 1 and not effect.offset.memories
+    return math.prod(map(extent, nest.axes)) // (kept if is_one_each else 1)
+
+
+def _read_narrow(statement: Statement) -> None:
+    """Makes the statement read scratch in its new dtype."""
+    replacements: dict[Expr, Expr] = {}
+    memo: dict[Expr, Expr] = {}
+
+    def rewrite(expr: Expr) -> Expr:
+        return substitute(expr, replacements, memo)
+
+    for read in sorted(reads(inputs_of(statement)), key=lambda read: read.depth):
+        if read.dtype is not read.memory.dtype:
+            offset, mask, other = map(rewrite, read.args)
+            value = apply("convert", Read(read.memory, offset, mask), dtype=read.dtype)
+            replacements[read] = value if other.constant == 0 else apply("where", mask, value, other)
+    if isinstance(statement, Let):
+        statement.value = rewrite(statement.value)
+    elif isinstance(statement, Nest):
+        statement.effects = [effect.mapped(rewrite) for effect in statement.effects]
+
+
+def _narrowed(nest: Nest, stored: dict[Memory, Bounds]) -> list[Update]:
+    if not nest.axes or not any(isinstance(effect.value, Apply | Sum) for effect in nest.effects):
+        return [e._replace(value=apply("convert", e.value, dtype=e.memory.dtype)) for e in nest.effects]
+    values = NarrowValues(nest, stored)
+    return [e._replace(value=values.computed_in(e.value, e.memory.dtype)) for e in nest.effects]
