@@ -77,7 +77,7 @@ from tegula.language.memory import (
 from tegula.language.ordering import argsort, sort, topk
 from tegula.language.product import matmul
 from tegula.language.program import ConstExpr, NoAlias, block_idx, block_num, ceildiv, range, static_range
-from tegula.language.random import rand, randn
+from tegula.language.random import rand, rand4, randint4, randn, randn4
 from tegula.language.reductions import (
     all,
     any,
@@ -274,7 +274,10 @@ __all__ = [
     "prelu",
     "ramp",
     "rand",
+    "rand4",
+    "randint4",
     "randn",
+    "randn4",
     "range",
     "real",
     "reciprocal",

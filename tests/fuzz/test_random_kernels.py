@@ -67,6 +67,7 @@ def test_the_seeds_use_the_whole_language():
     # The front end removes padded operations, only PTO makes the next three, and the last needs a person.
     unreachable = {name for name, op in OPS.items() if op.early}
     unreachable |= {"local_buffer", "no_buffer", "unwritten", "breakpoint"}
+    unreachable.add("multiply_high")  # The CPU makes it from divisions.
     assert set(OPS) - {op.name for op in ops} - unreachable == set()
 
     launches = [launch for case in cases for launch in case.launches]

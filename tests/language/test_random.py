@@ -41,3 +41,20 @@ def test_randn_is_standard_normal(backend):
     assert values.dtype == np.float32
     np.testing.assert_allclose(np.quantile(values, [0.0228, 0.1587, 0.5, 0.8413]), [-2, -1, 0, 1], atol=0.04)
     assert abs(np.corrcoef(values[1:], values[:-1])[0, 1]) < 0.02
+
+
+def test_the_four_words_are_those_of_philox(backend):
+    offsets = [0, 1, 2**32 + 5, 2**62]
+    words = np.array([philox((n % 2**32, n >> 32, 0, 0), (9, 0)) for n in offsets], np.uint32).T
+    table = {
+        "tg.stack(tg.randint4(seed, offsets))": typed(words, np.uint32),
+        "tg.stack(tg.rand4(seed, offsets))": typed((words >> 8) / 2**24, np.float32),
+    }
+    check(table, ulps=0, seed=9, offsets=tile(np.array(offsets)))
+
+
+def test_randn4_gives_independent_normals_and_starts_with_randn(backend):
+    calls = ["tg.stack(tg.randn4(seed, tg.arange(16_000)))", "tg.randn(seed, tg.arange(16_000))"]
+    four, first = compute(calls, seed=1)
+    np.testing.assert_array_equal(four[0], first)
+    np.testing.assert_allclose(np.cov(four), np.eye(4), atol=0.04)

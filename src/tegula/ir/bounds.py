@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from tegula.ir.types import DType
 
@@ -12,6 +12,11 @@ Bounds = tuple[int, int]
 def _corners(combine: Callable[[int, int], int], a: Bounds, b: Bounds) -> Bounds:
     values = combine(a[0], b[0]), combine(a[0], b[1]), combine(a[1], b[0]), combine(a[1], b[1])
     return min(values), max(values)
+
+
+def hull(ranges: Iterable[Bounds]) -> Bounds:
+    lows, highs = zip(*ranges)
+    return min(lows), max(highs)
 
 
 def multiply(a: Bounds, b: Bounds) -> Bounds:
@@ -96,7 +101,7 @@ _RULES: dict[str, Callable[..., Bounds | None]] = {
     "less_equal": lambda a, b: (a[1] <= b[0], a[0] <= b[1]),
     "equal": _equal,
     "not_equal": _not_equal,
-    "where": lambda mask, a, b: (min(a[0], b[0]), max(a[1], b[1])),
+    "where": lambda mask, a, b: hull([a, b]),
     **dict.fromkeys(("convert", "bitcast", "broadcast", "reshape", "transpose", "slice"), lambda a: a),
 }
 

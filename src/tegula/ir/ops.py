@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tegula.ir import type_rules as rules
+from tegula.ir.philox import philox
 
 
 class Effect(Enum):
@@ -87,6 +88,14 @@ def _pow(a: NDArray[Any], b: NDArray[Any]) -> NDArray[Any]:
     return np.where((b < 0) & (np.abs(a) != 1), 0, power)
 
 
+def _multiply_high(a: NDArray[Any], b: NDArray[Any]) -> Any:
+    return np.array(a.astype(object) * b.astype(object) >> 8 * a.itemsize, a.dtype)
+
+
+def _random_pair(place: int) -> Callable[..., Any]:
+    return lambda key, counter: philox(key.astype(np.uint64), counter.astype(np.uint64))[place]
+
+
 def _sigmoid(a: NDArray[Any]) -> NDArray[Any]:
     small = np.exp(-np.abs(a))
     return np.where(a < 0, small, 1) / (1 + small)
@@ -109,6 +118,10 @@ _elementwise("bitwise_and bitwise_or bitwise_xor", "a b", kinds="biu", commutati
 _elementwise("bitwise_not", "a", kinds="biu")
 # The ones in the magnitude.
 _elementwise("bitwise_count", "a", kinds="iu")
+_elementwise("multiply_high", "a b", kinds="u", commutative=True, meaning=_multiply_high)
+# Two of the four random words of 32 bits, with the earlier in the low half.
+_elementwise("philox_low", "key counter", kinds="u", meaning=_random_pair(0))
+_elementwise("philox_high", "key counter", kinds="u", meaning=_random_pair(1))
 _elementwise("equal not_equal", "a b", predicate=True, commutative=True)
 _elementwise("less less_equal", "a b", predicate=True)
 _elementwise("abs negative", "a", kinds="iuf")

@@ -121,6 +121,10 @@ complex128 = DType("complex128", "c", 128)
 ALL_DTYPES = {dtype.name: dtype for dtype in list(globals().values()) if isinstance(dtype, DType)}
 
 
+def integer_type(kind: str, bits: int) -> DType:
+    return DTYPES[f"{'uint' if kind == 'u' else 'int'}{bits}"]
+
+
 def complex_of(part: DType) -> DType:
     """The narrowest complex type that holds this float."""
     return complex128 if part is float64 else complex64

@@ -18,6 +18,7 @@ from tegula.passes.elementwise import (  # noqa: F401 - Importing them fills the
     logarithm,
     plain,
     power,
+    products,
     trigonometric,
 )
 from tegula.passes.elementwise.lanes import Lanes

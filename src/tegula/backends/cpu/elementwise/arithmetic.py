@@ -6,10 +6,11 @@ import math
 
 from tegula.backends.cpu.elementwise import avx512, halves
 from tegula.backends.cpu.elementwise.lanes import any_lane, with_libm_fallback
-from tegula.backends.cpu.llvm.builder import F32, F64, Val, register_type
+from tegula.backends.cpu.llvm.builder import F32, F64, Type, Val, register_type
+from tegula.ir.philox import philox
 from tegula.ir.types import DType, float32, float64, int32
-from tegula.passes.elementwise import plain, trigonometric
-from tegula.passes.elementwise.floats import clamp, fraction_bits, round_by_adding, split_in_halves
+from tegula.passes.elementwise import plain, products, trigonometric
+from tegula.passes.elementwise.floats import at_most, fraction_bits, round_by_adding, split_in_halves
 from tegula.passes.elementwise.lanes import Lanes, Operand, Replacements
 
 
@@ -17,7 +18,22 @@ def _unless_huge(result: Lanes, name: str, x: Lanes) -> Lanes:
     return with_libm_fallback(result, lambda: trigonometric.is_huge(x), name, x)
 
 
+def _multiply_high(a: Lanes, b: Lanes) -> Lanes:
+    """Two lanes of 64 bits are quicker one at a time."""
+    if a.dtype.bits < 64 or min(a.raw.type.lanes, a.raw.builder.target.vector_bytes // 8) > 2:
+        return products.multiply_high.general(a, b)
+    wide = Type("u", 128)
+    return a.holding((a.raw.cast(wide) * b.raw.cast(wide) >> 64).cast(a.raw.type))
+
+
+def _random_pairs(key: Lanes, counter: Lanes) -> tuple[Lanes, Lanes]:
+    """x86 multiplies the low halves of wide lanes, so words that stay in those need no shuffles."""
+    return (philox if key.raw.builder.target.is_x86 else products.random_pairs.general)(key, counter)
+
+
 _REPLACEMENTS: Replacements = {
+    products.multiply_high: _multiply_high,
+    products.random_pairs: _random_pairs,
     plain.count_ones: lambda bits: bits.intrinsic("ctpop"),
     trigonometric.sin: lambda x: _unless_huge(trigonometric.sin.general(x), "sin", x),
     trigonometric.cos: lambda x: _unless_huge(trigonometric.cos.general(x), "cos", x),
@@ -84,8 +100,14 @@ class CpuLanes(Lanes):
         """LLVM's own saturating conversion goes lane by lane on x86."""
         low, high = dtype.limits
         spare_bits = max(0, high.bit_length() - fraction_bits(self) - 1)
-        fitting = clamp(self.ne(self).select(0, self), low, high >> spare_bits << spare_bits)
-        result = (fitting.to(int32) if dtype.bits < 32 else fitting).to(dtype)
+        number = self.ne(self).select(0, self) if low else self
+        # A NaN fails the first test.
+        fitting = at_most((number > low).select(number, low), high >> spare_bits << spare_bits)
+        if dtype.bits < 32:
+            # These limits change nothing, but let LLVM narrow the lanes by packing them.
+            whole = fitting.to(int32)
+            return plain.minimum(plain.maximum(whole, whole.like(low)), whole.like(high)).to(dtype)
+        result = fitting.to(dtype)
         return (self >= float(high + 1)).select(high, result) if spare_bits else result
 
     def fmod(self, divisor: Lanes) -> Lanes:

@@ -9,7 +9,7 @@ from tegula.backends.cpu.llvm.builder import I32, U8, U64, Type, Val
 from tegula.ir.bounds import fits
 from tegula.ir.index import Apply, Expr
 from tegula.ir.index.polynomials import cannot_wrap
-from tegula.ir.types import int16, int32, uint8
+from tegula.ir.types import int16, int32
 
 _I16 = Type("i", 16)
 _INSTRUCTIONS = {
@@ -28,7 +28,7 @@ def grouped_terms(emit: Emitter, value: Expr, mask: Val | None) -> Val | None:
         vector = emit(part).cast(element)
         return vector if mask is None else emit.builder.select(mask, vector, 0)
 
-    if term.dtype is uint8 and term.lanes >= 16:
+    if term.dtype.itemsize == 1 and term.bounds[0] >= 0 and term.lanes >= 16:
         a, b = (lanes_of(each, U8) for each in pair) if (pair := _apart(term)) else (lanes_of(term, U8), 0)
         return _summed("psad.bw", a, a.like(b))
     # Sums in 32 bits or fewer may wrap as they like.
