@@ -33,7 +33,7 @@ def grouped_terms(emit: Emitter, value: Expr, mask: Val | None) -> Val | None:
         return _summed("psad.bw", a, a.like(b))
     # Sums in 32 bits or fewer may wrap as they like.
     may_wrap = value.dtype.bits <= 32
-    if isinstance(term, Apply) and term.name == "mul" and (cannot_wrap(term) or term is value and may_wrap):
+    if isinstance(term, Apply) and term.name == "mul" and (cannot_wrap(term) or (term is value and may_wrap)):
         left, right = map(_unwidened, term.args)
         has_room = may_wrap or fits((term.bounds[0] * value.lanes, term.bounds[1] * value.lanes), int32)
         if has_room and fits(left.bounds, int16) and fits(right.bounds, int16):

@@ -19,7 +19,7 @@ def divided(a: Expr, divisor: Expr, known: Bounds) -> tuple[Expr, Expr]:
     def ones(condition: Expr) -> Expr:
         return where(condition, Const(unsigned.limits[1], unsigned), 0)
 
-    # A negative number is complemented, and so is its quotient. `a // -d` is the complement of `(a - 1) // d`.
+    # A negative number is complemented, and so is its quotient. `a // -d` is `~((a - 1) // d)`.
     is_negative = divisor < 0
     turn, size = ones(is_negative), bits(apply("abs", divisor) if divisor.bounds[0] < 0 else divisor)
     is_natural = known[0] >= 0 and divisor.bounds[0] >= 0

@@ -1,7 +1,7 @@
 """Rewrites a value so that its integers are computed in the narrowest lanes that give the same result.
 
-Sums, products and bitwise operations need no more bits than their user wants, or than their range takes. Other
-operations need their operands whole. Lanes are never narrower than their data arrives in, as packing costs.
+Sums, products and bitwise operations need no more bits than their user wants, or than their range takes.
+The rest need whole operands. Lanes are never narrower than their data arrives in, since packing costs.
 """
 
 from __future__ import annotations
