@@ -8,13 +8,14 @@ import click
 
 from benchmarks import chart, rows
 from benchmarks.cases import MALLOC_OFFSET
-from benchmarks.libraries import LIBRARIES, PEERS, select
-from benchmarks.modes import basics, gpt2, random_shapes, table, training, waiting
+from benchmarks.everyday.batches import OWN_BATCH, find_problems
+from benchmarks.libraries import LIBRARIES, is_peer
+from benchmarks.modes import basics, everyday, gpt2, random_shapes, table, training, waiting
 from benchmarks.processes import ROOT, Settings
 from benchmarks.report import Report
 from tegula.host.system import available_cpus
 
-_AVX2_LIBRARIES = ("tegula", "plain", "floor", "torch", "torch.compile")
+_AVX2_LIBRARIES = ("tegula", "plain", "contorted", "floor", "torch", "torch.compile")
 _POSITIVE = click.IntRange(min=1)
 
 
@@ -61,9 +62,10 @@ def _mode(name):
 
 
 _filter_argument = click.argument("filters", nargs=-1)
-_library_option = click.option(
-    "-l", "--libraries", "names", help=f"Separated by commas, from: {', '.join(LIBRARIES)}."
-)
+
+
+def _library_option(known=LIBRARIES):
+    return click.option("-l", "--libraries", "names", help=f"Separated by commas, from: {', '.join(known)}.")
 
 
 def _matching(cases, filters):
@@ -76,23 +78,23 @@ def _matching(cases, filters):
     return chosen
 
 
-def _libraries(report, names, default):
+def _libraries(report, names, default, known=LIBRARIES):
     if report.settings.avx2:
         default = [name for name in default if name in _AVX2_LIBRARIES]
     names = names.split(",") if names else default
-    if unknown := [name for name in names if name not in LIBRARIES]:
-        raise click.UsageError(f"unknown library {unknown[0]!r}; choose from {', '.join(LIBRARIES)}")
-    if missing := [name for name in names if not LIBRARIES[name].is_installed]:
+    if unknown := [name for name in names if name not in known]:
+        raise click.UsageError(f"unknown library {unknown[0]!r}; choose from {', '.join(known)}")
+    if missing := [name for name in names if not known[name].is_installed]:
         report.notes.append(f"Not installed (see the `bench` extra): {', '.join(missing)}.")
     names = [name for name in names if name not in missing]
-    if not set(PEERS) <= set(names):
-        report.notes.append(f"Peers in this run: {', '.join(n for n in names if n in PEERS) or 'none'}.")
-    return select(*names)
+    if not set(filter(is_peer, known)) <= set(names):
+        report.notes.append(f"Peers in this run: {', '.join(filter(is_peer, names)) or 'none'}.")
+    return {name: known[name] for name in names}
 
 
 @_mode("table")
 @_filter_argument
-@_library_option
+@_library_option()
 @click.option("--fused", is_flag=True, help="Only the fused rows.")
 @click.option("--chart", "chart_path", type=click.Path(path_type=Path), help="Draw an .svg or .png here.")
 def _table(report, filters, names, fused, chart_path):
@@ -108,7 +110,7 @@ def _table(report, filters, names, fused, chart_path):
 
 @_mode("random")
 @_filter_argument
-@_library_option
+@_library_option()
 @click.option("--seed", type=int, help="Repeat an earlier run.  [default: a fresh one]")
 @click.option("--count", type=_POSITIVE, default=60, help="Cases to draw, before FILTERS apply.")
 @click.option("--worst", type=_POSITIVE, default=20, help="Cases to list.")
@@ -120,6 +122,22 @@ def _random(report, filters, names, seed, count, worst):
     seed = random.randrange(10**6) if seed is None else seed
     cases = _matching(random_shapes.draw_cases(seed, count), filters)
     random_shapes.run(report, cases, _libraries(report, names, random_shapes.DEFAULT_LIBRARIES), seed, worst)
+
+
+@_mode("everyday")
+@_filter_argument
+@_library_option(everyday.LIBRARIES)
+@click.option(
+    "--batch",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="A folder of other kernels, laid out as benchmarks/everyday/batches.py says.",
+)
+def _everyday(report, filters, names, batch):
+    """Kernels written the natural way, beside tuned Numba, torch, OpenCV and SciPy."""
+    if not (problems := find_problems(batch or OWN_BATCH)):
+        raise click.UsageError(f"no problems.py with a public function is in {batch} or its folders")
+    libraries = _libraries(report, names, everyday.LIBRARIES, known=everyday.LIBRARIES)
+    everyday.run(report, _matching(problems, filters), libraries)
 
 
 @_mode("waiting")
@@ -136,7 +154,7 @@ def _basics(report):
 
 @_mode("gpt2")
 @_filter_argument
-@_library_option
+@_library_option()
 @click.option("--model", default="openai-community/gpt2", help="A hub name or a folder.")
 def _gpt2(report, filters, names, model):
     """GPT-2 beside transformers, eager and compiled. FILTERS choose from prompt and decode."""
@@ -144,7 +162,7 @@ def _gpt2(report, filters, names, model):
 
 
 @_mode("training")
-@_library_option
+@_library_option()
 @click.option(
     "--size", type=_POSITIVE, nargs=5, default=training.SIZE, help="Batch, context, width, heads and layers."
 )

@@ -52,19 +52,23 @@ def _build_and_check(build, inputs, out, expected):
 
 
 def prepare(variants, case, folder, offset):
-    """Gives the label of the fastest correct variant, if any, and why each failing one failed."""
-    global _chosen
+    """Chooses among the variants that write to a preallocated output."""
     builders = resolve_name(variants).get(case.workload)
     if not builders:
         return None, {}
     first, *others, expected = map_arrays(folder)
     inputs = [arrange(first, case.layout, offset), *(arrange(each, offset=offset) for each in others)]
     out = allocate(expected.shape, "int32" if first.dtype == np.int8 else case.dtype, offset)
+    return choose(builders, lambda build: _build_and_check(build, inputs, out, expected))
 
+
+def choose(builders, build_and_check):
+    """Gives the label of the fastest correct variant, if any, and why each failing one failed."""
+    global _chosen
     winner, best, failures = None, np.inf, {}
     for label, build in builders.items():
         try:
-            run = _build_and_check(build, inputs, out, expected)
+            run = build_and_check(build)
             seconds = timing.burst(run) if len(builders) > 1 else 0.0
             if seconds < best:
                 winner, best, _chosen = label, seconds, run

@@ -40,9 +40,12 @@ class Timings(dict):
         above, below = self.seconds(numerator), self.seconds(denominator)
         return above / below if above and below else None
 
+    def fastest_of(self, names):
+        return min(filter(self.seconds, names), key=self.seconds, default=None)
+
     @property
     def fastest_peer(self):
-        return min(filter(self.seconds, PEERS), key=self.seconds, default=None)
+        return self.fastest_of(PEERS)
 
     def lead(self, name="tegula"):
         """How many times faster than the fastest peer."""
@@ -83,7 +86,7 @@ def _measure_case(case, folder, libraries, workers, rounds, show):
         show(f"{case.name}: preparing {name}")
         arguments = libraries[name].variants, case, folder, workers[name].settings.offset
         with _recording_failure(timing):
-            timing.variant, timing.failures = workers[name].ask("benchmarks.contestant:prepare", *arguments)
+            timing.variant, timing.failures = workers[name].ask(libraries[name].prepare, *arguments)
 
     show(f"{case.name}: timing")
     for _ in range(rounds):

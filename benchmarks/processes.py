@@ -64,9 +64,10 @@ class WorkerError(Exception):
 class Worker:
     """It starts when first asked something, and again after a crash."""
 
-    def __init__(self, settings, unset=()):
+    def __init__(self, settings, unset=(), overrides=None):
         self.settings = settings
         self._environment = {name: text for name, text in settings.environment().items() if name not in unset}
+        self._environment |= overrides or {}
         self._process = None
 
     def __enter__(self):

@@ -12,9 +12,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from benchmarks.libraries import PEERS
+from benchmarks.libraries import is_peer
 
-_PACKAGES = ("tegula", "numpy", "torch", "jax", "onnxruntime", "numba")
+_PACKAGES = ("tegula", "numpy", "torch", "jax", "onnxruntime", "numba", "scipy", "opencv-python-headless")
 _STYLES = {"met": "green", "missed": "red", "failed": "bold red"}
 
 
@@ -86,7 +86,7 @@ class Report:
             self.measurements.append({"name": case.name, **case._asdict(), "libraries": libraries})
             for name, timing in timings.items():
                 for variant, reason in timing.failures.items():
-                    self.add_failure(f"{case.name} in {name} ({variant})", reason, name not in PEERS)
+                    self.add_failure(f"{case.name} in {name} ({variant})", reason, not is_peer(name))
         return results
 
     def _conditions(self):

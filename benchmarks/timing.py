@@ -1,6 +1,5 @@
 """Timing one way to compute a result, inside a library's process."""
 
-import resource
 from collections.abc import Callable
 from itertools import repeat
 from statistics import median
@@ -42,6 +41,8 @@ def _sample(run, calls):
 
 
 def _page_faults():
+    import resource  # Windows lacks it, and its tests import this module.
+
     return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
 
 

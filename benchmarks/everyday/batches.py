@@ -7,7 +7,10 @@ what replaces `checks.agree`.
 Each other module holds one library's forms, so that a process imports no other library: `natural.py`,
 `contorted.py`, `with_numba.py`, `with_torch.py`, `with_opencv.py` and `with_scipy.py`. Any may be missing. A
 form has its kernel's name. It is a function that takes the inputs, then allocates and returns the outputs, or
-a dict of such functions by label.
+a dict of such functions by label. Torch's forms take tensors, and run both eagerly and under `torch.compile`,
+unless their label begins with "eager", or with "compiled" for one that does its own compiling.
+
+A topic outside the project is imported by its folder's name, which must not be that of another module.
 """
 
 import inspect

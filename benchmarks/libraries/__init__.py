@@ -10,11 +10,13 @@ from typing import NamedTuple
 
 class Library(NamedTuple):
     variants: str
-    """Where its table of variants is, as "module:name"."""
+    """Where its table of variants is, as "module:name", or whatever else `prepare` takes."""
     package: str = "tegula"
     unset: tuple[str, ...] = ()
     """Environment variables that its process goes without."""
     threads: int | None = None
+    prepare: str = "benchmarks.contestant:prepare"
+    """What its process calls with `variants` and a case, to choose the way that is timed."""
 
     @property
     def is_installed(self):
@@ -34,6 +36,14 @@ PEERS = {
     "onnxruntime": library("onnx_peer", "onnxruntime"),
     "numba": library("numba_peer", "numba"),
 }
+
+SPECIALISTS = ("opencv", "scipy")
+"""Peers that have only a few of the everyday kernels."""
+
+
+def is_peer(name):
+    return name in PEERS or name in SPECIALISTS
+
 
 LIBRARIES = {"tegula": library("tegula_ops"), "plain": library("plain"), "floor": library("floor"), **PEERS}
 

@@ -1,0 +1,104 @@
+import numpy as np
+from numba import int32, prange
+
+from benchmarks.everyday.numba_tools import PARTS, THREADS, from_bits, helper, kernel, serial, share, to_bits
+
+from .problems import FP4, MIDPOINTS
+
+_PAIRS = np.float32([[FP4[byte & 15], FP4[byte >> 4]] for byte in range(256)]).view(np.uint64).ravel()
+_MIDPOINTS = tuple(np.float32(MIDPOINTS))
+_STRIP = 32
+
+
+@serial
+def _widened(x):
+    out = np.empty(x.shape, np.float32)
+    for i in range(len(x)):
+        for k in range(x.shape[1]):
+            out[i, k] = x[i, k]
+    return out
+
+
+@kernel
+def _w8a8(x, weight, x_scales, weight_scales, parts):
+    """BLAS on floats, which hold these sums almost exactly."""
+    out, rows = np.empty((len(x), len(weight)), np.float32), _widened(x)
+    for part in prange(parts):
+        start, stop = share(len(weight), np.int64(part), parts)
+        sums, scales = np.dot(rows, _widened(weight[start:stop]).T), weight_scales[start:stop]
+        for i in range(len(x)):
+            to = out[i, start:stop]
+            for j in range(len(to)):
+                to[j] = sums[i, j] * x_scales[i] * scales[j]
+    return out
+
+
+def w8a8(*arrays):
+    return _w8a8(*arrays, THREADS)
+
+
+@helper
+def _code(value):
+    size, (a, b, c, d, e, f, g) = abs(value), _MIDPOINTS
+    return (
+        (size > a)
+        + (size > b)
+        + (size > c)
+        + (size > d)
+        + (size > e)
+        + (size > f)
+        + (size > g)
+        + 8 * (value < 0)
+    )
+
+
+@kernel
+def mxfp4_quantize(x):
+    height, width = x.shape
+    packed, exponents = np.empty((height, width // 2), np.uint8), np.empty((height, width // 32), np.uint8)
+    for part in prange(PARTS):
+        scaled, codes = np.empty(width, np.float32), np.empty(width, np.uint8)
+        for i in range(*share(height, np.int64(part), PARTS)):
+            row, to, pairs = x[i], packed[i], codes.view(np.uint16)
+            for g in range(width // 32):
+                top = int32(0)
+                for k in range(32):
+                    top = max(top, int32(to_bits(row[32 * g + k]) & 0x7FFFFFFF))
+                exponents[i, g] = max((top >> 23) - 2, 0)
+            for g in range(width // 32):
+                scale = from_bits((254 - exponents[i, g]) << 23)
+                for k in range(32):
+                    scaled[32 * g + k] = row[32 * g + k] * scale
+            for k in range(width):
+                codes[k] = _code(scaled[k])
+            for k in range(len(to)):
+                to[k] = pairs[k] | pairs[k] >> 4
+    return packed, exponents
+
+
+@serial
+def _decode(weight, packed, exponents):
+    for j in range(len(packed)):
+        row, codes = weight[j], packed[j]
+        pairs = row.view(np.uint64)
+        for k in range(len(codes)):
+            pairs[k] = _PAIRS[codes[k]]
+        for g in range(exponents.shape[1]):
+            scale = from_bits(int32(exponents[j, g]) << 23)
+            for k in range(32):
+                row[32 * g + k] *= scale
+
+
+@kernel
+def mxfp4_matmul(x, packed, exponents):
+    out = np.empty((len(packed), len(x)), np.float32)
+    for part in prange(PARTS):
+        weight, (first, last) = (
+            np.empty((_STRIP, x.shape[1]), np.float32),
+            share(len(out), np.int64(part), PARTS),
+        )
+        for start in range(first, last, _STRIP):
+            stop = min(start + _STRIP, last)
+            _decode(weight, packed[start:stop], exponents[start:stop])
+            np.dot(weight[: stop - start], x.T, out[start:stop])
+    return out.T.copy()
