@@ -8,6 +8,7 @@ from enum import Enum
 from tegula.backends.cpu.elementwise import cost
 from tegula.backends.cpu.loops import Memory, Nest, Read, extent, reads
 from tegula.ir.index import Apply, Expr, Var, slope, substitute, walk
+from tegula.ir.index.pieces import UsualPieces
 from tegula.ir.index.runs import run_quotients
 from tegula.ir.ops import OPS
 
@@ -21,6 +22,8 @@ JAMMED_ROWS = 8
 """Rows that are summed into memory go this many at a time, if each is light enough."""
 _MAX_JAMMED_WORK = 8
 MIN_TRANSPOSED_EXTENT = 8
+SHORT_AXIS = 4
+"""An axis up to this long is written out, position by position, sooner than looped over."""
 _MAX_SHUFFLED_STRIDE = 4
 
 
@@ -40,30 +43,30 @@ def short_stride(memory: Memory, step: int) -> int | None:
     return items if not spare and -1 <= items <= _MAX_SHUFFLED_STRIDE else None
 
 
-def pattern(memory: Memory, offset: Expr, axis: Var) -> Pattern:
+def usual_step(memory: Memory, offset: Expr, axis: Var) -> float | None:
+    """How many elements an access moves with the axis, away from borders and carries, if a constant."""
     if axis not in offset.variables:
-        return Pattern.UNIFORM
-    # The loop will be cut into runs over which these quotients stay the same.
-    while quotients := run_quotients([offset], axis):
-        offset = substitute(offset, {quotient: Var(f"run{quotient.serial}") for quotient in quotients})
+        return 0
     step = slope(offset, axis)
+    if step is None:
+        offset = substitute(offset, UsualPieces([offset], axis).affine)
+        # The loop will be cut into runs over which these quotients stay the same.
+        while quotients := run_quotients([offset], axis):
+            offset = substitute(offset, {each: Var(f"run{each.serial}") for each in quotients})
+        step = slope(offset, axis)
     if step is None or step.constant is None:
-        return Pattern.GATHERED
-    items = short_stride(memory, int(step.constant))
-    if items is None:
-        return Pattern.GATHERED
-    return {0: Pattern.UNIFORM, 1: Pattern.DENSE}.get(items, Pattern.SHUFFLED)
-
-
-def transposed_from(read: Read, axis: Var, axes: Iterable[Var]) -> Var | None:
-    """The axis along which a read is dense, if transposing blocks of it beats gathering along `axis`."""
-    if (
-        extent(axis) < MIN_TRANSPOSED_EXTENT
-        or pattern(read.memory, read.offset, axis) is not Pattern.GATHERED
-    ):
         return None
-    wide = (other for other in axes if extent(other) >= MIN_TRANSPOSED_EXTENT)
-    return next((other for other in wide if pattern(read.memory, read.offset, other) is Pattern.DENSE), None)
+    return step.constant * memory.step / memory.dtype.itemsize
+
+
+def pattern_of(step: float | None) -> Pattern:
+    if step is None or step % 1 or not -1 <= step <= _MAX_SHUFFLED_STRIDE:
+        return Pattern.GATHERED
+    return Pattern.UNIFORM if step == 0 else Pattern.DENSE if step == 1 else Pattern.SHUFFLED
+
+
+def pattern(memory: Memory, offset: Expr, axis: Var) -> Pattern:
+    return pattern_of(usual_step(memory, offset, axis))
 
 
 def computed(roots: Iterable[Expr]) -> list[Expr]:

@@ -27,6 +27,8 @@ class Memory:
     """The buffers that such memory may be."""
     contents: bytes = b""
     """The elements of constant memory."""
+    shape: Shape = ()
+    """That of the tile which scratch was made for."""
 
     def overlaps(self, other: Memory) -> bool:
         return self is other or not self.origins.isdisjoint(other.origins)
@@ -271,6 +273,24 @@ def inputs_of(statement: Statement) -> list[Expr]:
             return [a, b, offset, fresh, *(end for ends in ranges for end in ends)]
         case Report():
             return statement.values
+
+
+def with_inputs(statement: Statement, rewrite: Callable[[Expr], Expr]) -> Statement:
+    """The statement with its own expressions rewritten. It shares the lists of statements inside it."""
+    match statement:
+        case Nest() | Multiply():
+            return statement.mapped(rewrite)
+        case Let():
+            return replace(statement, value=rewrite(statement.value))
+        case If():
+            return replace(statement, condition=rewrite(statement.condition))
+        case For():
+            start, stop, step, proceed = map(rewrite, inputs_of(statement))
+            return replace(statement, start=start, stop=stop, step=step, proceed=proceed)
+        case RoutineCall():
+            return replace(statement, arguments=list(map(rewrite, statement.arguments)))
+        case Report():
+            return replace(statement, values=list(map(rewrite, statement.values)))
 
 
 def read_by(statement: Statement) -> set[Memory]:

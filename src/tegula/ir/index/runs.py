@@ -14,17 +14,13 @@ _SHORTEST_RUN = 3
 
 
 def run_quotients(roots: Iterable[Expr], axis: Var) -> list[Apply]:
-    """Each `(axis + a) // b` where `a` and `b` do not depend on the axis, and `b` is not negative."""
+    """Each `(axis + a) // b` where `a` and `b` do not depend on the axis."""
     found = []
     for node in walk(roots, lambda node: axis in node.variables, usual=True):
         if isinstance(node, Apply) and node.name == "floor_divide" and node.dtype is int64:
             dividend, divisor = node.args
             step = slope(dividend, axis)
-            steady = (
-                axis not in divisor.variables
-                and divisor.bounds[0] >= 0
-                and divisor.bounds[1] >= _SHORTEST_RUN
-            )
+            steady = axis not in divisor.variables and divisor.bounds[1] >= _SHORTEST_RUN
             if steady and step is not None and step.constant == 1:
                 found.append(node)
     return found
@@ -69,5 +65,6 @@ def run_from(quotients: Iterable[Apply], axis: Var, start: Expr, stop: Expr) -> 
         if not cannot_wrap(quotient.args[0]):
             top = int64.limits[1]
             left = apply("minimum", left, top - apply("maximum", dividend, top - longest) + 1)
-        stop = where(divisor > 0, apply("minimum", stop, start + left), stop)
+        left = where(divisor > 0, left, where(divisor < 0, 1, longest))
+        stop = apply("minimum", stop, start + left)
     return steady, stop

@@ -20,7 +20,7 @@ from tegula.backends.cpu.loops import (
 from tegula.backends.cpu.lowering import finish
 from tegula.backends.cpu.lowering.control import Lowering
 from tegula.backends.cpu.lowering.tiles import Tiles
-from tegula.backends.cpu.lowering.usage import LAZY
+from tegula.backends.cpu.lowering.usage import is_lazy
 from tegula.backends.cpu.routines import Argsort, DotKernel, MicroKernel
 from tegula.backends.cpu.target import Target, cache_sizes
 from tegula.ir.index import Expr, slope
@@ -100,7 +100,7 @@ class _Findings:
                 seen.add(value)
                 # Masks are shared between lines, so they say nothing about what is fused.
                 is_mask = value.dtype.is_bool and not op.definition.predicate and op.name != "load"
-                if (op.definition.elementwise or op.name in LAZY) and not is_mask:
+                if is_lazy(op) and not is_mask:
                     yield op
                     pending += op.operands
 

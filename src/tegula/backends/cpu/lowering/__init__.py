@@ -6,9 +6,11 @@ from tegula.backends.cpu.lowering.deferral import defer_last_pass
 from tegula.backends.cpu.lowering.expansion import expand_products
 from tegula.backends.cpu.lowering.fusion import fuse_nests
 from tegula.backends.cpu.lowering.invariants import hoist_invariants
+from tegula.backends.cpu.lowering.layouts import choose_layouts
 from tegula.backends.cpu.lowering.long_sums import cut_long_sums
 from tegula.backends.cpu.lowering.prefetch import prefetch_next_tiles
 from tegula.backends.cpu.lowering.schedule import schedule_nests
+from tegula.backends.cpu.lowering.short_axes import unroll_short_axes
 from tegula.backends.cpu.lowering.streaming import stream_large_outputs
 from tegula.backends.cpu.target import Target
 from tegula.ir.nodes import Function
@@ -20,7 +22,9 @@ def lower(function: Function, target: Target) -> Program:
 
 def finish(lowering: Lowering) -> Program:
     program, writer = lowering.program(), lowering.writer
+    choose_layouts(program, writer.target)
     expand_products(program, writer)
+    unroll_short_axes(program, writer.target)
     # Fusion needs each nest's axes in their natural order, which scheduling then changes.
     fuse_nests(program, writer.target)
     schedule_nests(program, writer)

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
 
 from tegula.backends.cpu.loops import (
     Let,
@@ -12,16 +15,18 @@ from tegula.backends.cpu.loops import (
     Read,
     Statement,
     all_bodies,
+    extent,
     inputs_of,
     is_check,
     read_by,
     reads,
     written_by,
 )
+from tegula.backends.cpu.lowering.plans import vector_axes
 from tegula.backends.cpu.lowering.tiles import MAX_DEPTH
-from tegula.backends.cpu.lowering.vector_axes import vector_axis
+from tegula.backends.cpu.ranges import rewritten
 from tegula.backends.cpu.target import Target
-from tegula.ir.index import Expr, substitute
+from tegula.ir.index import Expr, Var
 
 _MAX_EFFECTS = 4
 _MAX_DISTANCE = 64
@@ -29,31 +34,34 @@ _MAX_TRIES = 3
 
 
 def fuse_nests(program: Program, target: Target) -> None:
+    readers = Counter(m for body in all_bodies(program.body) for each in body for m in read_by(each))
+    fuse = partial(_fused, readers=readers, target=target)
     for body in all_bodies(program.body):
         done: list[Statement] = []
         for statement in body:
-            if not (
-                isinstance(statement, Nest) and statement.axes and _join_earlier(done, statement, target)
-            ):
-                done.append(statement)
+            done.append(statement)
+            while _join_last(done, fuse):
+                pass
         body[:] = done
 
 
-def _join_earlier(done: list[Statement], nest: Nest, target: Target) -> bool:
-    """Moves an earlier nest down into this one. What needs the earlier nest moves down after it."""
+def _join_last(done: list[Statement], fuse: Callable[[Nest, Nest], Nest | None]) -> bool:
+    """Moves an earlier nest down into the last statement. What needs the earlier nest moves down after it."""
+    if not (isinstance(nest := done[-1], Nest) and nest.axes):
+        return False
     between: list[Statement] = []
     tries = 0
-    for earlier in reversed(done[-_MAX_DISTANCE:]):
+    for earlier in reversed(done[-_MAX_DISTANCE:-1]):
         if tries == _MAX_TRIES or not (isinstance(earlier, Let | Nest) or is_check(earlier)):
             break
-        if isinstance(earlier, Nest) and (fused := _fused(earlier, nest, target)):
+        if isinstance(earlier, Nest) and _can_fuse(earlier, nest):
             before: list[Statement] = []
             after: list[Statement] = []
             for statement in reversed(between):
                 follows = any(_must_follow(statement, other) for other in (earlier, *after))
                 (after if follows else before).append(statement)
-            if not any(_must_follow(nest, other) for other in after):
-                done[-len(between) - 1 :] = [*before, fused, *after]
+            if not any(_must_follow(nest, other) for other in after) and (fused := fuse(earlier, nest)):
+                done[-len(between) - 2 :] = [*before, fused, *after]
                 return True
             tries += 1
         between.append(earlier)
@@ -83,34 +91,53 @@ def _overlap(some: Iterable[Memory], others: set[Memory]) -> bool:
     return any(memory.overlaps(other) for memory in some for other in others)
 
 
-def _fused(first: Nest, second: Nest, target: Target) -> Nest | None:
-    if (
-        first.axes != second.axes
-        or first.ordered
-        or second.ordered
-        or len(first.effects) + len(second.effects) > _MAX_EFFECTS
-    ):
-        return None
-    if _overlap(written_by(first), written_by(second)):
-        return None
-    forwarded: dict[Expr, Expr] = {
-        Read(effect.memory, effect.offset): effect.value
-        for effect in first.effects
-        if effect.kind == "write" and effect.memory.count
-    }
-    first_reads, second_reads = set(reads(first.inputs)), set(reads(second.inputs))
+def _renamed(nest: Nest, axes: tuple[Var, ...]) -> Nest:
+    return nest if nest.axes == axes else replace(rewritten(nest, dict(zip(nest.axes, axes))), axes=axes)
+
+
+def _forwarded(nest: Nest) -> dict[Expr, Expr]:
+    writes = (effect for effect in nest.effects if effect.kind == "write" and effect.memory.count)
+    return {Read(effect.memory, effect.offset): effect.value for effect in writes}
+
+
+def _can_fuse(first: Nest, second: Nest) -> bool:
+    """Whether they share work, and each index of the second needs only the same index of the first."""
+    if [*map(extent, first.axes)] != [*map(extent, second.axes)] or first.is_scalar or second.is_scalar:
+        return False
+    if first.ordered or second.ordered or _overlap(written_by(first), written_by(second)):
+        return False
+    if read_by(second).isdisjoint(read_by(first) | written_by(first)):
+        return False
+    first = _renamed(first, second.axes)
+    first_reads, second_reads, forwarded = (
+        set(reads(first.inputs)),
+        set(reads(second.inputs)),
+        _forwarded(first),
+    )
     if second_reads.isdisjoint(first_reads | forwarded.keys()):
-        return None
+        return False
     if _overlap({read.memory for read in second_reads if read not in forwarded}, written_by(first)):
+        return False
+    return all(
+        effect.kind == "write" and (read.memory, read.offset) == (effect.memory, effect.offset)
+        for effect in second.effects
+        for read in first_reads
+        if read.memory.overlaps(effect.memory)
+    )
+
+
+def _fused(first: Nest, second: Nest, readers: Counter[Memory], target: Target) -> Nest | None:
+    """The joint nest, unless it would be worse than the two. `readers` counts the statements that read."""
+    first = _renamed(first, second.axes)
+    private = {memory for memory in read_by(second) if memory.count and readers[memory] == 1}
+    kept = [effect for effect in first.effects if effect.memory not in private]
+    if len(kept) + len(second.effects) > max(_MAX_EFFECTS, len(second.effects)):
         return None
-    for effect in second.effects:
-        overwritten = (read for read in first_reads if read.memory.overlaps(effect.memory))
-        if not all(
-            effect.kind == "write" and (r.memory, r.offset) == (effect.memory, effect.offset)
-            for r in overwritten
-        ):
-            return None
-    memo: dict[Expr, Expr] = {}
-    fused = Nest(first.axes, first.effects + second.mapped(lambda e: substitute(e, forwarded, memo)).effects)
-    shallow = all(expr.depth <= MAX_DEPTH for expr in fused.inputs)
-    return fused if shallow and vector_axis(first, target) is vector_axis(second, target) else None
+    fused = Nest(first.axes, kept + rewritten(second, _forwarded(first)).effects)
+    if any(expr.depth > MAX_DEPTH for expr in fused.inputs):
+        return None
+    if vector_axes(first, target) != vector_axes(second, target):
+        return None
+    readers.update(read_by(fused))
+    readers.subtract([*read_by(first), *read_by(second)])
+    return fused

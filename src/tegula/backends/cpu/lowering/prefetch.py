@@ -43,7 +43,11 @@ _MAX_AHEAD_BYTES = 48 << 10
 def prefetch_next_tiles(program: Program, writer: Writer) -> None:
     def visit(body: list[Statement], moving: set[Var]) -> None:
         """`moving` holds the scalars that change between one run of the body and the next."""
-        nests = [statement for statement in body if isinstance(statement, Nest) and statement.axes]
+        nests = [
+            statement
+            for statement in body
+            if isinstance(statement, Nest) and statement.axes and not statement.is_scalar
+        ]
         statements, body[:] = list(body), []
         seen: set[Expr] = set()
         for statement in statements:

@@ -4,25 +4,29 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from itertools import groupby, product
 
+from tegula.backends.cpu.costs import SHORT_AXIS
 from tegula.backends.cpu.loops import Address, Read, Update
 from tegula.backends.cpu.lowering.atomics import lower_atomic
 from tegula.backends.cpu.lowering.indices import element, index_of, inside, row_major, unravel
 from tegula.backends.cpu.lowering.matmul import lower_matmul
 from tegula.backends.cpu.lowering.replacing import lower_put
 from tegula.backends.cpu.lowering.scans import lower_associative_scan, lower_scan
+from tegula.backends.cpu.lowering.short_axes import MAX_WRITTEN_OUT, combined
 from tegula.backends.cpu.lowering.stores import lower_store
 from tegula.backends.cpu.lowering.tiles import Tiles
+from tegula.backends.cpu.lowering.usage import is_lazy
 from tegula.backends.cpu.lowering.writer import stored_tile
 from tegula.backends.cpu.routines import Argsort, Prefetch
 from tegula.backends.cpu.target import LINE_BYTES
 from tegula.ir.folding import identity
-from tegula.ir.index import Const, Expr, apply, where
+from tegula.ir.index import Const, Expr, apply, walk, where
 from tegula.ir.nodes import Op
 from tegula.ir.tables import elements_of
 from tegula.ir.types import bool_, float64, int64, uint64
 
-_SORTING = "room for sorting"
+_SORTING, _JOINED = "room for sorting", "the joined tiles"
 
 
 def _rearranged(op: Op, tile: Expr, index: list[Expr]) -> Expr:
@@ -58,22 +62,38 @@ def _take(tiles: Tiles, op: Op, tile: Expr, indices: Expr) -> Expr:
 
 
 def _concat(tiles: Tiles, op: Op, *parts: Expr) -> Expr:
-    shape, axis, start = op.result.shape, op.attributes["axis"], 0
-    memory = tiles.writer.scratch(op.result.dtype, shape, "the joined tiles")
-    for operand, part in zip(op.operands, parts):
-        index = index_of(operand.shape)
-        placed = [*index[:axis], index[axis] + start, *index[axis + 1 :]]
-        tiles.writer.nest(index, Update("write", memory, tiles.layout(placed, shape), part))
-        start += operand.shape[axis]
-    return stored_tile(memory, shape, tiles.layout)
+    shape, axis, writer = op.result.shape, op.attributes["axis"], tiles.writer
+    if is_lazy(op):
+        position, joined = index_of(shape)[axis], parts[-1]
+        for place, part in enumerate(parts[:-1]):
+            joined = where(apply("equal", position, place), part, joined)
+        # A product packs its operands from any corner, where the choice could not be written out.
+        if not tiles.usage.is_multiplied(op.result):
+            return joined
+        return writer.write(writer.scratch(op.result.dtype, shape, _JOINED), shape, joined)
+    memory, start = writer.scratch(op.result.dtype, shape, _JOINED), 0
+    for size, alike in groupby(zip(op.operands, parts), lambda pair: pair[0].shape):
+        index, effects = index_of(size), []
+        for _, part in alike:
+            placed = [*index[:axis], index[axis] + start, *index[axis + 1 :]]
+            effects.append(Update("write", memory, row_major(placed, shape), part))
+            start += size[axis]
+        for first in range(0, len(effects), SHORT_AXIS):
+            writer.nest(index, *effects[first : first + SHORT_AXIS])
+    return stored_tile(memory, shape)
 
 
 def _reduce(tiles: Tiles, op: Op, tile: Expr, mask: Expr) -> Expr:
     shape, dtype, combine = op.result.shape, op.result.dtype, op.attributes["combine"]
+    whole, nothing = op["a"].shape, Const(identity(combine, dtype), dtype)
+    if is_lazy(op) and SHORT_AXIS * sum(1 for _ in walk([tile, mask])) <= MAX_WRITTEN_OUT:
+        positions = (range(n) if kept == 1 else [i] for i, n, kept in zip(index_of(shape), whole, shape))
+        terms = [(element(tile, whole, at), element(mask, whole, at)) for at in product(*positions)]
+        total, wanted = combined(combine, terms)
+        return where(wanted, total, nothing)
     memory = tiles.writer.scratch(dtype, shape, "the result of a reduction")
-    result = tiles.writer.write(memory, shape, Const(identity(combine, dtype), dtype), layout=tiles.layout)
-    offset = tiles.layout(index_of(shape), shape)
-    tiles.writer.nest(index_of(op["a"].shape), Update("accumulate", memory, offset, tile, mask, combine))
+    result, offset = tiles.writer.write(memory, shape, nothing), row_major(index_of(shape), shape)
+    tiles.writer.nest(index_of(whole), Update("accumulate", memory, offset, tile, mask, combine))
     return result
 
 

@@ -36,7 +36,11 @@ def stream_large_outputs(program: Program, writer: Writer) -> None:
     def visit(body: list[Statement], repeats: Expr) -> None:
         statements, body[:] = list(body), []
         for statement in statements:
-            if isinstance(statement, Nest) and statement.axes and not statement.transposing:
+            if (
+                isinstance(statement, Nest)
+                and statement.axes
+                and not (statement.transposing or statement.is_scalar)
+            ):
                 with writer.into(body):
                     _mark(statement, repeats, read, writer)
             body.append(statement)

@@ -9,8 +9,8 @@ from functools import partial, reduce
 
 from tegula.backends.cpu.costs import SMALL_TILE, evaluation_cost
 from tegula.backends.cpu.loops import Memory, Read, SourceWork, reads
-from tegula.backends.cpu.lowering.indices import column_major, index_of, inside, variables
-from tegula.backends.cpu.lowering.layout import choose_layout
+from tegula.backends.cpu.lowering.borders import with_quotient
+from tegula.backends.cpu.lowering.indices import index_of, inside, row_major, variables
 from tegula.backends.cpu.lowering.usage import EVERYWHERE, TileUsage, Within
 from tegula.backends.cpu.lowering.writer import Writer
 from tegula.backends.ordering import Ordering
@@ -22,9 +22,9 @@ from tegula.ir.types import bool_, int64
 # Deeper or wider expressions are cut, which bounds recursion and keeps compile time linear.
 MAX_DEPTH = 48
 _MAX_SCALAR_TERMS = 8
-# Work up to these costs is done again sooner than stored.
-_SHARED_COST = 5
-_REPEATED_COST = 1
+# What it costs to write an element to scratch, in a pass of its own. Reading it back costs 1.
+_STORING_COST = 3
+# Indices up to this cost stay symbolic, since they decide the shape of loops.
 _INDEX_COST = 24
 _LOOKAHEAD_DEPTH = 8
 
@@ -36,7 +36,7 @@ class Tiles:
         self.writer = writer
         self.usage = TileUsage(function)
         self.ordering = Ordering(function)
-        self.layout = choose_layout(function)
+        self.layout = row_major
         self.expressions: dict[Value, Expr] = {}
         self.buffers: dict[Value, Memory] = {}
         self.homes: dict[Value, Memory] = {}
@@ -68,15 +68,15 @@ class Tiles:
                 tile if _stays_symbolic(tile) else self.writer.let(tile, _tighter(tile, value))
             )
             return
-        self.expressions[value] = tile
+        self.expressions[value] = tile = with_quotient(tile, variables(index_of(value.shape)))
         if tile.memories:
             self._readers[value] = None
         if max(tile.depth, len(tile.args)) > MAX_DEPTH:
             reason = "a part of a very long expression"
         elif not self._worth_storing(value, tile):
             return
-        elif value in self.usage.repeated:
-            reason = "a tile that a broadcast or a loop would compute many times"
+        elif self.usage.repeats[value] > 2:
+            reason = "a tile that a broadcast, a loop or overlapping slices would compute many times"
         else:
             reason = "a costly tile that several passes use"
         self.store(value, reason, next(self.spare_memories(value, tile, self.step), None))
@@ -85,17 +85,17 @@ class Tiles:
         self.writer.source = SourceWork(op, values, len(self.stored))
 
     def _worth_storing(self, value: Value, tile: Expr) -> bool:
-        repeated = value in self.usage.repeated
+        repeats = self.usage.repeats[value]
         axes = tuple(axis for axis in variables(index_of(value.shape)) if axis in tile.variables)
-        if not axes or not (repeated or value in self.usage.shared):
+        if not axes or repeats <= 1:
             return False
-        is_turned = value.made_by("transpose") or (self.layout is column_major and value.made_by("load"))
-        if repeated and len(axes) > 1 and tile.memories and is_turned:
+        # A copy can lie as its many uses want it.
+        is_operand = repeats == math.inf and value.made_by("load") and self.usage.is_multiplied(value)
+        if repeats > 2 and len(axes) > 1 and tile.memories and (is_operand or value.made_by("transpose")):
             return True
-        # Indices and masks stay symbolic if they can, since they decide the shape of loops.
         if value.dtype is int64 or value.dtype.is_bool:
             return bool(tile.memories) and evaluation_cost(tile, axes) > _INDEX_COST
-        return evaluation_cost(tile, axes) > (_REPEATED_COST if repeated else _SHARED_COST)
+        return evaluation_cost(tile, axes) > 1 + (1 + _STORING_COST) / (repeats - 1)
 
     def store(self, value: Value, reason: str, memory: Memory | None = None) -> None:
         """Puts the elements of a value that are ever used into scratch."""
@@ -110,7 +110,8 @@ class Tiles:
                     self._extreme("maximum", condition.stops),
                 )
                 if start and stop:
-                    conditions.append(inside(index[condition.axis], start, stop))
+                    low, high = condition.shifts
+                    conditions.append(inside(index[condition.axis], start + low, stop + high))
             elif condition in self.expressions:
                 conditions.append(self.expressions[condition])
         outer = self.writer.source

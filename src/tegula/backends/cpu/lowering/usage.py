@@ -8,10 +8,10 @@ from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 from typing import NamedTuple
 
+from tegula.backends.cpu.costs import SHORT_AXIS
 from tegula.ir.nodes import Function, Op, Region, Value, region_flows
 
-LAZY = frozenset({"load", "broadcast", "reshape", "transpose", "slice", "take", "speculate"})
-"""With the elementwise operations, those that only make a function of the index."""
+_REARRANGING = frozenset({"load", "broadcast", "reshape", "transpose", "slice", "take", "speculate"})
 _MASK_DEPTH = 12
 _MANY_SINKS = 8
 _MAX_HULL_ENDS = 6
@@ -23,6 +23,8 @@ class Within(NamedTuple):
     axis: int
     starts: tuple[Value, ...]
     stops: tuple[Value, ...]
+    shifts: tuple[int, int] = (0, 0)
+    """What is added to that start and to that stop."""
 
 
 Demand = frozenset[Within | Value]
@@ -41,10 +43,10 @@ class TileUsage:
         self.demands: dict[Value, Demand] = {}
         self.slots: dict[Value, Value] = {}
         """The loop argument or `if` result whose memory a value would best be made in."""
-        self.shared: set[Value] = set()
-        """Values at which the work of several loops last coincides."""
-        self.repeated: set[Value] = set()
-        """Values that some use would compute several times over: by broadcasting, or in an inner loop."""
+        self.repeats: dict[Value, float] = defaultdict(lambda: 1)
+        """How often each element would be computed, if the value were not stored."""
+        self._sliced: dict[Value, float] = defaultdict(float)
+        """How many elements slices take from a value."""
         self._sinks: dict[Value, frozenset[object]] = defaultdict(frozenset)
         self._widest: dict[Value, int] = defaultdict(int)
         self._analyse(function.body, -1)
@@ -71,20 +73,29 @@ class TileUsage:
             self._use(value, self.demands.get(result, EVERYWHERE), frozenset([(region, value)]), loop_start)
         for op in reversed(region.ops):
             for result in op.results:
-                if len(self._sinks[result]) > min(self._widest[result], _MANY_SINKS - 1):
-                    self.shared.add(result)
+                # Here the work of several loops last coincides.
+                is_shared = len(self._sinks[result]) > min(self._widest[result], _MANY_SINKS - 1)
+                self._repeat(result, max(1 + is_shared, self._sliced[result] / _size(result)))
             self._note_slots(op)
             for inner in op.regions:
                 if op.name == "loop":
                     self._analyse(inner, self.spans[inner].start)
                 else:
                     self._analyse(inner, loop_start, op.results)
-            lazy = op.definition.elementwise or op.name in LAZY
+            lazy = is_lazy(op)
             sinks = self._sinks[op.result] if lazy else frozenset([op])
             for operand, demand in zip(op.operands, self._operand_demands(op)):
                 self._use(operand, demand, sinks, loop_start)
-                if lazy and op.name != "load" and _size(operand) < _size(op.result) and not _stacks(op):
-                    self.repeated.add(operand)
+                if lazy and op.name not in ("load", "concat") and not _stacks(op):
+                    self._repeat(operand, _size(op.result) / _size(operand))
+            if op.name == "slice":
+                self._sliced[op["a"]] += max(_size(op.result), self._sliced[op.result])
+
+    def _repeat(self, value: Value, count: float) -> None:
+        self.repeats[value] = max(self.repeats[value], count)
+
+    def is_multiplied(self, value: Value) -> bool:
+        return any(isinstance(sink, Op) and sink.name == "matmul" for sink in self._sinks[value])
 
     def _use(self, value: Value, demand: Demand, sinks: frozenset[object], loop_start: int) -> None:
         fitting = (
@@ -99,7 +110,7 @@ class TileUsage:
         if len(self._sinks[value]) < _MANY_SINKS:
             self._sinks[value] |= sinks
         if self.defined[value] < loop_start:
-            self.repeated.add(value)
+            self.repeats[value] = math.inf
 
     def _either(self, some: Demand, other: Demand) -> Demand:
         """What holds wherever one of two demands does."""
@@ -110,7 +121,11 @@ class TileUsage:
         ]
         pairs = ((spans[0][axis], spans[1][axis]) for axis in spans[0].keys() & spans[1].keys())
         hulls = (
-            Within(a.axis, *(tuple(dict.fromkeys(ends)) for ends in (a.starts + b.starts, a.stops + b.stops)))
+            Within(
+                a.axis,
+                *(tuple(dict.fromkeys(ends)) for ends in (a.starts + b.starts, a.stops + b.stops)),
+                (min(a.shifts[0], b.shifts[0]), max(a.shifts[1], b.shifts[1])),
+            )
             for a, b in pairs
         )
         return common.union(hull for hull in hulls if len(hull.starts + hull.stops) <= _MAX_HULL_ENDS)
@@ -118,7 +133,11 @@ class TileUsage:
     def order(self, condition: Within | Value) -> tuple[int, ...]:
         """A key that is the same in every process."""
         if isinstance(condition, Within):
-            return condition.axis, *(self.defined[end] for end in condition.stops + condition.starts)
+            return (
+                condition.axis,
+                *condition.shifts,
+                *(self.defined[end] for end in condition.stops + condition.starts),
+            )
         return 0, self.defined[condition]
 
     def _note_slots(self, op: Op) -> None:
@@ -146,6 +165,10 @@ class TileUsage:
             demands[0] = frozenset(
                 c if isinstance(c, Value) else c._replace(axis=order[c.axis] - len(order)) for c in wanted
             )
+        elif op.name in ("slice", "reshape"):
+            demands[0] = frozenset(
+                filter(None, (c if isinstance(c, Value) else _before(op, c) for c in wanted))
+            )
         elif op.name == "reduce":
             demands[0] = frozenset(_conditions(op["mask"]))
         elif op.name in ("store", "atomic"):
@@ -156,6 +179,30 @@ class TileUsage:
                 frozenset([Within(-2, *rows), Within(-1, *columns)]) for rows, columns in ((m, k), (k, n))
             )
         return demands
+
+
+def is_lazy(op: Op) -> bool:
+    """Whether it only makes a function of the index."""
+    if op.name == "reduce":
+        return _size(op["a"]) <= SHORT_AXIS * _size(op.result)
+    if op.name == "concat":
+        return len(op.operands) == op.result.shape[op.attributes["axis"]] <= SHORT_AXIS
+    return op.definition.elementwise or op.name in _REARRANGING
+
+
+def _before(op: Op, span: Within) -> Within | None:
+    """Where the positions of a slice or a reshape lie in its operand, if they are still an interval."""
+    if op.name == "slice":
+        start, (low, high) = op.attributes["starts"][span.axis], span.shifts
+        is_whole = op.attributes["steps"][span.axis] == 1
+        return span._replace(shifts=(low + start, high + start)) if is_whole else None
+    old, new = op["a"].shape, op.result.shape
+    same = (
+        axis
+        for axis in range(-len(old), 0)
+        if old[axis] == new[span.axis] and math.prod(old[axis:]) == math.prod(new[span.axis :])
+    )
+    return next((span._replace(axis=axis) for axis in same), None)
 
 
 def _size(value: Value) -> int:

@@ -62,7 +62,8 @@ class Writer:
         return variable
 
     def scratch(self, dtype: DType, shape: Shape, reason: str) -> Memory:
-        return self.keep(Memory(f"t{next(self._numbers)}", dtype, dtype.itemsize, math.prod(shape)), reason)
+        name = f"t{next(self._numbers)}"
+        return self.keep(Memory(name, dtype, dtype.itemsize, math.prod(shape), shape=shape), reason)
 
     def constants(self, dtype: DType, contents: bytes) -> Memory:
         """Equal contents get one name, and so one place in the machine code."""
