@@ -11,8 +11,7 @@ import numpy as np
 
 import tegula as tg
 from tegula.backends.cpu import target
-from tegula.backends.cpu.lowering import tiles
-from tegula.backends.cpu.lowering.indices import column_major
+from tegula.backends.cpu.lowering import layouts
 from tests.fuzz.arrays import Array, Guarded
 from tests.fuzz.isolation import Mismatch
 from tests.support import define
@@ -30,8 +29,8 @@ class Case(NamedTuple):
     launches: list[Launch]
     small_cache: bool = False
     """Compile as for a tiny cache, so that small launches take the paths meant for huge ones."""
-    by_columns: bool = False
-    """Keep tiles in scratch by columns, as the compiler does by itself only for loops like attention's."""
+    turns_tiles: bool = False
+    """Turn each tile in scratch that can be turned, whatever that costs."""
 
     def check(self, backend):
         return Counter(launches=len(self.launches), finished=compare(self, [backend]))
@@ -44,12 +43,12 @@ class Case(NamedTuple):
         return (
             "from tests.fuzz.arrays import Array\nfrom tests.fuzz.cases import Case, Launch, compare\n\n"
             f'source = """\n{self.source}"""\nlaunches = [\n{launches}]\n'
-            f"compare(Case(source, launches, {self.small_cache}, {self.by_columns}), [{backend!r}])\n"
+            f"compare(Case(source, launches, {self.small_cache}, {self.turns_tiles}), [{backend!r}])\n"
         )
 
 
 def _by_rows(case):
-    return case._replace(by_columns=False)
+    return case._replace(turns_tiles=False)
 
 
 def _without_small_cache(case):
@@ -88,12 +87,12 @@ def compare(case, backends):
 
 @contextlib.contextmanager
 def _compiling_for(case):
-    host, choose = target.host_target(), tiles.choose_layout
+    host = target.host_target()
     # The spare byte gives each layout its own entry in the compile cache.
-    host = host._replace(cache_bytes=(256 if case.small_cache else host.cache_bytes) + case.by_columns)
+    host = host._replace(cache_bytes=(256 if case.small_cache else host.cache_bytes) + case.turns_tiles)
     with (
         mock.patch.object(target, "host_target", return_value=host),
-        mock.patch.object(tiles, "choose_layout", (lambda _: column_major) if case.by_columns else choose),
+        mock.patch.object(layouts, "_LEAST_GAIN", -1e9 if case.turns_tiles else layouts._LEAST_GAIN),
     ):
         yield
 

@@ -11,7 +11,7 @@ from tests.fuzz.typical import LONG, ROWS, STYLES
 DISTINCT_FORMS = list(dict.fromkeys(FORMS))
 _DISTINCT_STATEMENTS = list(dict.fromkeys(SIMPLE + NESTED))
 _LAUNCHES = 3
-_BY_COLUMNS_EVERY = 7
+_TURNED_EVERY = 3
 _LONG_EVERY = 101
 # These kernels have one feature each, and so cost far less.
 _FIRST_SHORT_SEED = 1_000_000
@@ -59,4 +59,4 @@ def generate(seed, edits=None):
     functions = [text for name, text in HELPERS.items() if name in used]
     functions.append(f"def kernel({', '.join(launches[0].arguments)}):\n{body}\n")
     source = "\n".join(f"@tg.jit\n{text}" for text in functions)
-    return Case(source, launches, small_cache, seed % _BY_COLUMNS_EVERY == 0), p
+    return Case(source, launches, small_cache, seed % _TURNED_EVERY == 0), p
