@@ -76,7 +76,7 @@ def test_a_loop_accumulates_its_products_in_place():
 def test_elementary_functions_are_inline_vector_code(target, register):
     assembly = compiled("tg.exp(t) + tg.erf(t) + tg.log(t) + tg.tanh(t)", target=target).text("asm")
     assert re.search(rf"mulps.*%{register}", assembly)
-    assert re.findall(r"call\w*\s+(\S+)", assembly) == ["blocks"]
+    assert set(re.findall(r"call\w*\s+(\S+)", assembly)) <= {"blocks", "copy_lanes"}
 
 
 def test_a_transpose_is_done_in_blocks():

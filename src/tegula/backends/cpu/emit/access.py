@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from typing import NamedTuple
 
 from tegula.backends.cpu.elementwise.lanes import any_lane
+from tegula.backends.cpu.emit.partial_copies import copy_lanes, lane_bits
+from tegula.backends.cpu.emit.scratch import OVERRUN_BYTES
+from tegula.backends.cpu.emit.shuffles import block_lanes, joined, picked, separated, woven
 from tegula.backends.cpu.llvm.builder import (
     BOOL,
     F32,
     I32,
+    I64,
     PTR,
     U8,
     VOID,
@@ -20,6 +25,7 @@ from tegula.backends.cpu.llvm.builder import (
 )
 from tegula.ir.types import DType, uint8
 
+MAX_SHUFFLED_STRIDE = 8
 _STREAMED = "!1"
 
 
@@ -33,6 +39,41 @@ class Place(NamedTuple):
     lanes: int
     shortcuts: Sequence[tuple[Val, Place]] = ()
     """Simpler descriptions of the same lanes, each true under a condition."""
+    is_padded: bool = False
+    """The address is in this thread's own memory, where it is safe to run over the end."""
+
+    @property
+    def type(self) -> Type:
+        return stored_type(self.dtype, self.lanes)
+
+    def at(self, item: int) -> Val:
+        return self.address.builder.offset(self.address, item, self.dtype.itemsize) if item else self.address
+
+    @property
+    def pitch(self) -> int:
+        """The distance between lanes, in bytes."""
+        assert self.stride is not None
+        return self.stride * self.dtype.itemsize
+
+    @property
+    def may_overrun(self) -> bool:
+        return self.is_padded and self.lanes * self.pitch <= OVERRUN_BYTES
+
+    @property
+    def has_masks(self) -> bool:
+        """Whether the target has masked loads and stores of such elements."""
+        target = self.address.builder.target
+        return target.has_avx512 or ("avx2" in target.features and self.dtype.itemsize >= 4)
+
+    def backward(self) -> Place:
+        """The same lanes, last first."""
+        assert self.stride is not None
+        return Place(self.at(self.stride * (self.lanes - 1)), -self.stride, self.dtype, self.lanes)
+
+    def buffer(self) -> Place:
+        """Room on the stack for lanes as far apart."""
+        room = self.address.builder.allocate(U8, self.lanes * self.pitch)
+        return Place(room, self.stride, self.dtype, self.lanes, is_padded=True)
 
 
 def stored_type(dtype: DType, lanes: int = 1) -> Type:
@@ -49,26 +90,19 @@ def _each_way(place: Place) -> Iterator[Place]:
         yield from [shortcut] if holds else _each_way(place._replace(shortcuts=rest))
 
 
-def _span(place: Place) -> tuple[Val, list[int]]:
-    """The start of the dense span that holds the lanes, and each lane's position in it."""
-    assert place.stride is not None
-    lowest = min(0, place.stride * (place.lanes - 1))
-    positions = [lane * place.stride - lowest for lane in range(place.lanes)]
-    builder = place.address.builder
-    return builder.offset(place.address, lowest, place.dtype.itemsize) if lowest else place.address, positions
+def _reversed(vector: Val) -> Val:
+    return picked(vector, range(vector.type.lanes)[::-1])
 
 
-def _spread(vector: Val, positions: list[int], size: int) -> Val:
-    """The lanes moved to their positions in a span, with zeros between."""
-    builder, lanes = vector.builder, {position: lane for lane, position in enumerate(positions)}
-    return builder.shuffle(
-        vector, builder.const(vector.type, 0), [lanes.get(p, len(positions)) for p in range(size)]
-    )
+def _span_mask(mask: Val, stride: int, members: Sequence[int], items: range) -> Val:
+    """Which of some items of a dense span belong to the members' chosen lanes."""
+    picks = [item // stride if item % stride in members else mask.type.lanes for item in items]
+    return mask if stride == 1 else mask.builder.shuffle(mask, mask.like(0), picks)
 
 
 def load(place: Place, mask: Val | None, other: Val) -> Val:
-    """`other` stands in for lanes outside the mask, which touch no memory."""
-    builder, type = place.address.builder, stored_type(place.dtype, place.lanes)
+    """`other` stands in for lanes outside the mask, which touch no memory of an array."""
+    builder, type = place.address.builder, place.type
     if place.shortcuts:
         result = builder.variable(other)
         for way in _each_way(place):
@@ -76,30 +110,85 @@ def load(place: Place, mask: Val | None, other: Val) -> Val:
         return result.get()
     if place.dtype.is_bool:
         return load(place._replace(dtype=uint8), mask, other.cast(U8)).ne(0)
-    everywhere = builder.const(BOOL.times(place.lanes), 1)
     if place.stride is None:
         name = f"llvm.masked.gather.{type.suffix}.{PTR.times(place.lanes).suffix}"
-        return builder.call(name, type, place.address, everywhere if mask is None else mask, other)
+        chosen = builder.const(BOOL.times(place.lanes), 1) if mask is None else mask
+        return builder.call(name, type, place.address, chosen, other)
     if place.stride == 0 or place.lanes == 1:
         address = place.address
-        if mask is not None:
+        if mask is not None and not place.is_padded:
             address = builder.select(any_lane(mask), address, builder.table("nothing", U8, [0] * 8))
         value = builder.splat(builder.load(type.times(1), address), place.lanes)
-        return value if mask is None else builder.select(mask, value, other)
-    if place.stride == 1:
-        if mask is None:
-            return builder.load(type, place.address)
-        return builder.call(f"llvm.masked.load.{type.suffix}.p0", type, place.address, mask, other)
-    start, positions = _span(place)
-    size = power_of_two(max(positions) + 1)
-    wide_mask = (
-        None
-        if mask is None and size == place.lanes
-        else _spread(everywhere if mask is None else mask, positions, size)
-    )
-    wide = load(Place(start, 1, place.dtype, size), wide_mask, builder.const(type.times(size), 0))
-    value = builder.shuffle(wide, wide, positions)
+    elif place.stride == 1 and mask is not None and place.has_masks:
+        return _masked_load(place.address, mask, other)
+    else:
+        (value,) = load_group(place, [0], mask)
     return value if mask is None else builder.select(mask, value, other)
+
+
+def _masked_load(address: Val, mask: Val, other: Val) -> Val:
+    builder, type = mask.builder, other.type
+    if builder.target.has_avx512:
+        return builder.call(f"llvm.masked.load.{type.suffix}.p0", type, address, mask, other)
+    # For AVX2, LLVM 22 may drop a constant mask whose lanes go unused, and so read past an array.
+    lanes = min(max(type.lanes, 128 // type.bits), 256 // type.bits)
+    name = f"llvm.x86.avx.maskload.p{'s' if type.bits == 32 else 'd'}{'.256' * (lanes * type.bits == 256)}"
+    signs = builder.select(mask, builder.const(Type("i", type.bits, type.lanes), -1), 0)
+    parts = []
+    for first in range(0, type.lanes, lanes):
+        wanted = builder.shuffle(signs, signs.like(0), [min(first + n, type.lanes) for n in range(lanes)])
+        start = builder.offset(address, first, type.bits // 8)
+        parts.append(builder.call(name, Type("f", type.bits, lanes), start, wanted))
+    value = picked(joined(parts), range(type.lanes)).bitcast(type.times(1))
+    return value if other.text == other.like(0).text else builder.select(mask, value, other)
+
+
+def load_group(place: Place, members: Sequence[int], mask: Val | None) -> list[Val]:
+    """The vectors that start so many elements on, each within one stride. Lanes outside the mask are junk.
+
+    What lies between two elements may be read too, but nothing after the last.
+    """
+    builder, type, stride = place.address.builder, place.type, place.stride
+    assert stride
+    if place.dtype.is_bool:
+        return [value.ne(0) for value in load_group(place._replace(dtype=uint8), members, mask)]
+    if stride < 0:
+        values = load_group(place.backward(), members, None if mask is None else _reversed(mask))
+        return [_reversed(value) for value in values]
+    gap = 0 if place.may_overrun else stride - 1 - max(members)
+    mask = None if place.may_overrun else mask
+    if mask is not None and not place.has_masks:
+        place, mask = _staged(place, mask, gap), None
+    size, block = stride * place.lanes, block_lanes(type, builder.target) if stride > 1 else place.lanes
+    if mask is None and not gap and _is_one_instruction(place):
+        span = builder.load(type.times(size), place.address)
+        return [picked(span, range(member, size, stride)) for member in members]
+
+    def piece(start: int) -> Val:
+        if mask is not None:
+            wanted = _span_mask(mask, stride, members, range(start, start + block))
+            return _masked_load(place.at(start), wanted, builder.const(type.times(block), 0))
+        back = max(0, start + block - (size - gap))
+        loaded = builder.load(type.times(block), place.at(start - back))
+        return picked(loaded, [(lane + back) % block for lane in range(block)])
+
+    pieces = [piece(start) for start in range(0, size, block)]
+    vectors = separated([joined(pieces[first::stride]) for first in range(stride)], block)
+    return [vectors[member] for member in members]
+
+
+def _is_one_instruction(place: Place) -> bool:
+    """NEON separates up to four members as it loads them, and weaves them as it stores."""
+    return place.stride == 1 or (not place.address.builder.target.is_x86 and place.stride in (2, 3, 4))
+
+
+def _staged(place: Place, mask: Val, gap: int) -> Place:
+    """A place that is safe to read whole, and has the chosen lanes."""
+    builder, buffer = mask.builder, place.buffer()
+    is_partial = lane_bits(mask).ne(-1)
+    with builder.if_(is_partial):
+        copy_lanes(buffer.address, place.address, mask, place.pitch, gap * place.dtype.itemsize)
+    return place._replace(address=builder.select(is_partial, buffer.address, place.address))
 
 
 def store(value: Val, place: Place, mask: Val | None) -> None:
@@ -109,34 +198,61 @@ def store(value: Val, place: Place, mask: Val | None) -> None:
             store(value, way, mask)
         return
     value = value.cast(U8) if place.dtype.is_bool else value
-    chosen = builder.const(BOOL.times(place.lanes), 1) if mask is None else mask
-    if place.stride is None:
-        name = f"llvm.masked.scatter.{value.type.suffix}.{PTR.times(place.lanes).suffix}"
-        builder.call(name, VOID, value, place.address, chosen)
-    elif place.stride != 1 and place.lanes > 1:
-        start, positions = _span(place)
-        size = power_of_two(max(positions) + 1)
-        wide_mask = None if mask is None and size == place.lanes else _spread(chosen, positions, size)
-        store(_spread(value, positions, size), Place(start, 1, place.dtype, size), wide_mask)
-    elif mask is None:
-        builder.store(value, place.address)
-    elif place.lanes == 1:
-        with builder.if_(mask):
+    if place.lanes == 1:
+        with nullcontext() if mask is None else builder.if_(mask):
             builder.store(value, place.address)
+    elif place.stride in (1, -1):
+        store_group([value], place, mask)
     else:
+        _store_apart(value, place, builder.const(BOOL.times(place.lanes), 1) if mask is None else mask)
+
+
+def _store_apart(value: Val, place: Place, mask: Val) -> None:
+    """What lies between the lanes may be another thread's."""
+    builder, lanes, stride = value.builder, place.lanes, place.stride
+    if stride and stride > 0 and builder.target.has_avx512:
+        span = range(power_of_two(stride * (lanes - 1) + 1))
+        picks = [item // stride if item % stride == 0 and item < stride * lanes else lanes for item in span]
+        value, mask = (builder.shuffle(each, each.like(0), picks) for each in (value, mask))
         _masked_store(value, place.address, mask)
-
-
-def store_pair(values: Sequence[Val], places: Sequence[Place], mask: Val | None) -> None:
-    """The second vector goes one element after the first. If they leave no gaps, that is one dense store."""
-    builder, first = values[0].builder, places[0]
-    if first.stride != 2 or first.lanes == 1:
-        for value, place in zip(values, places):
-            store(value, place, mask)
         return
-    order = [lane + side * first.lanes for lane in range(first.lanes) for side in (0, 1)]
-    both = None if mask is None else builder.shuffle(mask, mask, order)
-    store(builder.shuffle(values[0], values[1], order), first._replace(stride=1, lanes=len(order)), both)
+    addresses = place.address
+    if stride is not None:
+        addresses = builder.offset(
+            addresses, builder.const(I64.times(lanes), [lane * place.pitch for lane in range(lanes)])
+        )
+    name = f"llvm.masked.scatter.{value.type.suffix}.{PTR.times(lanes).suffix}"
+    builder.call(name, VOID, value, addresses, mask)
+
+
+def store_group(values: Sequence[Val], place: Place, mask: Val | None) -> None:
+    """Stores as many vectors as the stride, each one element after the one before."""
+    builder, stride, lanes = place.address.builder, place.stride, place.lanes
+    assert stride
+    values = [value.cast(U8) if place.dtype.is_bool else value for value in values]
+    if stride < 0:
+        store_group([*map(_reversed, values)], place.backward(), None if mask is None else _reversed(mask))
+        return
+    if mask is not None and not place.has_masks:
+        buffer = place.buffer()
+        store_group(values, buffer, None)
+        copy_lanes(place.address, buffer.address, mask, place.pitch)
+        return
+    if mask is None and _is_one_instruction(place):
+        order = [lane + member * lanes for lane in range(lanes) for member in range(stride)]
+        builder.store(picked(joined(values), order), place.address)
+        return
+    block = block_lanes(place.type, builder.target)
+    vectors = woven(values, block)
+    pieces = [picked(vector, range(at, at + block)) for at in range(0, lanes, block) for vector in vectors]
+    for start in range(0, stride * lanes, lanes):
+        vector = values[0] if stride == 1 else joined(pieces[start // block :][: lanes // block])
+        if mask is None:
+            builder.store(vector, place.at(start))
+        else:
+            _masked_store(
+                vector, place.at(start), _span_mask(mask, stride, range(stride), range(start, start + lanes))
+            )
 
 
 def _masked_store(value: Val, address: Val, mask: Val) -> None:
@@ -145,7 +261,7 @@ def _masked_store(value: Val, address: Val, mask: Val) -> None:
         # LLVM 22 folds a truncation into the store, and if the mask then proves to be one lane, it writes
         # that lane at its full width. A fence keeps the two apart, but only floats have one.
         if type.bits * type.lanes < 32:
-            value, mask = (_spread(vector, [0, 1], 4) for vector in (value, mask))
+            value, mask = (joined([vector, vector.like(0)]) for vector in (value, mask))
         value = builder.intrinsic("arithmetic.fence", value.bitcast(F32)).bitcast(type.times(1))
     builder.call(f"llvm.masked.store.{value.type.suffix}.p0", VOID, value, address, mask)
 

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import reduce
 
-from tegula.backends.cpu.costs import short_stride
 from tegula.backends.cpu.elementwise import emit_elementwise
 from tegula.backends.cpu.emit import access
-from tegula.backends.cpu.emit.access import Place, stored_type
+from tegula.backends.cpu.emit.access import MAX_SHUFFLED_STRIDE, Place, stored_type
+from tegula.backends.cpu.emit.groups import whole_items
 from tegula.backends.cpu.emit.scratch import OVERRUN_BYTES, ScratchLayout
 from tegula.backends.cpu.llvm.builder import BOOL, I32, I64, PTR, U16, U32, U64, Type, Val, register_type
 from tegula.backends.cpu.loops import Address, Memory, Read
@@ -27,6 +27,8 @@ class Emitter:
         self.builder = start.builder
         self.active: Val | None = None
         """The lanes that vector accesses may touch, if not all."""
+        self.groups: dict[Read, dict[int, Read]] = {}
+        """The reads that share their loads with each read."""
         self.scratch = scratch
         self._start = start
         self._registers: dict[Memory, Val] = {}
@@ -112,15 +114,25 @@ class Emitter:
             case Address():
                 return self.pointer(expr.memory).cast(I64)
             case Read():
-                place, mask = (
-                    self.place(expr.memory, expr.offset, expr.lanes),
-                    self.mask(expr.mask, expr.lanes),
-                )
-                other = Const(0, expr.dtype) if expr.fallback else expr.args[2]
-                value = access.load(place, mask, self.spread(other, expr.lanes))
-                return self._patched(value, expr.mask, expr.fallback) if expr.fallback else value
+                return self._read(expr)
         assert isinstance(expr, Apply), expr
         return self._apply(expr)
+
+    def _read(self, read: Read) -> Val:
+        lanes, group = read.lanes, self.groups.get(read, {0: read})
+        place, mask = self.place(read.memory, group[0].offset, lanes), self.mask(read.mask, lanes)
+        others = [self.spread(Const(0, r.dtype) if r.fallback else r.args[2], lanes) for r in group.values()]
+        if len(group) == 1:
+            values = [access.load(place, mask, others[0])]
+        else:
+            values = access.load_group(place, list(group), mask)
+            if mask is not None:
+                values = [self.builder.select(mask, *pair) for pair in zip(values, others)]
+        for member, value in zip(group.values(), values):
+            self.remember(
+                member, self._patched(value, member.mask, member.fallback) if member.fallback else value
+            )
+        return self._known[read]
 
     def _patched(self, value: Val, mask: Expr, fallback: Read) -> Val:
         """Reads the fallback for each lane outside the mask in turn. Few are, so that beats a gather."""
@@ -140,14 +152,6 @@ class Emitter:
                 bits.set(waiting & waiting - 1)
                 builder.leave_unless(bits.get().ne(0), done)
         return result.get()
-
-    def read_pair(self, even: Read, odd: Read) -> None:
-        """Emits two reads whose lanes alternate in memory, with one dense load."""
-        lanes = 2 * even.lanes
-        run = self.place(even.memory, even.offset, even.lanes)._replace(stride=1, lanes=lanes)
-        both = access.load(run, None, self.spread(even.args[2], lanes))
-        for first, read in enumerate((even, odd)):
-            self.remember(read, self.builder.shuffle(both, both, list(range(first, lanes, 2))))
 
     def spread(self, expr: Expr, lanes: int) -> Val:
         return self(expr if expr.lanes == lanes else Broadcast(expr, lanes))
@@ -226,7 +230,7 @@ class Emitter:
 
         def at(start: Expr, stride: int | None) -> Place:
             address = pointer if start is Const(0) else self.builder.offset(pointer, self(start), memory.step)
-            return Place(address, stride, memory.dtype, lanes)
+            return Place(address, stride, memory.dtype, lanes, is_padded=_is_padded(memory, start))
 
         if offset.lanes == 1 or isinstance(offset, Broadcast):
             scalar = offset.value if isinstance(offset, Broadcast) else offset
@@ -239,8 +243,14 @@ class Emitter:
                 (self(apply("equal", offset.stride, n * itemsize // memory.step)), n) for n in _LIKELY_STRIDES
             ]
             return at(offset, None)._replace(shortcuts=[(test, at(offset.base, n)) for test, n in tests])
-        items = short_stride(memory, int(offset.stride.constant))
-        return at(offset, None) if items is None else at(offset.base, items)
+        items = whole_items(memory, offset.stride)
+        return at(offset.base, items) if items and abs(items) <= MAX_SHUFFLED_STRIDE else at(offset, None)
+
+
+def _is_padded(memory: Memory, offset: Expr) -> bool:
+    """Whether an offset is sure to lie in a tile of scratch or a table, whatever its mask says."""
+    count = len(memory.contents) // memory.step or memory.count
+    return memory.address is None and count > 1 and offset.bounds[0] >= 0 and offset.bounds[1] < count
 
 
 def _in_lane(vector: Expr, lane: Var) -> Expr:

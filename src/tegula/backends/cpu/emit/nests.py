@@ -31,7 +31,10 @@ from tegula.ir.index import TRUE, Const, Expr, Var, apply, conjuncts, every, slo
 
 def emit_nest(emit: Emitter, nest: Nest) -> None:
     with emit.scope():
-        in_boxes(emit, nest, lambda box: _Loops(emit, box).level(box, box.axes))
+        if nest.is_scalar:
+            _Loops(emit, nest).level(nest, nest.axes)
+        else:
+            in_boxes(emit, nest, lambda box: _Loops(emit, box).level(box, box.axes))
 
 
 class _Loops:
@@ -75,7 +78,9 @@ class _Loops:
 
     def _loop(self, nest: Nest, axes: Sequence[Var], span: ValueRange) -> None:
         emit, (axis, *inner) = self.emit, axes
-        if not inner and self.rows.widths != [1]:
+        if nest.is_scalar:
+            self._count(nest, axes, emit(span.start), emit(span.stop))
+        elif not inner and self.rows.widths != [1]:
             self.rows.cover(nest, span)
         elif nest.transposing and len(inner) == 1:
             columns, facts = own_range(nest, inner[0], [axis])

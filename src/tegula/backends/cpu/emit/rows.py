@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from tegula.backends.cpu.costs import LONG_ROW_BYTES
 from tegula.backends.cpu.emit.effects import Effects
@@ -11,7 +11,7 @@ from tegula.backends.cpu.emit.hoisting import hoisted
 from tegula.backends.cpu.emit.reductions import first_lanes
 from tegula.backends.cpu.emit.runs import each_run
 from tegula.backends.cpu.llvm.builder import I64, Val, Variable
-from tegula.backends.cpu.loops import Nest, Read, Update, extent, reads
+from tegula.backends.cpu.loops import Nest, Update, extent
 from tegula.backends.cpu.ranges import ValueRange, assuming, likely_conditions, narrowed, rewritten
 from tegula.backends.cpu.target import LINE_BYTES
 from tegula.backends.cpu.widths import vector_widths
@@ -113,13 +113,10 @@ class RowEmitter:
         self.effects.streams = self._streams(nest, cursor.get())
         vectors = _vectorised(nest, wide)
         emit.hoist(vectors.inputs, axis)
-        pairs = list(_neighbouring_reads(vectors))
         ride = self._rider(nest, cursor.get())
         with builder.loop() as done:
             position = cursor.get()
             with emit.scope({axis: position}):
-                for pair in pairs:
-                    emit.read_pair(*pair)
                 self.effects.perform(vectors, wide, ride)
             cursor.set(position + wide)
             builder.leave_unless(cursor.get() <= last, done)
@@ -157,17 +154,6 @@ class RowEmitter:
         with emit.scope({nest.axes[-1]: position}):
             self.effects.perform(_vectorised(nest, lanes), lanes)
         emit.active = None
-
-
-def _neighbouring_reads(vectors: Nest) -> Iterator[tuple[Read, Read]]:
-    """Pairs of unmasked reads, of the even and the odd elements of one dense run."""
-    found = {read: None for read in reads(vectors.inputs, usual=True) if read.mask.constant}
-    for read in found:
-        offset, item = read.offset, read.dtype.itemsize // read.memory.step
-        if isinstance(offset, Ramp) and offset.stride.constant == 2 * item:
-            following = Read(read.memory, Ramp(offset.base + item, offset.stride, offset.lanes))
-            if isinstance(following, Read) and following in found:
-                yield read, following
 
 
 def _vectorised(nest: Nest, lanes: int) -> Nest:

@@ -35,8 +35,7 @@ def lower_store(tiles: Tiles, op: Op, offsets: Expr, mask: Expr, _: Expr) -> Non
     offsets, mask, value = before_writing(tiles, op, *places)[1]
     effect = Update("write", memory, offsets, value, mask)
     if halves:
-        first, second = map(effect.mapped, halves)
-        tiles.writer.nest(index[1:], first._replace(paired=True), second)
+        tiles.writer.nest(index[1:], *map(effect.mapped, halves))
     else:
         tiles.writer.nest(index, effect, ordered=not unique)
 
