@@ -20,6 +20,8 @@ from tegula.tiling.attention import (
 from tegula.tiling.devices import on_gpu
 from tegula.tiling.grids import Shape
 
+_NEEDS_REPAIR = "attention met a value that is not finite"
+
 
 @tg.jit
 def seen_keys(q: Any, k: Any, place: Any, rows: Any, window: Any, causal: Any) -> Any:
@@ -117,13 +119,18 @@ def _attention(
     CAUSAL: tg.ConstExpr[bool],
     SCORE_MOD: tg.ConstExpr[Any],
     TILE: tg.ConstExpr[Any],
+    REPAIRS: tg.ConstExpr[bool],
 ) -> None:
     place = queries_of_block()
     work = q, k, v, (scale, window, CAUSAL, SCORE_MOD)
     means, logs = _sweep(*work, place, TILE, None)
     if log_sum_exp is not None:
         tg.store(logs.squeeze(1), log_sum_exp, tile_id=place)
-    if is_finite(means.sum()):
+    # Queries that have been overwritten could not be read by a second launch.
+    if not REPAIRS and out is not q:
+        assert is_finite(means.sum()), _NEEDS_REPAIR
+        tg.store(means, out, tile_id=[*place, 0])
+    elif is_finite(means.sum()):
         tg.store(means, out, tile_id=[*place, 0])
     else:
         # A weight of 0 does not cancel an inf or a NaN, so those are weighed apart from the other values.
@@ -170,7 +177,14 @@ def attention(
     scale = tile[2] ** -0.5 if scale is None else number("scale", scale)
     causal, score_mod = flag("causal", causal) or window is not None, function("score_mod", score_mod)
     out = result(out, q, shape)
-    return launch(_attention, grid, out, q, k, v, log_sum_exp, scale, window, causal, score_mod, tile)
+    arguments = out, q, k, v, log_sum_exp, scale, window, causal, score_mod, tile
+    # The repair doubles the kernel, so a CPU compiles it only once it is needed. A GPU cannot say so at once.
+    try:
+        return launch(_attention, grid, *arguments, tile[4])
+    except tg.LaunchError as error:
+        if _NEEDS_REPAIR not in error.message:
+            raise
+    return launch(_attention, grid, *arguments, True)
 
 
 @lru_cache(maxsize=4096)
