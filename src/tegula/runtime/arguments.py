@@ -23,9 +23,11 @@ class Arguments:
 
     def __init__(self, values: Mapping[str, Any], constant_names: Collection[str]) -> None:
         self.values: dict[str, Any] = {}
+        self.views: dict[str, TensorView] = {}
         for name, value in values.items():
-            is_view = isinstance(value, TensorView) and name not in constant_names
-            self.values |= take_apart(name, value) if is_view else {name: value}
+            if isinstance(value, TensorView) and name not in constant_names:
+                self.views[name] = value
+            self.values |= take_apart(name, value) if name in self.views else {name: value}
         self.arrays: dict[str, Array] = {}
         self.signature: Signature = {}
         for name, value in self.values.items():

@@ -8,20 +8,21 @@ from collections.abc import Callable, Collection
 from functools import cache
 from typing import TYPE_CHECKING
 
-from tegula.backends.cpu.native.tables import CpuCode, DeviceCode, NativeEntry, Variant, fill_slots
+from tegula.backends.cpu.native.tables import ANY_VALUE, CpuCode, DeviceCode, NativeEntry, Variant, fill_slots
 from tegula.backends.cpu.target import host_target, launch_target
 from tegula.host.arrays import gpu_for, working_on
 from tegula.host.gpus import Gpu
 from tegula.host.locking import compile_lock
 from tegula.host.system import why_no_native_launcher
 from tegula.ir.nodes import Function
-from tegula.ir.signature import Signature
+from tegula.ir.signature import ConstantArgument, Signature
 from tegula.runtime import settings
 from tegula.runtime.arguments import Arguments
 from tegula.runtime.cache import fetch_code, stored_code
 from tegula.runtime.compiled import CompiledKernel
 from tegula.runtime.grid import Grid
 from tegula.runtime.specialisation import Specialisation, Specialisations
+from tegula.views.recipe import native_view
 
 if TYPE_CHECKING:
     from tegula.backends.cpu.native.engine import Engine
@@ -80,13 +81,15 @@ class Launcher:
         gpu = gpu_for(arguments.arrays) if arguments.on_gpu else None
         # The launcher takes as long to compile as a kernel, and only a repeated launch gains from it.
         engine = native_engine(compiling=gpu in specialisation.variants)
-        variant = specialisation.variants.get(gpu) or self._load(specialisation, gpu)
+        variant = specialisation.variants.get(gpu) or self._load(specialisation, gpu, arguments)
         slots = fill_slots(grid, arguments.numbers())
         if engine:
             if self._has_news:
                 self._offer(engine)
             for name, argument in arguments.signature.items():
                 engine.learn_argument(arguments.values[name], argument)
+            for view in arguments.views.values():
+                engine.learn_view(view, native_view)
         if gpu:
             variant.code.start_within(working_on(arguments.arrays), bytes(slots))
         elif engine:
@@ -96,24 +99,31 @@ class Launcher:
 
             portable.launch(variant.code, slots, settings.get_num_threads(), arguments)
 
-    def _load(self, specialisation: Specialisation, gpu: Gpu | None) -> Variant:
+    def _load(self, specialisation: Specialisation, gpu: Gpu | None, arguments: Arguments) -> Variant:
         with compile_lock:
             if gpu not in specialisation.variants:
                 function, signature = specialisation.function, specialisation.signature
                 code = _code(function, signature, gpu)
                 self._has_news = True
                 specialisation.variants[gpu] = Variant(
-                    code, function, signature, self._constant_names, specialisation.guards
+                    code, function, signature, self._identities(signature, arguments), specialisation.guards
                 )
             return specialisation.variants[gpu]
+
+    def _identities(self, signature: Signature, arguments: Arguments) -> dict[str, object]:
+        identities: dict[str, object] = dict.fromkeys(self._parameters.parameters, ANY_VALUE)
+        for name in self._constant_names:
+            if isinstance(constant := signature.get(name), ConstantArgument):
+                identities[name] = constant.value
+        for name, view in arguments.views.items():
+            # No later view has a new object for its form, so Python launches those that only it can read.
+            identities[name] = native.form if (native := native_view(view)) else object()
+        return identities
 
     def _offer(self, engine: Engine) -> None:
         with compile_lock:
             entry = self.entry or NativeEntry(engine, self._parameters, self._constant_names, self._fallback)
-            # Only Python can take a view apart, and its variant has more parameters than the kernel.
-            arity = len(self._parameters.parameters)
-            native = (each for each in self._specialisations if len(each.signature) == arity)
-            entry.offer([variant for each in native for variant in each.variants.values()])
+            entry.offer([variant for each in self._specialisations for variant in each.variants.values()])
             self.entry, self._has_news = entry, False
 
 

@@ -6,14 +6,18 @@ size compiles nothing, and every constructor runs again in the kernel, so that n
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from tegula.errors import LaunchError
+from tegula.ir.types import int64
 from tegula.views.adaptor import TensorAdaptor, Wiring
 from tegula.views.descriptor import TensorDescriptor
 from tegula.views.host import TensorView
 from tegula.views.transforms import Embed, Slice, Transform
+
+_forms: dict[tuple[Recipe, int], object] = {}
 
 
 class Recipe(NamedTuple):
@@ -38,14 +42,41 @@ class Recipe(NamedTuple):
 
 def take_apart(name: str, view: TensorView) -> dict[str, Any]:
     """What stands for the argument called `name`: its arrays and numbers, and then its recipe."""
-    adaptor, values = view.adaptor, list[Any]()
-    if view.buffer.ndim != len(adaptor.bottom_lengths):
+    if view.buffer.ndim != len(view.adaptor.bottom_lengths):
         raise LaunchError(f"argument {name!r} is a view of an array that has been reshaped; make it again")
+    recipe, values = _split(view)
+    parts = {name: view.buffer} | {f"{name}.{place}": value for place, value in enumerate(values)}
+    return parts | {f"{name}.recipe": recipe._replace(parts=tuple(parts))}
+
+
+class NativeView(NamedTuple):
+    """A view as the native launcher reads it."""
+
+    buffer: Any
+    form: object
+    """One object for all views that compile alike."""
+    slots: bytes
+
+
+def native_view(view: TensorView) -> NativeView | None:
+    """None unless every part but the buffer is a Python integer. The view keeps the result alive."""
+    try:
+        return view.__dict__["_native"]
+    except KeyError:
+        recipe, values = _split(view)
+    native = None
+    if all(type(each) is int and int64.limits[0] <= each <= int64.limits[1] for each in values):
+        form = _forms.setdefault((recipe, len(view.adaptor.bottom_lengths)), object())
+        native = NativeView(view.buffer, form, struct.pack(f"{len(values)}q", *values))
+    return view.__dict__.setdefault("_native", native)
+
+
+def _split(view: TensorView) -> tuple[Recipe, list[Any]]:
+    """The recipe, without names, and the parts after the buffer."""
+    adaptor, values = view.adaptor, list[Any]()
     transforms = tuple((type(each), _form(each, values)) for each in adaptor.transforms)
     values += [adaptor.span] if isinstance(adaptor, TensorDescriptor) else []
-    parts = {name: view.buffer} | {f"{name}.{place}": value for place, value in enumerate(values)}
-    recipe = Recipe(tuple(parts), isinstance(adaptor, TensorDescriptor), transforms, adaptor.wiring, view.op)
-    return parts | {f"{name}.recipe": recipe}
+    return Recipe((), isinstance(adaptor, TensorDescriptor), transforms, adaptor.wiring, view.op), values
 
 
 def assemble_views(arguments: dict[str, Any]) -> dict[str, Any]:

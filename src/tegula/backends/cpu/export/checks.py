@@ -9,7 +9,7 @@ from tegula.backends.cpu.export.faults import fail_if, literal
 from tegula.backends.cpu.export.interface import CStatus, Interface, Member
 from tegula.backends.cpu.export.processor import requirement
 from tegula.backends.cpu.llvm.builder import BOOL, I32, I64, PTR, U64, LlvmBuilder, LlvmModule, Type, Val
-from tegula.backends.cpu.native.codegen.arguments import Passed, define_is_same_array
+from tegula.backends.cpu.native.codegen.arrays import Passed, define_is_same_array
 from tegula.backends.cpu.native.codegen.overlap import define_overlap_proofs
 from tegula.backends.cpu.native.codegen.support import WORD, Record, define, set_word, word
 from tegula.ir.signature import MAX_ARRAY_EXTENT, MAX_BLOCKS, MAX_GRID_EXTENT, ArrayArgument

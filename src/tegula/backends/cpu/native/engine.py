@@ -6,6 +6,7 @@ import ctypes
 import os
 import sys
 import threading
+from collections.abc import Callable
 from contextvars import ContextVar
 from ctypes import c_char_p, c_int, c_size_t, c_void_p, py_object, pythonapi
 from types import ModuleType
@@ -87,6 +88,11 @@ class Engine:
             self._state.numpy_dtypes[argument.dtype.numpy] = dlpack.data_type(argument.dtype)
         elif kind not in known and issubclass(kind, torch_interop.tensor_type()):
             known[kind] = self._prepare_for_tensors(value)
+
+    def learn_view(self, view: Any, describe: Callable[[Any], tuple[Any, object, bytes] | None]) -> None:
+        """`describe` gives a view's buffer, form and further slots, all of which the view keeps alive."""
+        self._state.describe_view = describe
+        self._state.argument_types[type(view)] = Kind.VIEW
 
     def _prepare_for_tensors(self, example: Any) -> Kind:
         state = self._state

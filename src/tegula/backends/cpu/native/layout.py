@@ -34,6 +34,8 @@ class Kind(IntEnum):
     # The two ways to read a torch tensor. Once read, it is an array like any other.
     EXCHANGED_TENSOR = 6
     DESCRIBED_TENSOR = 7
+    # It is read as its buffer, and its numbers follow in the slots.
+    VIEW = 8
 
 
 DTYPE_SHIFT, RANK_SHIFT, UNIT_AXIS_SHIFT, PACKED_SHIFT, SAME_AS_SHIFT = 8, 32, 39, 46, 50
@@ -52,7 +54,8 @@ def argument_code(argument: Argument, names: Sequence[str]) -> int:
         code |= argument.unit_axis + 1 << UNIT_AXIS_SHIFT
     for place, extent in enumerate(reversed(argument.packed)):
         code |= extent - 1 << PACKED_SHIFT + place * PACKED_BITS
-    if argument.same_as is not None:
+    # A view's inner array is no parameter, but then the variant is never matched.
+    if argument.same_as is not None and argument.same_as in names:
         code |= names.index(argument.same_as) + 1 << SAME_AS_SHIFT
     kind = Kind.BYTE_STRIDED_ARRAY if argument.byte_strides else Kind.ARRAY
     return code | argument.rank << RANK_SHIFT | kind
@@ -123,7 +126,7 @@ class ProcessState(Structure):
         *fields(c_void_p, "torch_to_dltensor torch_storage_bytes torch_storage_offset torch_is_neg"),
         *fields(c_void_p, "torch_is_conj torch_has_key"),
         ("watching_keys", c_int64),
-        *fields(py_object, "describe_tensor is_watched bump_versions written_addresses"),
+        *fields(py_object, "describe_view describe_tensor is_watched bump_versions written_addresses"),
         *fields(py_object, "profiler_globals profiler_flag start_event"),
         *fields(py_object, "backend_variable cpu_name triton_name"),
         *fields(py_object, "none false bool_type tuple_type list_type"),
@@ -142,7 +145,7 @@ class VariantTable(Structure):
     """One compiled form of a kernel, and when it applies."""
 
     _fields_ = (
-        # One entry for each Python parameter. A constant that is not there is null.
+        # One entry for each Python parameter. A view's form counts as a constant; no constant is null.
         *fields(c_void_p, "codes constants written"),
         # Triples (dict, key, value), pairs (cell, value) and callables, each ended by a null.
         *fields(c_void_p, "guarded_items guarded_cells guard_checks"),

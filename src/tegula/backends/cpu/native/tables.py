@@ -6,7 +6,7 @@ import ctypes
 import inspect
 import operator
 import struct
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from itertools import chain
 from types import CellType
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from tegula.backends.cpu.native.engine import Engine
 
 Slots: TypeAlias = "ctypes.Array[ctypes.c_int64]"
+ANY_VALUE = object()
 
 
 class Conditions(Protocol):
@@ -77,30 +78,33 @@ class DeviceCode(Protocol):
 
 
 class Variant:
-    """Loaded code, with the arguments and the captured state that it is right for."""
+    """Loaded code, with the arguments and the captured state that it is right for.
+
+    `identities` has each parameter of the kernel: a constant's value, a view's form, or else `ANY_VALUE`.
+    """
 
     def __init__(
         self,
         code: CpuCode | DeviceCode,
         function: Function,
         signature: Signature,
-        constant_names: Collection[str],
+        identities: Mapping[str, object],
         conditions: Conditions,
     ) -> None:
         self.code: Any = code
         self._memory = memory = _Keeper()
         self.constants: list[object] = []
-        names, written = list(signature), function.written_names()
+        names, written = list(identities), function.written_names()
 
         codes, constants, is_written = [], [], []
-        for name, argument in signature.items():
-            if name in constant_names and isinstance(argument, ConstantArgument):
-                self.constants.append(argument.value)
+        for name, identity in identities.items():
+            argument = signature[name]
+            if identity is not ANY_VALUE and isinstance(argument, ConstantArgument):
+                self.constants.append(identity)
                 codes.append(int(Kind.CONSTANT))
-                constants.append(memory.pointer(argument.value))
             else:
                 codes.append(argument_code(argument, names))
-                constants.append(0)
+            constants.append(0 if identity is ANY_VALUE else memory.pointer(identity))
             is_written.append(isinstance(argument, ArrayArgument) and (argument.same_as or name) in written)
 
         present = map(memory.pointer, chain.from_iterable(conditions.items))

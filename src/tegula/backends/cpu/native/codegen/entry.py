@@ -6,7 +6,8 @@ import ctypes
 
 from tegula.backends.cpu import abi
 from tegula.backends.cpu.llvm.builder import BOOL, I32, I64, PTR, VOID, LlvmModule, Val
-from tegula.backends.cpu.native.codegen.arguments import Passed, address, is_array, scalar_bits
+from tegula.backends.cpu.native.codegen.arguments import SLOTS_PER_ARGUMENT, scalar_bits
+from tegula.backends.cpu.native.codegen.arrays import Passed, address, is_array
 from tegula.backends.cpu.native.codegen.support import (
     WORD,
     Record,
@@ -24,7 +25,6 @@ from tegula.backends.cpu.native.codegen.support import (
 )
 from tegula.backends.cpu.native.layout import Comparison, KernelTable, VariantTable
 from tegula.host.torch_interop import NO_GPU
-from tegula.ir.signature import MAX_RANK
 
 _PY_EQ = 2
 
@@ -67,8 +67,10 @@ def _applies(module: LlvmModule) -> None:
         with b.range(0, count) as place:
             argument, constant = Record.item(Passed, passed, place), word(PTR, variant["constants"], place)
             give_up_if(argument["code"].ne(word(I64, variant["codes"], place)))
-            give_up_if(is_array(argument) & argument["gpu"].ne(variant["gpu"]))
-            with b.if_(constant.ne(0)):
+            give_up_if(
+                is_array(argument) & (argument["gpu"].ne(variant["gpu"]) | argument["form"].ne(constant))
+            )
+            with b.if_(constant.ne(0) & ~is_array(argument)):
                 give_up_if(~b.call("is_same_constant", BOOL, argument["value"], constant))
         with each_until_null(variant["guarded_items"], 3) as (dictionary, key, value):
             give_up_if(b.call("PyDict_GetItem", PTR, dictionary, key).ne(value))
@@ -180,7 +182,7 @@ def _entry(module: LlvmModule) -> None:
     with define(module, "entry", PTR, PTR, PTR, I64, PTR, exported=True) as b:
         holder, *call = b.parameters
         kernel = Record(KernelTable, _leading_address(holder))
-        slots = stack_words(kernel["parameter_count"] * (1 + 2 * MAX_RANK) + abi.HEADER_SLOTS)
+        slots = stack_words(kernel["parameter_count"] * SLOTS_PER_ARGUMENT + abi.HEADER_SLOTS)
         # Another thread may drop these variants, and with them the code, while this one runs it.
         variants, result = kernel["variants"], b.variable(b.const(PTR, 0))
         b.call("Py_IncRef", VOID, variants)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tegula.backends.cpu.llvm.builder import BOOL, I64, PTR, LlvmModule, Val
-from tegula.backends.cpu.native.codegen.arguments import Passed, address, byte_stride, extent, is_array
+from tegula.backends.cpu.native.codegen.arrays import Passed, address, byte_stride, extent, is_array
 from tegula.backends.cpu.native.codegen.support import Record, absolute, define, give_up_if, word
 
 
