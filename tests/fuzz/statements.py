@@ -5,6 +5,7 @@ from tests.fuzz.arrays import SMALL
 from tests.fuzz.expressions import ELEMENTARY, OF_TWO, boxed, condition, tile
 from tests.fuzz.lowered_dtypes import complex_numbers, float8
 from tests.fuzz.program import ANY, FLOAT32, FLOAT64, INT64, MIXED, Tile, joined, kind, listed, spelled
+from tests.fuzz.sums import shared_sums
 
 UNDERFLOW = 2.0**-100
 """Softmax may lose weights below this."""
@@ -255,5 +256,6 @@ SIMPLE = [
     *[_update, _output] * 2,
     *(_masked, _store_converting, _store_through_view, _store_vector, _scatter, _atomic, _shared_atomic),
     *(_inexact, _inexact, softmax, _normal, _report, _interleave, _chain, float8, complex_numbers),
+    shared_sums,
 ]
 NESTED = [*[_branch] * 6, *[_loop] * 10, *[_accumulation] * 3]

@@ -176,9 +176,11 @@ class BufferType(NamedTuple):
 
     dtype: DType
     step: int
+    parts: int = 1
+    """How many of these elements make one of the array, whose strides count those: 2 for complex numbers."""
 
     def __str__(self) -> str:
-        return f"buffer<{self.dtype}, {self.step}>"
+        return f"buffer<{self.dtype}, {self.step}{f', {self.parts} parts' * (self.parts > 1)}>"
 
 
 def with_extent(shape: Shape, axis: int, *extents: int) -> Shape:

@@ -40,7 +40,7 @@ class _Pairs(Retyping):
     def part_types(self, type: TileType | BufferType) -> Sequence[TileType | BufferType]:
         part = type.dtype.part
         if isinstance(type, BufferType):
-            return [BufferType(part, min(type.step, part.itemsize))]
+            return [BufferType(part, min(type.step, part.itemsize), parts=2)]
         return [TileType(part, type.shape)] * 2
 
     def lowered(self, op: Op, *operands: Parts) -> Parts | None:

@@ -32,7 +32,8 @@ class Emulator:
         self._folder, self._libraries, self.launches = folder, {}, 0
         source, server = Path(__file__).with_name("emulation_server.c"), folder / "server"
         subprocess.run(
-            [TOOLS[1], "-O1", source, "-Wl,--no-as-needed", "-lm", "-ldl", "-o", server], check=True
+            [TOOLS[1], "-O1", source, "-Wl,--no-as-needed", "-rdynamic", "-lm", "-ldl", "-o", server],
+            check=True,
         )
         libc = subprocess.check_output([TOOLS[1], "-print-file-name=libc.so.6"], text=True).strip()
         # The oldest processor, so that any instruction beyond plain NEON is a fault.

@@ -12,6 +12,8 @@ enum { PAGE = 65536, REPORT_SLOTS = 128 };
 typedef struct { char *mapping, *data; int64_t mapped, size; } region;
 typedef int32_t entry(int64_t *slots, int64_t first, int64_t last, void *scratch, int64_t *report);
 
+_Alignas(64) char tegula_locks[PAGE];
+
 static int64_t next(void) {
     int64_t value;
     if (!fread(&value, sizeof value, 1, stdin)) exit(0);

@@ -23,7 +23,8 @@ from tegula.ir.index import Expr, walk
 
 def print_program(program: Program) -> str:
     header = f"setup({', '.join(map(repr, program.parameters))}):"
-    return "\n".join([header, *_block(program.setup), "block:", *_block(program.body), ""])
+    ending = ["ending:", *_block(program.ending)] if program.ending else []
+    return "\n".join([header, *_block(program.setup), "block:", *_block(program.body), *ending, ""])
 
 
 def _block(statements: Sequence[Statement]) -> Iterator[str]:
@@ -76,5 +77,6 @@ def _effects(effects: Sequence[Update]) -> Iterator[str]:
         )
         guard = "" if effect.mask.constant else f"  if {texts[effect.mask]}"
         guard += "".join(f"  expecting {texts[each]}" for each in effect.expected)
+        guard += effect.guard and f"  (unlocked: {effect.guard})"
         guard += "" if effect.streaming.constant is False else "  (streamed if large)"
         yield f"{effect.memory.name}[{texts[effect.offset]}] {action} {texts[effect.value]}{guard}"

@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 from tegula.backends.ordering import Order
 from tegula.ir.index import FALSE, TRUE, Broadcast, Const, Expr, Var, walk
 from tegula.ir.nodes import Op, Value
+from tegula.ir.signature import MAX_BLOCKS
 from tegula.ir.types import DType, Shape, bool_, int64
 
 
@@ -105,6 +106,12 @@ class SourceWork(NamedTuple):
     stores_before: int
 
 
+Guard = Literal["", "copy", "batch", "rows"]
+"""What lets an atomic use plain instructions. Each goes to a private copy of a small array. For a large one,
+"batch" takes the array's lock for the whole nest, "rows" locks each row, and "copy" does not run.
+"""
+
+
 class Update(NamedTuple):
     """What a nest does to `memory[offset]` at each index where `mask` holds.
 
@@ -127,6 +134,7 @@ class Update(NamedTuple):
     """What a compare-and-swap must find."""
     paired: bool = False
     """The nest's next effect writes the next element, under the same mask."""
+    guard: Guard = ""
 
     @property
     def inputs(self) -> tuple[Expr, ...]:
@@ -343,3 +351,7 @@ class Program:
     """Whether this thread goes straight on to another block."""
     setup: list[Statement] = field(default_factory=list)
     """Runs once, before a thread's share of the blocks."""
+    blocks_left: Var = field(default_factory=lambda: Var("blocks_left", bounds=(1, MAX_BLOCKS)))
+    """Of that share, this block included."""
+    ending: list[Statement] = field(default_factory=list)
+    """Runs once after that share, even if a block failed or was stopped."""

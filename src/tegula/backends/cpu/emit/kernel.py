@@ -8,17 +8,18 @@ from tegula.backends.cpu import abi
 from tegula.backends.cpu.emit import access
 from tegula.backends.cpu.emit.expressions import Emitter
 from tegula.backends.cpu.emit.float_mode import default_float_mode
+from tegula.backends.cpu.emit.locks import define_own_locks
 from tegula.backends.cpu.emit.scratch import ScratchLayout
-from tegula.backends.cpu.emit.statements import Statements, is_long, slot_at
-from tegula.backends.cpu.llvm.builder import I32, I64, PTR, U64, LlvmBuilder, LlvmModule, register_type
+from tegula.backends.cpu.emit.statements import Statements, Stop, is_long, slot_at
+from tegula.backends.cpu.llvm.builder import I32, I64, PTR, U64, LlvmBuilder, LlvmModule, Val, register_type
 from tegula.backends.cpu.loops import Program
 from tegula.backends.cpu.target import Target
 
 _PARAMETERS = PTR, I64, I64, PTR, PTR
 
 
-def emit_kernel(program: Program, target: Target) -> tuple[str, int]:
-    """The LLVM IR of a program, and the bytes of scratch that it needs."""
+def emit_kernel(program: Program, target: Target, *, stands_alone: bool = False) -> tuple[str, int]:
+    """The LLVM IR of a program, and the bytes of scratch that it needs. Alone, it imports no locks."""
     module = LlvmModule(target)
     scratch_bytes = _emit_blocks(module.function("blocks", I32, _PARAMETERS, attributes="noinline"), program)
     entry = module.function(abi.ENTRY, I32, _PARAMETERS, exported=True)
@@ -26,12 +27,14 @@ def emit_kernel(program: Program, target: Target) -> tuple[str, int]:
         status = entry.call("blocks", I32, *entry.parameters)
     access.finish_streaming(entry)
     entry.finish(status)
+    if stands_alone:
+        define_own_locks(module)
     return str(module), scratch_bytes
 
 
 def _emit_blocks(builder: LlvmBuilder, program: Program) -> int:
     slots, first_block, last_block, scratch, report = builder.parameters
-    emit = Emitter(ScratchLayout(program.body, is_long(program.setup + program.body)), scratch)
+    emit = Emitter(ScratchLayout(program, is_long(program.setup + program.body)), scratch)
     for slot, variable in (
         *enumerate(program.grid, abi.GRID_SLOT),
         *enumerate(program.parameters, abi.HEADER_SLOTS),
@@ -39,7 +42,16 @@ def _emit_blocks(builder: LlvmBuilder, program: Program) -> int:
         blank = builder.const(register_type(variable.dtype), 0)
         emit.let(variable, access.load(slot_at(slots, slot, variable.dtype), None, blank))
     routines: dict[Hashable, str] = {}
-    Statements(emit, [slots, scratch, report, first_block], routines).run(program.setup)
+    status, ending = builder.variable(builder.const(I32, abi.Status.DONE)), builder.label()
+
+    def stop(reason: Val) -> None:
+        status.set(reason)
+        builder.jump(ending)
+
+    def statements(block: Val, stop: Stop | None) -> Statements:
+        return Statements(emit, [slots, scratch, report, block], routines, stop)
+
+    statements(first_block, stop).run(program.setup)
 
     extents = [emit(variable) for variable in program.grid]
     position, rest = [], first_block.cast(U64)
@@ -51,12 +63,15 @@ def _emit_blocks(builder: LlvmBuilder, program: Program) -> int:
         for variable, axis in zip(program.block_index, position):
             emit.let(variable, axis.get())
         emit.let(program.has_next_block, block + 1 < last_block)
-        Statements(emit, [slots, scratch, report, block], routines).block(program.body)
+        emit.let(program.blocks_left, last_block - block)
+        statements(block, stop).block(program.body)
         carry = builder.const(I64, 1)
         for axis, extent in zip(position, extents):
             following = axis.get() + carry
             wraps = following.eq(extent)
             axis.set(builder.select(wraps, 0, following))
             carry = wraps.cast(I64)
-    builder.finish(builder.const(I32, abi.Status.DONE))
+    builder.fall_into(ending)
+    statements(first_block, None).run(program.ending)
+    builder.finish(status.get())
     return emit.scratch.size

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from operator import attrgetter
 
 from tegula.backends.cpu.abi import SCRATCH_ALIGNMENT
-from tegula.backends.cpu.loops import For, If, Memory, Statement, read_by, written_by
+from tegula.backends.cpu.loops import For, If, Memory, Program, Statement, read_by, written_by
 from tegula.ir.index import Var
 from tegula.passes.buffer_plan import Lifetime, plan_buffers
 
@@ -18,8 +18,8 @@ OVERRUN_BYTES = 512
 class ScratchLayout:
     """The offset of each tile; and of each scalar, if a program's functions must share them."""
 
-    def __init__(self, body: Sequence[Statement], holds_scalars: bool) -> None:
-        self.tiles, self.size = _plan(body)
+    def __init__(self, program: Program, holds_scalars: bool) -> None:
+        self.tiles, self.size = _plan(program)
         self.holds_scalars = holds_scalars
         self._cells: dict[Var | Memory, int] = {}
 
@@ -30,7 +30,7 @@ class ScratchLayout:
         return self._cells[scalar]
 
 
-def _plan(body: Sequence[Statement]) -> tuple[dict[Memory, int], int]:
+def _plan(program: Program) -> tuple[dict[Memory, int], int]:
     """The offset of each memory of more than one element, and the size of all."""
     spans: dict[Memory, tuple[int, int]] = {}
     loops: list[tuple[int, int, set[Memory]]] = []
@@ -47,12 +47,17 @@ def _plan(body: Sequence[Statement]) -> tuple[dict[Memory, int], int]:
             if isinstance(statement, If):
                 used |= visit(statement.then) | visit(statement.otherwise)
             elif isinstance(statement, For):
-                inner = visit(statement.body)
-                loops.append((step, next(steps), inner))
-                used |= inner
+                used |= visit_loop(step, statement.body)
         return used
 
-    visit(body)
+    def visit_loop(step: int, body: Sequence[Statement]) -> set[Memory]:
+        inner = visit(body)
+        loops.append((step, next(steps), inner))
+        return inner
+
+    visit(program.setup)
+    visit_loop(next(steps), program.body)
+    visit(program.ending)
     # What enters or leaves a loop must last through every turn.
     for start, end, inner in loops:
         for memory in inner:

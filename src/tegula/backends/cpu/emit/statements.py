@@ -6,9 +6,12 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 from tegula.backends.cpu import abi
+from tegula.backends.cpu.atomic_routines import ClearCopy, Locking, MergeCopy
 from tegula.backends.cpu.emit import access
+from tegula.backends.cpu.emit.copies import emit_clear, emit_merge
 from tegula.backends.cpu.emit.dot_kernel import emit_dot_kernel
 from tegula.backends.cpu.emit.expressions import Emitter
+from tegula.backends.cpu.emit.locks import emit_locking
 from tegula.backends.cpu.emit.micro_kernel import emit_micro_kernel
 from tegula.backends.cpu.emit.nests import emit_nest
 from tegula.backends.cpu.emit.polling import is_polled, work_of_turn
@@ -19,10 +22,16 @@ from tegula.backends.cpu.routines import Argsort, DotKernel, MicroKernel, Prefet
 from tegula.ir.index import Expr
 from tegula.ir.types import DType, int64
 
+Stop = Callable[[Val], None]
+"""Emits the end of the blocks' run, with a status."""
+
 _ROUTINES: dict[type, Callable[[LlvmBuilder, Any], None]] = {
     MicroKernel: emit_micro_kernel,
     DotKernel: emit_dot_kernel,
     Argsort: emit_argsort,
+    Locking: emit_locking,
+    ClearCopy: emit_clear,
+    MergeCopy: emit_merge,
     Prefetch: lambda builder, _: access.prefetch(builder.parameters[0].cast(PTR)),
 }
 # Allocating registers takes time in proportion to a function's values times its loops.
@@ -53,8 +62,14 @@ def slot_at(slots: Val, number: int, dtype: DType) -> access.Place:
 
 
 class Statements:
-    def __init__(self, emit: Emitter, context: Sequence[Val], routines: dict[Hashable, str]) -> None:
-        """`context` holds the slots, the scratch, the report and the block's number."""
+    def __init__(
+        self, emit: Emitter, context: Sequence[Val], routines: dict[Hashable, str], stop: Stop | None
+    ) -> None:
+        """`context` holds the slots, the scratch, the report and the block's number.
+
+        Without `stop`, the statements must run to their end, and so never poll.
+        """
+        self._stop, self._polls = stop or emit.builder.return_, stop is not None
         self.emit = emit
         self.builder = emit.builder
         self._context = context
@@ -84,11 +99,13 @@ class Statements:
         name = f"part{len(module.functions)}"
         part = module.function(name, I32, types, attributes="noinline")
         emit = Emitter(self.emit.scratch, part.parameters[1])
-        Statements(emit, part.parameters, self._routines)._inline(statements)
+        Statements(emit, part.parameters, self._routines, part.return_ if self._polls else None)._inline(
+            statements
+        )
         part.finish(part.const(I32, abi.Status.DONE))
         status = self.builder.call(name, I32, *self._context)
         with self.builder.if_(status.ne(abi.Status.DONE), rare=True):
-            self.builder.return_(status)
+            self._stop(status)
 
     def _now(self, expr: Expr) -> Val:
         with self.emit.scope():
@@ -116,7 +133,7 @@ class Statements:
 
     def _loop(self, loop: For) -> None:
         start, stop, step = map(self._now, (loop.start, loop.stop, loop.step))
-        if not is_polled(loop):
+        if not (self._polls and is_polled(loop)):
             self._turns(loop, start, stop, step)
             return
         # It runs in stretches, which are counted afterwards, so that a turn pays nothing.
@@ -163,7 +180,7 @@ class Statements:
     def _emit_report(self, report: Report) -> None:
         self._write_report(report.site, report.values)
         if report.fatal:
-            self.builder.return_(self.builder.const(I32, abi.Status.FAILED))
+            self._stop(self.builder.const(I32, abi.Status.FAILED))
         else:
             self._call_hook()
 
@@ -178,4 +195,4 @@ class Statements:
 
     def _call_hook(self) -> None:
         with self.builder.if_(self.builder.call(self._hook(), I32, self._report).eq(0), rare=True):
-            self.builder.return_(self.builder.const(I32, abi.Status.STOPPED))
+            self._stop(self.builder.const(I32, abi.Status.STOPPED))

@@ -33,7 +33,7 @@ def export(function: Function, signature: Signature, target: Target, path: str |
             raise CompileError("a kernel that prints cannot be exported to C; remove this `print`", op.span)
 
     target = checkable(target)
-    kernel, scratch_bytes = emit_kernel(lower(function, target), target)
+    kernel, scratch_bytes = emit_kernel(lower(function, target), target, stands_alone=True)
     interface = describe(stem, function, signature, target, scratch_bytes)
     object_code = emit_linked_object(emit_driver(interface), kernel, [abi.ENTRY], target)
     header = write_header(interface)

@@ -10,6 +10,7 @@ from tegula.backends.cpu.lowering.layouts import choose_layouts
 from tegula.backends.cpu.lowering.long_sums import cut_long_sums
 from tegula.backends.cpu.lowering.prefetch import prefetch_next_tiles
 from tegula.backends.cpu.lowering.schedule import schedule_nests
+from tegula.backends.cpu.lowering.shared_sums import share_sums
 from tegula.backends.cpu.lowering.short_axes import unroll_short_axes
 from tegula.backends.cpu.lowering.streaming import stream_large_outputs
 from tegula.backends.cpu.target import Target
@@ -33,5 +34,6 @@ def finish(lowering: Lowering) -> Program:
     prefetch_next_tiles(program, writer)
     defer_last_pass(program, writer)
     cut_long_sums(program, writer)
+    share_sums(program, writer, lowering._function)
     hoist_invariants(program)
     return program
