@@ -47,9 +47,10 @@ def _flat_rgb(blur, reach, image, rows, columns):
 
 @tg.jit
 def _gaussian(patch, rows, size):
-    p = patch.to(tg.int32)
-    pairs = [(p[k : k + rows] + p[6 - k : 6 - k + rows]).to(tg.float32) for k in range(4)]
-    t = sum([TAPS[k] * pairs[k] for k in range(3)]) + TAPS[3] / 2 * pairs[3]
+    """A run-time loop keeps the first pass from being computed again for each tap of the second."""
+    taps, t = tg.array(TAPS, dtype=tg.float32), TAPS[3] * patch[3:-3].to(tg.float32)
+    for k in range(3):
+        t += taps[k] * (patch[k : k + rows].to(tg.int32) + patch[6 - k : 6 - k + rows]).to(tg.float32)
     return (sum([TAPS[k] * t[:, 3 * k : 3 * k + size] for k in range(7)]) + 0.5).to(tg.int32)
 
 

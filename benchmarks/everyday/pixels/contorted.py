@@ -1,4 +1,4 @@
-"""Flat arrays, strided views for channels, narrow integers, padded gathers and private sums."""
+"""Flat arrays, narrow integers, padded gathers and private sums."""
 
 from functools import partial
 
@@ -7,6 +7,10 @@ import numpy as np
 import tegula as tg
 
 from . import natural
+
+_PIXELS = 512
+_PERIOD = [[0, 0, 112], [0, -38, -94], [66, -74, -18], [129, 112, 0], [25, 0, 0], [4224, 32896, 32896]]
+_WEIGHTS = np.tile(_PERIOD, _PIXELS).astype(np.uint16)
 
 
 @tg.jit
@@ -26,20 +30,16 @@ def _yuv_kernel(out, pixels, N: tg.ConstExpr):
 
 
 @tg.jit
-def _yuv_by_shifts_kernel(out, pixels, N: tg.ConstExpr):
+def _yuv_by_shifts_kernel(out, pixels, weights, N: tg.ConstExpr):
     """Each output byte weighs its five neighbours, with weights that repeat every three."""
-    weights = tg.array(
-        [[0, 0, 112], [0, -38, -94], [66, -74, -18], [129, 112, 0], [25, 0, 0], [4224, 32896, 32896]]
-    )
-    weights = tg.broadcast_to(weights.to(tg.uint16)[:, None], [6, 32, 3]).reshape(6, 96)
-    for at in range(tg.block_idx() * 3 * N, (tg.block_idx() + 1) * 3 * N, 96):
-        taps = [tg.load(pixels, [96], offsets=[at + k - 2], pad_value=0) * weights[k] for k in range(5)]
-        tg.store((sum(taps) + weights[5]) >> 8, out, offsets=[at])
+    at, w = tg.block_idx() * 3 * N, tg.load(weights, [6, 3 * N], offsets=[0, 0], pad_value=0)
+    taps = [tg.load(pixels, [3 * N], offsets=[at + k - 2], pad_value=0) * w[k] for k in range(5)]
+    tg.store((sum(taps) + w[5]) >> 8, out, offsets=[at])
 
 
 def _over_bytes(kernel, image, *tables):
     out = np.empty_like(image)
-    kernel[tg.ceildiv(image.size, 3 * 2048)](out.reshape(-1), image.reshape(-1), *tables, 2048)
+    kernel[tg.ceildiv(image.size, 3 * _PIXELS)](out.reshape(-1), image.reshape(-1), *tables, _PIXELS)
     return out
 
 
@@ -70,14 +70,10 @@ def _lookup_kernel(out, pixels, curves, N: tg.ConstExpr):
 
 
 @tg.jit
-def _lookup_by_view_kernel(out, pixels, curves, N: tg.ConstExpr):
-    for c in tg.static_range(3):
-        values = tg.load(pixels[c::3], [N], tile_id=[tg.block_idx()])
-        tg.store(
-            tg.load(curves, [256, 3], offsets=[0, 0], pad_value=0)[:, c][values],
-            out[c::3],
-            tile_id=[tg.block_idx()],
-        )
+def _scalar_lookup_kernel(out, pixels, curves, N: tg.ConstExpr):
+    for at in range(tg.block_idx() * 3 * N, min((tg.block_idx() + 1) * 3 * N, pixels.shape[0]), 3):
+        for c in tg.static_range(3):
+            out[at + c] = curves[pixels[at + c], c]
 
 
 @tg.jit
@@ -97,13 +93,13 @@ def _private_histogram(a, b):
 
 yuv = {
     "flat uint16": partial(_over_bytes, _yuv_kernel),
-    "shifted loads": partial(_over_bytes, _yuv_by_shifts_kernel),
+    "shifted loads": lambda image: _over_bytes(_yuv_by_shifts_kernel, image, _WEIGHTS),
 }
 warp = {"pairs of bytes": _warp_by_pairs, "4x256": partial(natural.warp, rows=4, columns=256)}
 lookup = {
     "flat int32 table": lambda image, curves: _over_bytes(
         _lookup_kernel, image, curves.astype(np.int32).ravel()
     ),
-    "a view for each channel": partial(_over_bytes, _lookup_by_view_kernel),
+    "scalar loop": partial(_over_bytes, _scalar_lookup_kernel),
 }
 histogram = {"private sums": _private_histogram}

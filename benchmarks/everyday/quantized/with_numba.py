@@ -1,5 +1,5 @@
 import numpy as np
-from numba import int32, prange
+from numba import float32, int32, prange
 
 from benchmarks.everyday.numba_tools import PARTS, THREADS, from_bits, helper, kernel, serial, share, to_bits
 
@@ -39,17 +39,11 @@ def w8a8(*arrays):
 
 @helper
 def _code(value):
-    size, (a, b, c, d, e, f, g) = abs(value), _MIDPOINTS
-    return (
-        (size > a)
-        + (size > b)
-        + (size > c)
-        + (size > d)
-        + (size > e)
-        + (size > f)
-        + (size > g)
-        + 8 * (value < 0)
-    )
+    """Counted in floats, since Numba's integers have 64 bits."""
+    code = float32(8) if value < 0 else float32(0)
+    for midpoint in _MIDPOINTS:
+        code += float32(1) if abs(value) > midpoint else float32(0)
+    return int32(code)
 
 
 @kernel

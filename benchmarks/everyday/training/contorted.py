@@ -47,13 +47,14 @@ def _bag_backward_by_owners(slopes, ids, starts):
 
 @tg.jit
 def _dropout_kernel(out, x, rate, seed, N: tg.ConstExpr):
-    start = tg.block_idx() * N
-    is_kept = tg.rand(seed, (start + tg.arange(N)).to(tg.uint32)) >= rate
-    tg.store(
-        tg.load(x, [N], offsets=[start]) * tg.where(is_kept, 1 / (1 - rate), 0).to(tg.float32),
-        out,
-        offsets=[start],
+    counters, scale = (
+        tg.block_idx() * N // 4 + tg.arange(N // 4),
+        tg.full([], 1 / (1 - rate), dtype=tg.float32),
     )
+    draws = tg.rand4(seed, counters)
+    for k in tg.static_range(4):
+        tile = [4 * tg.block_idx() + k]
+        tg.store(tg.where(draws[k] >= rate, tg.load(x, [N // 4], tile_id=tile) * scale, 0), out, tile_id=tile)
 
 
 @tg.jit
@@ -77,5 +78,5 @@ def _private_norm_backward(dy, x, weight, mean, scale):
 
 embedding_bag = {"row loads": _bag_by_rows}
 embedding_bag_backward = {"owned rows": _bag_backward_by_owners}
-dropout = {"32-bit offsets": partial(natural.dropout, kernel=_dropout_kernel, size=4096)}
+dropout = {"rand4": partial(natural.dropout, kernel=_dropout_kernel, size=4096)}
 norm_backward = {"private sums": _private_norm_backward, "32 rows": partial(natural.norm_backward, rows=32)}
