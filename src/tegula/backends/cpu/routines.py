@@ -74,10 +74,12 @@ class MicroKernel(Multiplier):
     fetch_bytes: tuple[int, ...] = ()
     lines_ahead: int = 0
     """For a `b` that streams from memory: the lines of a later panel to prefetch with each of its rows."""
+    has_short_blocks: bool = False
+    """Some blocks are one row shorter, so that they add up to the rows that there are."""
     is_edge: bool = False
     """It serves only the last few columns."""
-    chain: int | None = None
-    """The most words that are summed one after another, if `depth` can be more."""
+    restarts: bool = False
+    """It starts a new chain of sums every `LONG_CHAIN` words."""
 
     @property
     def width(self) -> int:

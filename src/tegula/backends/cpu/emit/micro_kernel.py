@@ -5,9 +5,20 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from tegula.backends.cpu.costs import LONG_CHAIN
 from tegula.backends.cpu.emit import access
 from tegula.backends.cpu.emit.reductions import first_lanes
-from tegula.backends.cpu.llvm.builder import I8, PTR, U64, LlvmBuilder, Type, Val, Variable, register_type
+from tegula.backends.cpu.llvm.builder import (
+    I8,
+    I64,
+    PTR,
+    U64,
+    LlvmBuilder,
+    Type,
+    Val,
+    Variable,
+    register_type,
+)
 from tegula.backends.cpu.routines import MicroKernel, Multiplier
 from tegula.backends.cpu.target import LINE_BYTES
 
@@ -16,7 +27,7 @@ _AHEAD_BYTES = 512
 
 
 def emit_micro_kernel(builder: LlvmBuilder, kernel: MicroKernel) -> None:
-    a, a_stride, b, b_stride, c, rows, depth, columns, fresh, *fetches = builder.parameters
+    a, a_stride, b, b_stride, c, rows, depth, columns, fresh, *upcoming = builder.parameters
     a, b, c = (address.cast(PTR) for address in (a, b, c))
     item, vector = kernel.dtype.itemsize, register_type(kernel.dtype, kernel.lanes)
     zero = builder.const(vector, 0)
@@ -35,32 +46,43 @@ def emit_micro_kernel(builder: LlvmBuilder, kernel: MicroKernel) -> None:
                 total.set(multiply_words(kernel, builder.const(vector, _TOP_BITS), right, total.get()))
 
     turns = (rows + (kernel.rows - 1)).cast(U64) // kernel.rows
-    shares = [(count.cast(U64) + turns - 1) // turns for count in fetches[2::3]]
-    with builder.range(0, turns) as turn:
+    stretches = turns * ((depth + (LONG_CHAIN - 1)).cast(U64) // LONG_CHAIN)
+    fetches = [
+        _Fetch(row_bytes, *upcoming[3 * place : 3 * place + 3], stretches)
+        for place, row_bytes in enumerate(kernel.fetch_bytes)
+    ]
+    # Two terms a turn halve the loop's own work, which counts unless it waits for memory.
+    is_unrolled = not kernel.lines_ahead and not kernel.is_edge
+
+    def add_term(k: Val, lefts: list[Val], sums: list[Variable], turn: Val) -> None:
+        rights = row_of_b(k)
+        for line in range(kernel.lines_ahead):
+            ahead = _AHEAD_BYTES + (turn * kernel.lines_ahead + line) * LINE_BYTES
+            access.prefetch(builder.offset(b, k * b_stride + ahead))
+        for row, left in enumerate(lefts):
+            word = builder.load(vector.times(1), builder.offset(left, k * column_step))
+            factor = builder.splat(word, kernel.lanes)
+            for total, right in zip(sums[row * kernel.vectors :], rights):
+                total.set(multiply_words(kernel, factor, right, total.get()))
+
+    def block(turn: Val, top: Val, height: int) -> None:
         # Rows past the end repeat the last one, which stores the same numbers twice and needs no mask.
-        lines = [builder.minimum(turn * kernel.rows + row, rows - 1) for row in range(kernel.rows)]
+        lines = [builder.minimum(top + row, rows - 1) for row in range(height)]
         lefts = [builder.offset(a, line * row_step) for line in lines]
-        places = [place for line in lines for place in vectors_at(builder.offset(c, line, kernel.c_stride))]
-        sums = [builder.variable(zero) for _ in places]
-        for total, surplus in zip(sums, excess * kernel.rows):
+        sums = [builder.variable(zero) for _ in range(height * kernel.vectors)]
+        for total, surplus in zip(sums, excess * height):
             total.set(total.get() - surplus.get())
-        for size, share, address, stride, count in zip(
-            kernel.fetch_bytes, shares, *(fetches[at::3] for at in range(3))
-        ):
-            _fetch(address, stride, turn * share, builder.minimum((turn + 1) * share, count), size)
+        with _stretches(sums, depth, kernel) as (chains, start, stop):
+            for fetch in fetches:
+                fetch.advance()
+            with builder.range(start, stop - is_unrolled, 1 + is_unrolled) as k:
+                for term in (k, k + 1)[: 1 + is_unrolled]:
+                    add_term(term, lefts, chains, turn)
+            if is_unrolled:
+                with builder.if_(((stop - start) & 1).ne(0)):
+                    add_term(stop - 1, lefts, chains, turn)
 
-        with _chains(sums, depth, kernel.chain) as (chains, k):
-            rights = row_of_b(k)
-            for line in range(kernel.lines_ahead):
-                ahead = _AHEAD_BYTES + (turn * kernel.lines_ahead + line) * LINE_BYTES
-                access.prefetch(builder.offset(b, k * b_stride + ahead))
-            for row, left in enumerate(lefts):
-                factor = builder.splat(
-                    builder.load(vector.times(1), builder.offset(left, k * column_step)), kernel.lanes
-                )
-                for total, right in zip(chains[row * kernel.vectors :], rights):
-                    total.set(multiply_words(kernel, factor, right, total.get()))
-
+        places = [place for line in lines for place in vectors_at(builder.offset(c, line, kernel.c_stride))]
         # Each chunk is summed from zero too.
         with builder.if_(fresh.eq(0)):
             for total, place in zip(sums, places):
@@ -68,32 +90,50 @@ def emit_micro_kernel(builder: LlvmBuilder, kernel: MicroKernel) -> None:
         for is_whole in builder.if_else(columns.eq(kernel.width)):
             starts = range(0, kernel.width, kernel.lanes)
             masks = [None if is_whole else first_lanes(columns - start, kernel.lanes) for start in starts]
-            for total, place, mask in zip(sums, places, masks * kernel.rows):
+            for total, place, mask in zip(sums, places, masks * height):
                 access.store(total.get(), access.Place(place, 1, kernel.dtype, kernel.lanes), mask)
+
+    tall = rows - turns.cast(I64) * (kernel.rows - 1) if kernel.has_short_blocks else turns
+    with builder.range(0, tall) as turn:
+        block(turn, turn * kernel.rows, kernel.rows)
+    if kernel.has_short_blocks:
+        tall = builder.maximum(tall, 0)
+        with builder.range(tall, turns) as turn:
+            block(turn, turn * (kernel.rows - 1) + tall, kernel.rows - 1)
 
 
 @contextmanager
-def _chains(sums: list[Variable], depth: Val, length: int | None) -> Iterator[tuple[list[Variable], Val]]:
-    """Loops over the inner sum, and gives what to add to. Short chains round less than one long one."""
+def _stretches(
+    sums: list[Variable], depth: Val, kernel: MicroKernel
+) -> Iterator[tuple[list[Variable], Val, Val]]:
+    """Loops over parts of the inner sum, and gives what to add to. Short chains round less."""
     builder = depth.builder
-    if length is None:
-        with builder.range(0, depth) as k:
-            yield sums, k
+    if not kernel.restarts and not kernel.fetch_bytes:
+        yield sums, depth.like(0), depth
         return
-    with builder.range(0, depth, length) as first:
-        chains = [builder.variable(total.get().like(0)) for total in sums]
-        with builder.range(first, builder.minimum(first + length, depth)) as k:
-            yield chains, k
-        for total, chain in zip(sums, chains):
+    with builder.range(0, depth, LONG_CHAIN) as first:
+        chains = [builder.variable(total.get().like(0)) for total in sums] if kernel.restarts else sums
+        yield chains, first, builder.minimum(first + LONG_CHAIN, depth)
+        for total, chain in zip(sums, chains) if kernel.restarts else ():
             total.set(total.get() + chain.get())
 
 
-def _fetch(address: Val, stride: Val, first: Val, stop: Val, row_bytes: int) -> None:
-    builder = address.builder
-    with builder.range(first, stop) as row:
-        start = (address + row * stride).cast(PTR)
-        for offset in (*range(0, row_bytes, LINE_BYTES), row_bytes - 1):
-            access.prefetch(builder.offset(start, offset))
+class _Fetch:
+    """Prefetches rows a few at a time, since a burst would wait for the memory."""
+
+    def __init__(self, row_bytes: int, address: Val, stride: Val, count: Val, parts: Val) -> None:
+        builder = address.builder
+        self._row_bytes, self._address, self._stride, self._count = row_bytes, address, stride, count
+        self._share = (count.cast(U64) + parts - 1) // parts
+        self._done = builder.variable(count.like(0))
+
+    def advance(self) -> None:
+        builder, first = self._address.builder, self._done.get()
+        self._done.set(stop := builder.minimum(first + self._share, self._count))
+        with builder.range(first, stop) as row:
+            start = (self._address + row * self._stride).cast(PTR)
+            for offset in (*range(0, self._row_bytes, LINE_BYTES), self._row_bytes - 1):
+                access.prefetch(builder.offset(start, offset))
 
 
 def multiply_words(kernel: Multiplier, a: Val, b: Val, total: Val) -> Val:
@@ -103,6 +143,10 @@ def multiply_words(kernel: Multiplier, a: Val, b: Val, total: Val) -> Val:
     if kernel.dtype.is_float:
         pairs = (words.bitcast(Type("b", 16)) for words in (a, b))
         return builder.call(f"llvm.x86.avx512bf16.dpbf16ps.{bits}", total.type, total, *pairs)
+    if kernel.group == 2:
+        name = {128: "sse2.pmadd.wd", 256: "avx2.pmadd.wd", 512: "avx512.pmaddw.d.512"}[bits]
+        pairs = (words.bitcast(Type("i", 16)) for words in (a, b))
+        return total + builder.call(f"llvm.x86.{name}", total.type, *pairs)
     unsigned, signed = (a, b) if kernel.operands[0].kind == "u" else (b, a)
     return builder.call(
         f"llvm.x86.avx512.vpdpbusd.{bits}", total.type, total, unsigned.bitcast(I8), signed.bitcast(I8)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import NamedTuple
 
 from tegula.backends.cpu.costs import LONG_CHAIN
 from tegula.backends.cpu.loops import Read
@@ -11,17 +12,24 @@ from tegula.backends.cpu.lowering.product import FEW_ROWS, Product, ceildiv, ope
 from tegula.backends.cpu.lowering.writer import Writer
 from tegula.backends.cpu.routines import MicroKernel
 from tegula.backends.cpu.target import LINE_BYTES, Target
-from tegula.ir.index import FALSE, Const, Expr, apply, where
-from tegula.ir.types import DType, float32
+from tegula.ir.index import FALSE, TRUE, Const, Expr, apply, where
+from tegula.ir.types import DType, float32, int16
 
 # Each row of a block takes a general register.
 _MAX_ROWS = 8
-# A panel of B this large stays in the first-level cache while the rows of A pass by.
-_PANEL_BYTES = 32 * 1024
+# Blocks of a second height double the code, so they must save one row in this many.
+_WORTH_SHORT_BLOCKS = 50
+# For a low tile, B is packed in slabs of several panels, whose rows use whole lines of the cache.
+_SLAB_BYTES, _SLAB_ROWS = 256, 64
 _STREAMING_DEPTH = 32
 # Columns of A that lie this close spread over enough sets of that cache to be read without a transpose.
 _NEAR_COLUMN_BYTES = 512
-_PAGE_BYTES, _CACHE_WAYS = 4096, 12
+_PAGE_BYTES, _CROWDING_BYTES, _CACHE_WAYS = 4096, 1024, 12
+
+
+class _Span(NamedTuple):
+    start: Expr
+    count: Expr
 
 
 def blocked_product(writer: Writer, product: Product) -> None:
@@ -30,39 +38,50 @@ def blocked_product(writer: Writer, product: Product) -> None:
 
 class _Blocking:
     def __init__(self, writer: Writer, product: Product) -> None:
-        self.writer, self.product = writer, product
-        self.a, self.b, flipped = operands(product, writer.target)
-        (self.height, breadth), length = product.shape, product.length
-        dtypes, is_low = (self.a.tile.dtype, self.b.tile.dtype), self.height <= FEW_ROWS
-        kernel = _micro_kernel(product.dtype, dtypes, self.height, breadth, writer.target)
-        self.streams = is_low and isinstance(self.b.tile, Read) and kernel.group == 1
-        lines = ceildiv(kernel.width * product.dtype.itemsize, LINE_BYTES * ceildiv(self.height, kernel.rows))
-        is_short = self.height * dtypes[0].itemsize <= _NEAR_COLUMN_BYTES
+        self.writer, self.product, target = writer, product, writer.target
+        self.a, self.b, flipped = operands(product, target)
+        (height, breadth), length, itemsize = product.shape, product.length, product.dtype.itemsize
+        dtypes, is_streamed = (self.a.tile.dtype, self.b.tile.dtype), _is_streamed(height, breadth * itemsize)
+        kernel = _micro_kernel(product.dtype, dtypes, height, breadth, target)
+        self.streams = is_streamed and isinstance(self.b.tile, Read) and kernel.group == 1
+        lines = ceildiv(kernel.width * itemsize, LINE_BYTES * ceildiv(height, kernel.rows))
+        is_short = height * dtypes[0].itemsize <= _NEAR_COLUMN_BYTES
         by_columns = is_short and kernel.group == 1 and self.a.is_column_major()
-        self.kernel = replace(
-            kernel, flipped=flipped, a_by_columns=by_columns, lines_ahead=lines * self.streams
-        )
         # The chunks decide the rounding. They follow the target's usual panel and not this kernel's, so that
         # tiles of different heights and breadths give the same bits.
-        vectors = min(ceildiv(breadth, kernel.lanes), writer.target.vector_registers // 8)
+        vectors = min(ceildiv(breadth, kernel.lanes), target.vector_registers // 8)
         panel_row = vectors * kernel.lanes * dtypes[1].itemsize
-        deepest = _STREAMING_DEPTH if is_low else _PANEL_BYTES // panel_row
+        # A panel of B stays in the first-level cache while the rows of A pass by.
+        panel_bytes = 1 << target.near_caches[0].bit_length() - 1
+        deepest = _STREAMING_DEPTH if is_streamed else panel_bytes // panel_row
         self.chunk = ceildiv(length, ceildiv(length, deepest) * kernel.group) * kernel.group
         # The rounding of 16-bit operands outweighs that of any chain, and float64 has digits to spare.
-        if product.a.tile.dtype is float32 and self.chunk > LONG_CHAIN and length > 2 * LONG_CHAIN:
-            self.kernel = replace(self.kernel, chain=LONG_CHAIN)
-        self.panels = ceildiv(breadth, kernel.width)
-        self.rows = writer.let(product.ranges[0][1] - product.ranges[0][0])
+        restarts = product.a.tile.dtype is float32 and self.chunk > LONG_CHAIN and length > 2 * LONG_CHAIN
+        self.kernel = replace(
+            kernel,
+            flipped=flipped,
+            a_by_columns=by_columns,
+            lines_ahead=lines * self.streams,
+            restarts=restarts,
+        )
+        # Each panel of B passes over a band of A, of which the second-level cache should keep a good part.
+        tallest = max(2 * target.near_caches[1] // (self.chunk * dtypes[0].itemsize), 2 * FEW_ROWS)
+        self.height = ceildiv(height, ceildiv(height, tallest))
+        slab_bytes = 1 if self.streams or height > _SLAB_ROWS else min(breadth * itemsize, _SLAB_BYTES)
+        self.slab = ceildiv(slab_bytes, kernel.width * itemsize) * kernel.width
 
     def write(self) -> None:
-        writer, (_, (k0, k1), (n0, n1)) = self.writer, self.product.ranges
+        writer, ((m0, m1), (k0, k1), (n0, n1)) = self.writer, self.product.ranges
         step = self._step()
-        with writer.steps(k0, k1, step) as k:
-            depth = writer.let(apply("minimum", k1 - k, step))
-            left = self._left(k, depth)
-            with writer.steps(n0, n1, self.kernel.width) as n:
-                columns = writer.let(apply("minimum", n1 - n, self.kernel.width))
-                self._multiply(left, self._panel(k, n, depth, columns), k, n, depth, columns)
+        with writer.steps(m0, m1, self.height) as m, writer.steps(k0, k1, step) as k:
+            rows = _Span(m, writer.let(apply("minimum", m1 - m, self.height)))
+            terms = _Span(k, writer.let(apply("minimum", k1 - k, step)))
+            left = self._left(rows, terms)
+            with writer.steps(n0, n1, self.slab) as n:
+                columns = _Span(n, writer.let(apply("minimum", n1 - n, self.slab)))
+                right = self._right(rows, terms, columns)
+                with writer.steps(0, columns.count, self.kernel.width) as skip:
+                    self._multiply(left, right, rows, terms, columns, skip)
 
     def _step(self) -> Expr:
         """Rows that lie whole pages apart share one set of the first-level cache, so fewer stream at once."""
@@ -71,71 +90,83 @@ class _Blocking:
             return Const(self.chunk)
         return self.writer.let(where(source.rows.stride % _PAGE_BYTES <= 0, _CACHE_WAYS, self.chunk))
 
-    def _left(self, k: Expr, depth: Expr) -> ByteRows:
-        m0, writer = self.product.ranges[0][0], self.writer
+    def _left(self, rows: _Span, terms: _Span) -> ByteRows:
+        writer, is_prefetched = self.writer, not self.streams
         if self.kernel.a_by_columns:
-            block = MatrixBlock(self.a.transposed(), (k, m0), (self.chunk, self.height), not self.streams)
-            return block.rows(
-                writer, (depth, self.rows), lambda s: apply("abs", s) <= _NEAR_COLUMN_BYTES, FALSE
-            )
-        whole_words = depth % self.kernel.group <= 0
-        block = MatrixBlock(self.a, (m0, k), (self.height, self.chunk), not self.streams)
-        return block.rows(
-            writer, (self.rows, depth), lambda _: whole_words, apply("bitwise_not", whole_words)
-        )
+            corner, size = zip(terms, rows)
+            block = MatrixBlock(self.a.transposed(), corner, (self.chunk, self.height), is_prefetched)
+            return block.rows(writer, size, lambda s: apply("abs", s) <= _NEAR_COLUMN_BYTES, FALSE)
+        whole_words, (corner, size) = terms.count % self.kernel.group <= 0, zip(rows, terms)
+        block = MatrixBlock(self.a, corner, (self.height, self.chunk), is_prefetched)
+        return block.rows(writer, size, lambda _: whole_words, apply("bitwise_not", whole_words))
 
-    def _panel(self, k: Expr, n: Expr, depth: Expr, columns: Expr) -> ByteRows:
-        width, group = self.kernel.width, self.kernel.group
+    def _right(self, rows: _Span, terms: _Span, columns: _Span) -> ByteRows:
+        kernel, is_ragged = self.kernel, columns.count % self.kernel.width > 0
 
         def suits(stride: Expr) -> Expr:
             # Rows that span more than the cache crowd into a few of its sets.
-            close = apply("abs", stride) <= _PANEL_BYTES // self.chunk
-            return (columns >= width) & (close | (self.rows <= FEW_ROWS))
+            close = apply("abs", stride) <= self.writer.target.near_caches[0] // self.chunk
+            spreads = TRUE if self.streams else stride % _CROWDING_BYTES > 0
+            is_brief = (rows.count <= kernel.rows) | (rows.count <= FEW_ROWS) & spreads
+            return apply("bitwise_not", is_ragged) & (close | is_brief)
 
-        panel, size = MatrixBlock(self.b, (k, n), (self.chunk, width), not self.streams), (depth, columns)
-        if group > 1:
-            return panel.words(self.writer, size, group)
-        return panel.rows(self.writer, size, suits, columns < width)
+        # An odd number of lines in each row spreads a panel over all the sets.
+        spare = self.slab * kernel.dtype.itemsize % (2 * LINE_BYTES)
+        gap = LINE_BYTES // kernel.dtype.itemsize if self.slab > kernel.width and not spare else 0
+        corner, size = zip(terms, columns)
+        slab = MatrixBlock(self.b, corner, (self.chunk, self.slab), not self.streams, gap)
+        if kernel.group > 1:
+            return slab.words(self.writer, size, kernel.group)
+        return slab.rows(self.writer, size, suits, is_ragged)
 
-    def _upcoming(self, k: Expr, n: Expr) -> list[BlockMemory]:
-        """While a panel is multiplied, the next is fetched, and so is a share of A's next chunk."""
-        ((m0, _), _, (n0, n1)), width, chunk = self.product.ranges, self.kernel.width, self.chunk
-        more, share = n + width < n1, ceildiv(self.height, self.panels)
-        blocks = [
-            MatrixBlock(self.b, (where(more, k, k + chunk), where(more, n + width, n0)), (chunk, width)),
-            MatrixBlock(self.a, (m0 + (n - n0) // width * share, k + chunk), (share, chunk)),
+    def _upcoming(self, m: Expr, k: Expr, n: Expr, skip: Expr) -> list[BlockMemory]:
+        """While a panel is multiplied, its share of the next slab is fetched, and of A's next chunk."""
+        (n0, n1), width, chunk = self.product.ranges[2], self.kernel.width, self.chunk
+        more, panels = n + self.slab < n1, self.slab // width
+        corner = where(more, k, k + chunk), where(more, n + self.slab, n0)
+        shares = [
+            (MatrixBlock(self.b, corner, (chunk, self.slab)), skip // width, panels),
+            (
+                MatrixBlock(self.a, (m, k + chunk), (self.height, chunk)),
+                (n - n0 + skip) // width,
+                ceildiv(self.product.shape[1], width),
+            ),
         ]
-        return [fetch for block in blocks if not self.streams and (fetch := block.source())]
+        sources = ((block.source(), *share) for block, *share in shares if not self.streams)
+        return [source.share(*share) for source, *share in sources if source]
 
     def _multiply(
-        self, left: ByteRows, right: ByteRows, k: Expr, n: Expr, depth: Expr, columns: Expr
+        self, left: ByteRows, right: ByteRows, rows: _Span, terms: _Span, columns: _Span, skip: Expr
     ) -> None:
-        writer, kernel, (_, _, c, dtype, ((m0, _), (k0, _), _), fresh, _) = (
-            self.writer,
-            self.kernel,
-            self.product,
+        writer, kernel, product = self.writer, self.kernel, self.product
+        words = (terms.count + kernel.group - 1) // kernel.group
+        first = where(product.fresh & (terms.start <= product.ranges[1][0]), 1, 0)
+        count, itemsize = (
+            writer.let(apply("minimum", columns.count - skip, kernel.width)),
+            kernel.dtype.itemsize,
         )
-        words, first = (depth + kernel.group - 1) // kernel.group, where(fresh & (k <= k0), 1, 0)
 
         def call(routine: MicroKernel, skip: Expr, count: Expr, *more: Expr) -> None:
-            panel = right.address + skip * dtype.itemsize, right.stride
-            corner = c + m0 * kernel.c_stride + (n + skip) * dtype.itemsize
-            writer.call(routine, [*left, *panel, corner, self.rows, words, count, first, *more])
+            panel = right.address + skip * itemsize, right.stride
+            corner = product.c + rows.start * kernel.c_stride + (columns.start + skip) * itemsize
+            writer.call(routine, [*left, *panel, corner, rows.count, words, count, first, *more])
 
         # A last panel with whole vectors to spare goes a vector at a time.
-        is_narrow = columns <= kernel.width - kernel.lanes if kernel.vectors > 1 else FALSE
+        is_narrow = count <= kernel.width - kernel.lanes if kernel.vectors > 1 else FALSE
         with writer.when(apply("bitwise_not", is_narrow)):
-            fetches = self._upcoming(k, n)
+            fetches = self._upcoming(rows.start, terms.start, columns.start, skip)
             fetching = replace(kernel, fetch_bytes=tuple(fetch.row_bytes for fetch in fetches))
-            call(
-                fetching,
-                Const(0),
-                columns,
-                *(e for each in fetches for e in (*each.rows, Const(each.height))),
+            call(fetching, skip, count, *(e for each in fetches for e in (*each.rows, Const(each.height))))
+        with writer.when(is_narrow), writer.steps(0, count, kernel.lanes) as lane:
+            narrow = replace(
+                kernel, rows=min(self.height, _MAX_ROWS), vectors=1, lines_ahead=0, has_short_blocks=False
             )
-        with writer.when(is_narrow), writer.steps(0, columns, kernel.lanes) as skip:
-            narrow = replace(kernel, rows=min(self.height, _MAX_ROWS), vectors=1, lines_ahead=0, is_edge=True)
-            call(narrow, skip, apply("minimum", columns - skip, kernel.lanes))
+            call(replace(narrow, is_edge=True), skip + lane, apply("minimum", count - lane, kernel.lanes))
+
+
+def _is_streamed(rows: int, row_bytes: int) -> bool:
+    """Whether a tile is so low and wide that B had best pass by a few long rows at a time."""
+    return rows <= FEW_ROWS and row_bytes > _SLAB_BYTES
 
 
 def _micro_kernel(
@@ -145,17 +176,27 @@ def _micro_kernel(
     lanes = target.vector_bytes // dtype.itemsize
     if dtypes[0] is dtype:
         lanes = min(lanes, 1 << (columns - 1).bit_length())
-    vectors = ceildiv(columns, lanes)
+    vectors, is_streamed = ceildiv(columns, lanes), _is_streamed(rows, columns * dtype.itemsize)
+
+    def step(height: int, width: int) -> float:
+        # Two multiply-adds and two loads issue in a cycle, and a multiply-add takes four.
+        issue = max(height * width / 2, (height + width) / 2, 4) + (height + width) / 16
+        # With few rows, B comes from further away than the first-level cache.
+        return issue + width / 4 * (rows <= FEW_ROWS)
+
+    def short_blocks(height: int) -> int:
+        turns, spare = ceildiv(rows, height), -rows % height
+        return spare if not is_streamed and spare < turns and spare * _WORTH_SHORT_BLOCKS > rows else 0
 
     def cycles(block: tuple[int, int]) -> float:
         height, width = block
-        # Two multiply-adds and two loads issue in a cycle, and a multiply-add takes four.
-        step = max(height * width / 2, (height + width) / 2, 4) + (height + width) / 16
-        # With few rows, B comes from further away than the first-level cache.
-        step += width / 4 * (rows <= FEW_ROWS)
-        return ceildiv(rows, height) * ceildiv(vectors, width) * step
+        short = short_blocks(height)
+        column = (ceildiv(rows, height) - short) * step(height, width) + short * step(height - 1, width)
+        return ceildiv(vectors, width) * column
 
-    spare = 1 if target.has_fma else 2
+    # A product that is not fused with its sum takes a register.
+    is_fused = target.has_fma and dtypes[0] is not int16
+    spare = 1 if is_fused else 2
     blocks = [
         (height, width)
         for height in range(1, min(rows, _MAX_ROWS) + 1)
@@ -163,4 +204,12 @@ def _micro_kernel(
         if (height + 1) * width + spare <= target.vector_registers
     ]
     height, width = min(blocks, key=cycles)
-    return MicroKernel(dtype, dtypes, height, lanes, columns * dtype.itemsize, width)
+    return MicroKernel(
+        dtype,
+        dtypes,
+        height,
+        lanes,
+        columns * dtype.itemsize,
+        width,
+        has_short_blocks=short_blocks(height) > 0,
+    )

@@ -13,6 +13,7 @@ from tegula.backends.cpu.lowering.indices import element, index_of, inside, row_
 from tegula.backends.cpu.lowering.long_sums import Sums, in_pieces
 from tegula.backends.cpu.lowering.packing import Matrix, Range
 from tegula.backends.cpu.lowering.product import Product
+from tegula.backends.cpu.lowering.turns import join_turns
 from tegula.backends.cpu.lowering.writer import Writer
 from tegula.ir.index import TRUE, Expr, every, where
 
@@ -21,6 +22,7 @@ _PIECE_TERMS = 1024
 
 
 def expand_products(program: Program, writer: Writer) -> None:
+    join_turns(program, writer)
     for body in all_bodies(program.body):
         statements, body[:] = list(body), []
         with writer.into(body):

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from tegula.backends.cpu.loops import Address, Memory, Nest, Read, reads
+from tegula.backends.cpu.loops import Address, Memory, Nest, Read, Update, reads
 from tegula.backends.cpu.lowering.indices import element, index_of, inside, row_major
 from tegula.backends.cpu.lowering.writer import Writer
 from tegula.ir.index import FALSE, Const, Expr, Var, apply, conjuncts, every, slope, throughout, where
@@ -55,6 +55,11 @@ class BlockMemory(NamedTuple):
     height: int
     row_bytes: int
 
+    def share(self, number: Expr, parts: int) -> BlockMemory:
+        """One of so many bands of its rows."""
+        height, (address, stride) = -(-self.height // parts), self.rows
+        return BlockMemory(ByteRows(address + number * height * stride, stride), height, self.row_bytes)
+
 
 def _rows_of(read: Read, shape: Shape, along: int) -> ByteRows | None:
     """Where a block's elements are, if they are adjacent along an axis and evenly spaced across it."""
@@ -77,7 +82,11 @@ def _rows_of(read: Read, shape: Shape, along: int) -> ByteRows | None:
 class MatrixBlock:
     """`size` elements of a matrix from `corner` on, which are at most `shape`."""
 
-    def __init__(self, matrix: Matrix, corner: Range, shape: Shape, is_prefetched: bool = False) -> None:
+    def __init__(
+        self, matrix: Matrix, corner: Range, shape: Shape, is_prefetched: bool = False, gap: int = 0
+    ) -> None:
+        """`gap` elements are left free after each row that is packed."""
+        self.gap = gap
         self.is_prefetched = is_prefetched
         self.index = index_of(shape)
         self.shape = shape
@@ -106,15 +115,17 @@ class MatrixBlock:
                 return own
         with writer.when(apply("bitwise_not", in_place)):
             packed = self._packed(writer, size, has_gaps)
-        copy = ByteRows(Address(packed), Const(self.shape[1] * packed.step))
+        copy = ByteRows(Address(packed), Const((self.shape[1] + self.gap) * packed.step))
         return ByteRows(*(where(in_place, *choices) for choices in zip(own, copy))) if own else copy
 
     def _packed(self, writer: Writer, size: Range, has_gaps: Expr) -> Memory:
-        packed = writer.addressable(self.tile.dtype, math.prod(self.shape), _PACKED)
+        room = self.shape[0], self.shape[1] + self.gap
+        packed = writer.addressable(self.tile.dtype, math.prod(room), _PACKED)
         # Zeros keep stale subnormals out of spare lanes, and add nothing to a word that is partly used.
         with writer.when(has_gaps):
-            writer.write(packed, self.shape, Const(0, packed.dtype))
-        writer.write(packed, self.shape, self.tile, self._within(self.index, size))
+            writer.write(packed, (packed.count,), Const(0, packed.dtype))
+        offset, mask = row_major(self.index, room), self._within(self.index, size)
+        writer.nest(self.index, Update("write", packed, offset, self.tile, mask))
         if self.is_prefetched and writer.body and isinstance(nest := writer.body[-1], Nest):
             nest.is_prefetched = True
         return packed
@@ -128,14 +139,12 @@ class MatrixBlock:
         plain = self._packed(writer, size, (size[1] < self.shape[1]) | (size[0] % group > 0))
         shape, bits = (self.shape[0] // group, self.shape[1]), DTYPES[f"uint{32 // group}"]
         row, column = index = index_of(shape)
+        pitch = shape[1] + self.gap
         word: Expr = Const(0, uint32)
         for part in range(group):
-            narrow = apply(
-                "bitcast", Read(plain, row_major([row * group + part, column], self.shape)), dtype=bits
-            )
+            narrow = apply("bitcast", Read(plain, (row * group + part) * pitch + column), dtype=bits)
             word |= apply("left_shift", apply("convert", narrow, dtype=uint32), part * bits.bits)
-        words = writer.addressable(uint32, math.prod(shape), _PACKED)
-        writer.write(
-            words, shape, word, self._within(index, ((size[0] + group - 1) // group, Const(shape[1])))
-        )
-        return ByteRows(Address(words), Const(shape[1] * words.step))
+        words = writer.addressable(uint32, shape[0] * pitch, _PACKED)
+        mask = inside(row, Const(0), (size[0] + group - 1) // group)
+        writer.nest(index, Update("write", words, row * pitch + column, word, mask))
+        return ByteRows(Address(words), Const(pitch * words.step))

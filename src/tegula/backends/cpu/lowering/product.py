@@ -8,7 +8,7 @@ from tegula.backends.cpu.lowering.packing import Matrix, Range
 from tegula.backends.cpu.target import Target
 from tegula.ir.bounds import fits
 from tegula.ir.index import Apply, Expr, apply
-from tegula.ir.types import DType, bfloat16, int8, uint8
+from tegula.ir.types import DType, bfloat16, int8, int16, uint8
 
 FEW_ROWS = 16
 """With this few rows, each element of B is used too seldom for packing to pay."""
@@ -46,9 +46,12 @@ def operands(product: Product, target: Target) -> tuple[Matrix, Matrix, bool]:
         return a, b, False
     left, right = _unwidened(a.tile), _unwidened(b.tile)
     has_byte_dot = ("avx512vnni" if target.has_avx512 else "avxvnni") in target.features
-    if not (
-        has_byte_dot and dtype.bits == 32 and dtype.is_integer and {left.dtype, right.dtype} <= {int8, uint8}
-    ):
+    if dtype.bits != 32 or not dtype.is_integer or not target.is_x86:
+        return a.converted(dtype), b.converted(dtype), False
+    if not (has_byte_dot and {left.dtype, right.dtype} <= {int8, uint8}):
+        # Every x86 multiplies pairs of int16 and adds them, which wraps just as int32 does.
+        if all(fits(tile.dtype.limits, int16) for tile in (left, right)):
+            return a._replace(tile=left).converted(int16), b._replace(tile=right).converted(int16), False
         return a.converted(dtype), b.converted(dtype), False
     # The instruction multiplies unsigned bytes by signed ones.
     flipped = left.dtype is right.dtype
