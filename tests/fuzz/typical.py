@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from tests.fuzz.arrays import SMALL
 from tests.fuzz.expressions import boxed, tile
+from tests.fuzz.images import channels, stencil
 from tests.fuzz.program import (
     ANY,
     BYTES,
@@ -160,4 +161,6 @@ STYLES = [
     Style([[1, 2, 5, 16, 33, 64], [1, 2, 3, 4, 8, 9, 32]], [2], (_product_loop,)),
     Style([[1, 8, 16, 32], [16, 40, 64]], [1], (_attention,)),
     Style([[8, 16, 20, 32, 64, 128], [8, 16, 33, 64, 128]], [2], (_transpose,)),
+    Style([[1, 3, 8], [8, 33, 64, 70]], [2], (stencil,)),
+    Style([[1, 3, 8], [8, 33, 64], [2, 3, 3, 4]], [2], (stencil, channels)),
 ]

@@ -1,4 +1,4 @@
-"""Loops like attention's keep their tiles by columns, and a column-major left operand is read as it lies."""
+"""Each tile in scratch lies as its uses want it, and a column-major left operand is read as it lies."""
 
 import numpy as np
 import pytest
@@ -17,7 +17,7 @@ BIAS = "+ tg.load(q, [ROWS, 48], offsets=[-1, 0], pad_value=0) * 0"
 
 
 @pytest.mark.parametrize(
-    ("rows", "extra", "by_columns"), [(32, "", True), (64, "", True), (48, "", False), (64, BIAS, False)]
+    ("rows", "extra", "by_columns"), [(32, "", True), (64, "", True), (48, "", True), (5, BIAS, False)]
 )
 def test_keys_are_transposed_only_where_tiles_stay_in_rows(rows, extra, by_columns):
     kernel = kernel_of(["q", "k", "out"], LOOP.format(extra=extra), ROWS=rows)
@@ -42,3 +42,15 @@ def test_a_short_column_major_left_operand(dtype):
         kernel[1](a, b, out := np.zeros((rows, 66)))
         assert np.array_equal(out, a.astype("f8").T @ b)
     assert not any("transposes" in each for each in kernel.compile(a, b, out).explain().passes)
+
+
+def test_a_tile_with_short_rows_is_turned_once_for_all_its_passes():
+    body = """
+        d = tg.load(x, [128, 8], offsets=[0, 0])[:, None] - tg.load(centres, [6, 8], offsets=[0, 0])
+        tg.store((d * d).sum(2).argmin(1), out, offsets=[0])
+    """
+    kernel, out = kernel_of(["x", "centres", "out"], body), np.zeros(101, np.int64)
+    x, centres = small((101, 7), np.float32), small((5, 7), np.float32, seed=1)
+    kernel[1](x, centres, out)
+    assert np.array_equal(out, ((x[:, None] - centres) ** 2).sum(2).argmin(1))
+    assert kernel.compile(x, centres, out).text("loops").count("transposing") == 1

@@ -7,7 +7,8 @@ loops alike, whatever arithmetic places their tiles, and a wrong guess costs onl
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 
 from tegula.backends.cpu.costs import LONG_ROW_BYTES, Pattern, arithmetic, pattern
 from tegula.backends.cpu.loops import (
@@ -25,7 +26,8 @@ from tegula.backends.cpu.loops import (
     reads,
 )
 from tegula.backends.cpu.lowering.writer import Writer
-from tegula.ir.index import FALSE, TRUE, Const, Expr, Var, apply, substitute
+from tegula.backends.cpu.target import LINE_BYTES
+from tegula.ir.index import FALSE, TRUE, Const, Expr, Sum, Var, apply, substitute, walk
 from tegula.ir.types import int64
 
 # How many nests after a read its prefetch may be.
@@ -35,6 +37,7 @@ _NEAR_BYTES = 64 << 10
 _ROWS_AHEAD = 8
 _AHEAD_BYTES = 4096
 _COPY_WORK = 1
+_TAPS = 8
 # A tile this small takes less time than a trip to memory, so the tile after next is fetched.
 _BRIEF_BYTES = 4096
 _MAX_AHEAD_BYTES = 48 << 10
@@ -58,7 +61,7 @@ def prefetch_next_tiles(program: Program, writer: Writer) -> None:
             for inner in bodies_of(statement):
                 visit(inner, {statement.variable} if isinstance(statement, For) else moving)
             if nests and statement is nests[0]:
-                for read in () if nests[0].is_prefetched else reads(nests[0].inputs, usual=True):
+                for read in () if nests[0].is_prefetched else _leading_reads(nests[0]):
                     moves = moving & read.offset.variables and not read.offset.memories
                     if read.memory.origins and moves and read.offset not in seen:
                         seen.add(read.offset)
@@ -68,6 +71,25 @@ def prefetch_next_tiles(program: Program, writer: Writer) -> None:
             body.append(statement)
 
     visit(program.body, set(program.block_index))
+
+
+def _leading_reads(nest: Nest) -> Iterator[Read]:
+    """A stencil's taps, or a pixel's channels, share their lines. The furthest stands for them all."""
+    by_memory = defaultdict(list)
+    for read in reads(nest.inputs, usual=True):
+        by_memory[read.memory].append(read)
+    for memory, found in by_memory.items():
+        gaps = [(read.offset - found[0].offset).constant for read in found]
+        is_near = all(gap is not None and abs(gap) * memory.step < LINE_BYTES for gap in gaps)
+        yield from [max(found, key=_lead)] if is_near or len(found) > 2 else found
+
+
+def _lead(read: Read) -> int:
+    """The constants that are added to its indices, whatever their strides."""
+    sums = (node for node in walk([read.offset]) if isinstance(node, Sum))
+    return sum(
+        c for node in sums for product, c in node.terms.items() if len(product) < 2 and abs(c) <= _TAPS
+    )
 
 
 def _prefetch(read: Read, nests: Sequence[Nest], program: Program, writer: Writer) -> None:
