@@ -7,12 +7,14 @@ from itertools import pairwise
 from tegula.ir.type_rules import ROUND_MODES
 from tests.fuzz import reads
 from tests.fuzz.arrays import SMALL
+from tests.fuzz.integers import formula
 from tests.fuzz.program import (
     ANY,
     BOOL,
     BYTES,
     FLOAT32,
     FLOAT64,
+    INT32,
     INT64,
     MIXED,
     Tile,
@@ -225,7 +227,19 @@ def _chosen_by_helper(p, dtype, shape, depth):
 
 def _random(p, dtype, shape, depth):
     offsets = tile(p, p.dtype("iu"), shape, depth)
-    return Tile(f"tg.rand({p.pick(7, 'n', 'i')}, {offsets})", FLOAT32, shape, ANY, offsets.region)
+    arguments, word = f"({p.pick(7, 'n', 'i')}, {offsets})", p.pick(0, 1, 2, 3)
+    normal = f"tg.where(tg.randn{arguments} < 9, tg.rand{arguments}, tg.randn4{arguments}[{word}])"
+    calls = f"tg.rand{arguments}", f"tg.rand4{arguments}[{word}]", f"tg.randint4{arguments}[{word}]", normal
+    return Tile(p.pick(*calls), None, shape, ANY, offsets.region)
+
+
+def _narrow_formula(p, dtype, shape, depth):
+    narrow = p.pick(*BYTES, *BYTES, p.dtype("iu"))
+    a, b = tile(p, narrow, shape, min(depth, 1)), tile(p, narrow, shape, 0)
+    wide = p.pick(INT32, INT64)
+    text = formula(p.pick, [a, b], [p.index(), p.index()], spelled(wide), p.pick(1, 2, 3))
+    # The formula need not use both, but the region is that of both.
+    return Tile(f"(({a} ^ {b}).to(tg.int32) * 0 + {text})", None, shape, ANY, joined(a, b))
 
 
 def _axis(p, shape):
@@ -488,6 +502,7 @@ FORMS = [
     *(partial(_interleaved, by_stacking) for by_stacking in (False, True)),
     *(partial(_spread, name) for name in ("var", "std")),
     _halved,
+    *[_narrow_formula] * 8,
     *(_looked_up, _chosen_by_helper, _random, _created, _created, reads.anywhere),
     *(partial(reads.vector, way) for way in range(3)),
 ]

@@ -87,8 +87,14 @@ def _narrowed(builder: Builder, number: Value, dtype: DType, mode: str) -> Value
     bits, least = _bitcast(builder, number, int32), wide_bias + 1 - bias
     exponent = apply("maximum", apply("bitwise_and", apply("right_shift", bits, wide_fraction), 0xFF), least)
     scale = apply("left_shift", apply("sub", 2 * wide_bias + fraction, exponent), wide_fraction)
-    places = builder.convert(apply("mul", number, _bitcast(builder, scale, float32)), int32, mode)
-    code = apply("add", apply("left_shift", apply("sub", exponent, least), fraction), apply("abs", places))
+    scaled = apply("mul", number, _bitcast(builder, scale, float32))
+    if mode == "rint":
+        # The last place of this sum is 1.
+        whole = apply("add", apply("abs", scaled), 2.0**wide_fraction)
+        places = apply("bitwise_and", _bitcast(builder, whole, int32), 0xFF)
+    else:
+        places = apply("abs", builder.convert(scaled, int32, mode))
+    code = apply("add", apply("left_shift", apply("sub", exponent, least), fraction), places)
 
     largest, overflow = _code(dtype.largest, dtype), _code(math.inf, dtype)
     limits = (

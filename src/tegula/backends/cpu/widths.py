@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections import Counter
+
 from tegula.backends.cpu.costs import arithmetic, computed
-from tegula.backends.cpu.loops import Nest, extent
+from tegula.backends.cpu.loops import Nest, Read, extent
 from tegula.backends.cpu.target import Target
+from tegula.ir.index import Apply, Expr, Var
 
 # Past this many instructions, a body hides its own latency and unrolling only costs registers.
 _LONG_BODY = 48
@@ -27,9 +30,47 @@ def vector_widths(nest: Nest, target: Target) -> list[int]:
     narrow = min(native_lanes(nest, target), 1 << (extent(axis) - 1).bit_length())
     work = arithmetic(effect.value for effect in nest.effects)
     sums = sum(effect.kind == "accumulate" and axis not in effect.offset.variables for effect in nest.effects)
-    unroll = 4 if sums == 1 and work <= _SHORT_BODY else 2
+    is_light = sums == 1 and work <= _SHORT_BODY
+    unroll = 4 if is_light or _wants_four(nest, narrow, target) else 2
     while unroll > 1 and (
         narrow * unroll > extent(axis) or work > _LONG_BODY or nest.effects[0].kind == "scan"
     ):
         unroll //= 2
     return sorted({narrow, narrow * unroll})
+
+
+def _wants_four(nest: Nest, lanes: int, target: Target) -> bool:
+    """Whether bytes need four times the lanes to fill a register, and the wider values then still fit."""
+    values, axis = [effect.value for effect in nest.effects], nest.axes[-1]
+    packed = [effect.memory.dtype for effect in nest.effects]
+    packed += [node.dtype for node in computed(values) if isinstance(node, Apply) and node.dtype.is_integer]
+    return (
+        4 * lanes * min(dtype.itemsize for dtype in packed) <= target.vector_bytes
+        and (extent(axis) % (4 * lanes) == 0 or extent(axis) >= 16 * lanes)
+        and _peak_bytes(values, axis) * 4 * lanes <= target.vector_registers * target.vector_bytes
+    )
+
+
+def _peak_bytes(values: list[Expr], axis: Var) -> int:
+    """The most bytes for each lane that are alive at once, with operands computed from left to right."""
+    uses = Counter(arg for node in computed(values) if not isinstance(node, Read) for arg in node.args)
+    done: set[Expr] = set()
+    alive = peak = 0
+
+    def size(node: Expr) -> int:
+        return node.dtype.itemsize if axis in node.variables else 0
+
+    def compute(node: Expr) -> None:
+        nonlocal alive, peak
+        done.add(node)
+        operands = () if isinstance(node, Read) else node.args
+        for operand in operands:
+            if operand not in done:
+                compute(operand)
+        uses.subtract(operands)
+        alive += size(node) - sum(size(operand) for operand in set(operands) if not uses[operand])
+        peak = max(peak, alive)
+
+    for value in dict.fromkeys(values):
+        compute(value)
+    return peak

@@ -6,9 +6,9 @@ import math
 
 from tegula.backends.cpu.elementwise import avx512, halves
 from tegula.backends.cpu.elementwise.lanes import any_lane, with_libm_fallback
-from tegula.backends.cpu.llvm.builder import F32, F64, Type, Val, register_type
+from tegula.backends.cpu.llvm.builder import F32, F64, U32, U64, Type, Val, register_type
 from tegula.ir.philox import philox
-from tegula.ir.types import DType, float32, float64, int32
+from tegula.ir.types import DType, float32, float64, int32, uint32
 from tegula.passes.elementwise import plain, products, trigonometric
 from tegula.passes.elementwise.floats import at_most, fraction_bits, round_by_adding, split_in_halves
 from tegula.passes.elementwise.lanes import Lanes, Operand, Replacements
@@ -19,9 +19,15 @@ def _unless_huge(result: Lanes, name: str, x: Lanes) -> Lanes:
 
 
 def _multiply_high(a: Lanes, b: Lanes) -> Lanes:
-    """Two lanes of 64 bits are quicker one at a time."""
-    if a.dtype.bits < 64 or min(a.raw.type.lanes, a.raw.builder.target.vector_bytes // 8) > 2:
+    builder, (_, bits, lanes) = a.raw.builder, a.raw.type
+    if bits == 32 and lanes > 1 and builder.target.is_x86:
+        # The even lanes and then the odd ones, each where they are.
+        x, y, low = a.raw.bitcast(U64), b.raw.bitcast(U64), uint32.limits[1]
+        even, odd = (each.bitcast(U32) for each in ((x & low) * (y & low), (x >> 32) * (y >> 32)))
+        return a.holding(builder.shuffle(even, odd, [lane % 2 * lanes + (lane | 1) for lane in range(lanes)]))
+    if bits < 64 or min(lanes, builder.target.vector_bytes // 8) > 2:
         return products.multiply_high.general(a, b)
+    # Two lanes of 64 bits are quicker one at a time.
     wide = Type("u", 128)
     return a.holding((a.raw.cast(wide) * b.raw.cast(wide) >> 64).cast(a.raw.type))
 
@@ -101,8 +107,9 @@ class CpuLanes(Lanes):
         low, high = dtype.limits
         spare_bits = max(0, high.bit_length() - fraction_bits(self) - 1)
         number = self.ne(self).select(0, self) if low else self
-        # A NaN fails the first test.
-        fitting = at_most((number > low).select(number, low), high >> spare_bits << spare_bits)
+        # A NaN fails this test. With 0 as its limit, LLVM would not see a maximum in it.
+        least = low or -0.5
+        fitting = at_most((number > least).select(number, least), high >> spare_bits << spare_bits)
         if dtype.bits < 32:
             # These limits change nothing, but let LLVM narrow the lanes by packing them.
             whole = fitting.to(int32)

@@ -17,6 +17,9 @@ from tegula.ir.folding import identity
 from tegula.ir.index import Apply, Const, Expr
 from tegula.ir.types import float32, float64
 
+# Shuffles are cheapest within pieces of a register this large.
+_PIECE_BYTES = 16
+
 
 def combined(effect: Update, new: Val, old: Val) -> Val:
     """A maximum tests its first operand for NaN, so that test stays off the chain through `old`."""
@@ -168,18 +171,32 @@ class RunningResult:
     def __init__(self, emit: Emitter, effect: Update, is_long: bool) -> None:
         self._emit, self._effect, dtype = emit, effect, effect.memory.dtype
         self._dtype = float64 if is_long and dtype is float32 and effect.combine == "add" else dtype
-        self._carry = emit.builder.variable(emit(Const(identity(effect.combine, dtype), self._dtype)))
+        # Where it needs no conversion, it stays in every lane of a register.
+        lanes = emit.builder.target.vector_bytes // dtype.itemsize if self._dtype is dtype else 1
+        start = Const(identity(effect.combine, dtype), self._dtype)
+        self._carry = emit.builder.variable(emit.spread(start, lanes))
 
     def add(self, value: Val, mask: Val | None) -> Val:
         builder, lanes, effect = value.builder, value.type.lanes, self._effect
         nothing = _nothing(self._emit, effect, lanes)
         value = value if mask is None else builder.select(mask, value, nothing)
-        distance = 1
+        distance, piece = 1, _PIECE_BYTES // effect.memory.dtype.itemsize
         while distance < lanes:
-            picks = [lane - distance if lane >= distance else lanes for lane in range(lanes)]
+            if distance < piece:
+                picks = [lane - distance if lane % piece >= distance else lanes for lane in range(lanes)]
+            else:
+                picks = [lane - lane % distance - 1 if lane & distance else lanes for lane in range(lanes)]
             value = combined(effect, value, builder.shuffle(value, nothing, picks))
             distance *= 2
         before = self._carry.get()
-        total = builder.extract(value, lanes - 1).cast(before.type)
+        total = _everywhere(value, lanes - 1, before.type.lanes).cast(before.type)
         self._carry.set(emit_elementwise(effect.combine, [total, before], self._dtype, self._dtype))
-        return combined(effect, value, builder.splat(before.cast(value.type.times(1)), lanes))
+        return combined(effect, value, _everywhere(before.cast(value.type), None, lanes))
+
+
+def _everywhere(vector: Val, lane: int | None, lanes: int) -> Val:
+    """One lane in all of `lanes`. If they are all alike, each takes the one that is nearest."""
+    builder, count = vector.builder, vector.type.lanes
+    if count == 1:
+        return builder.splat(vector, lanes)
+    return builder.shuffle(vector, vector, [each % count if lane is None else lane for each in range(lanes)])

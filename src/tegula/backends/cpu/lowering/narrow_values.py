@@ -221,13 +221,14 @@ class NarrowValues:
         dtype = type_for(known, max(bits_for(known), *map(self.arrival_bits, moving)))
         if dtype.bits >= sides[0].dtype.bits:
             return apply(name, *self._each_in(sides, sides[0].dtype))
-        for side in sides:
+        operands = self._each_in(sides, dtype)
+        for place, side in enumerate(sides):
             if not fits(self.range_of(side), dtype):
-                # A scalar beyond the range of the other side gives every lane the same answer.
-                is_within = (side >= low) & (side <= high)
-                beyond = apply(name, *(each if each is side else low for each in sides))
-                return is_within & apply(name, *self._each_in(sides, dtype)) | beyond & (is_within ^ True)
-        return apply(name, *self._each_in(sides, dtype))
+                # If a scalar is beyond the range of the other side, 0 and 1 stand in for the two.
+                is_within = _cast((side >= low) & (side <= high), dtype)
+                for each, is_larger in (place, side > high), (1 - place, side < low):
+                    operands[each] = operands[each] & -is_within | _cast(is_larger, dtype)
+        return apply(name, *operands)
 
 
 def _cast(value: Expr, dtype: DType) -> Expr:
