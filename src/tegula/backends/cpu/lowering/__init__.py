@@ -8,6 +8,7 @@ from tegula.backends.cpu.lowering.fusion import fuse_nests
 from tegula.backends.cpu.lowering.invariants import hoist_invariants
 from tegula.backends.cpu.lowering.layouts import choose_layouts
 from tegula.backends.cpu.lowering.long_sums import cut_long_sums
+from tegula.backends.cpu.lowering.narrowing import narrow_integers
 from tegula.backends.cpu.lowering.prefetch import prefetch_next_tiles
 from tegula.backends.cpu.lowering.schedule import schedule_nests
 from tegula.backends.cpu.lowering.shared_sums import share_sums
@@ -29,6 +30,7 @@ def finish(lowering: Lowering) -> Program:
     # Fusion needs each nest's axes in their natural order, which scheduling then changes.
     fuse_nests(program, writer.target)
     schedule_nests(program, writer)
+    narrow_integers(program)
     # These two look at what is dense along the vector axis.
     stream_large_outputs(program, writer)
     prefetch_next_tiles(program, writer)

@@ -34,7 +34,7 @@ class _Step(NamedTuple):
 
 
 def narrow_integers(program: Program) -> None:
-    steps = list(_in_order(program.body))
+    steps = [step for body in (program.setup, program.body, program.ending) for step in _in_order(body)]
     writers, stored, ready = _writers(steps), dict[Memory, Bounds](), defaultdict(list)
     for memory, places in writers.items():
         ready[places[-1]].append(memory)
