@@ -100,6 +100,28 @@ def test_past_a_limit_no_more_work_is_done(monkeypatch, body, message):
 @pytest.mark.parametrize(
     "body",
     [
+        f"for i in tg.static_range(60_000): {ADD}",
+        nest(2, "for i in tg.static_range(900)", "t = t * t"),
+        "a = [f2(t + i) for i in range(65_000)]",
+    ],
+    ids=["a loop", "a nest", "a comprehension"],
+)
+def test_a_steady_loop_is_refused_long_before_the_limit(monkeypatch, body):
+    spend = budget.Budget.spend
+
+    def watched(self, steps):
+        if self._builder.count > limits.MAX_OPERATIONS // 20:
+            pytest.fail("still compiling")
+        spend(self, steps)
+
+    monkeypatch.setattr(budget.Budget, "spend", watched)
+    with pytest.raises(tg.CompileError, match="unrolls to over"):
+        trace(body)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
         "assert pow(3, 10**18, 7) == 4 and 1**10**10 == 1 and math.comb(10**9, 2) > 0 and 5 in range(10**10)",
         "assert halves(tg.arange(64)).shape == (1,)",
         "for i in tg.static_range(60_000):\n if i == 400: break\n t += tg.load(x, [8], offsets=[i])",

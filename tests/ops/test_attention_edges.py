@@ -45,4 +45,5 @@ def test_a_value_reaches_only_the_queries_that_see_it(backend):
     expected = ops.attention(q, k, v, causal=True)
     v[..., 10, :3], v[..., 20, 0] = (np.inf, -np.inf, np.nan), -np.inf
     expected[..., 10:, :3], expected[..., 20:, 0] = (np.inf, -np.inf, np.nan), np.nan
-    np.testing.assert_allclose(ops.attention(q, k, v, causal=True, out=q), expected, atol=1e-6)
+    for out in None, q:
+        np.testing.assert_allclose(ops.attention(q, k, v, causal=True, out=out), expected, atol=1e-6)

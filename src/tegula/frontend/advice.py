@@ -197,7 +197,11 @@ def about_operator(op: ast.AST, operands: Sequence[Any]) -> str | None:
             f"{left} is not a pointer, and cannot be added to; read a tile from it with "
             f"tg.load({left.name}, shape, offsets=[start]) or {read}"
         )
-    if is_numeric(left) and any(kind_of(each).dtype.is_float for each in operands):
+    if (
+        isinstance(op, ast.BitXor | ast.BitAnd | ast.BitOr)
+        and is_numeric(left)
+        and any(kind_of(each).dtype.is_float for each in operands)
+    ):
         got = f"needs integers, but got {describe(left)} and {describe(right)}"
         if isinstance(op, ast.BitXor) and not isinstance(right, Tile):
             return f"bitwise_xor {got}; a power is written **"

@@ -191,6 +191,7 @@ class Evaluator:
         return self.inline(KernelFunction(function), arguments, keywords)
 
     def truth_of(self, value: Any) -> Any:
+        self.frame.budget.decisions += 1
         return truth(value) if is_watched(value) else self.guards.apply(bool, value)
 
     def items_of(self, iterable: Any) -> list[Any]:
@@ -348,7 +349,7 @@ class Evaluator:
         if math.prod(shape_of(result)) > 1:
             return result & self._compare(right, ops[1:], nodes[1:])
         return choose(
-            self.frame, truth(result), lambda: self._compare(right, ops[1:], nodes[1:]), lambda: False
+            self.frame, self.truth_of(result), lambda: self._compare(right, ops[1:], nodes[1:]), lambda: False
         )
 
     def eval_ListComp(self, node: ast.ListComp | ast.GeneratorExp) -> Any:
@@ -368,8 +369,7 @@ class Evaluator:
             found.append(self.evaluate(element))
             return
         loop, items = loops[0], self.items_of(self.evaluate(loops[0].iter))
-        for item in items:
-            self.frame.budget.spend(STEPS_PER_TURN)
+        for item in self.frame.budget.turns(items):
             self.assign(loop.target, item)
             if all(self.condition(test) for test in loop.ifs):
                 self._comprehend(element, loops[1:], found)

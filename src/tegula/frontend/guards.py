@@ -29,6 +29,7 @@ _BUILTIN_MEMBERS = (
     type(member_of(namedtuple("Record", "field"), "field")),
 )
 _WATCHED = Traced, int, float, str, bytes, range, np.ndarray, np.generic
+_SIMPLE = int, float, complex, str, np.number, np.bool_, enum.Enum, KernelFunction
 _EMPTY_CELL = types.CellType()
 
 
@@ -38,8 +39,7 @@ def is_constant(value: object) -> bool:
         return all(map(is_constant, value))
     if isinstance(value, types.FunctionType):
         return is_ours(value)
-    simple = int | float | complex | str | np.number | np.bool_ | enum.Enum | KernelFunction
-    return value is None or isinstance(value, simple) or as_dtype(value) is not None
+    return value is None or isinstance(value, _SIMPLE) or as_dtype(value) is not None
 
 
 def is_ours(thing: object) -> bool:

@@ -84,8 +84,7 @@ class KernelFunction:
             raise CompileError(f"cannot find the source of {code.co_name}, {self._why_no_source()}")
         # An indented function parses as the body of an `if`, which keeps every column as it is.
         indented = block[0][0].isspace()
-        tree = ast.parse("if 1:\n" * indented + "".join(block))
-        ast.increment_lineno(tree, code.co_firstlineno - 1 - indented)
+        tree = ast.parse("if 1:\n" * indented + "\n" * (code.co_firstlineno - 1 - indented) + "".join(block))
         node = tree.body[0].body[0] if indented else tree.body[0]  # type: ignore[attr-defined]
         if not isinstance(node, ast.FunctionDef) or node.name != code.co_name:
             raise CompileError(

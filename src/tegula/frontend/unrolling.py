@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any
 
 from tegula.frontend.branches import absorb, unless_left
-from tegula.frontend.budget import STEPS_PER_TURN
 from tegula.frontend.frame import Exit, Frame
 from tegula.frontend.structure import MismatchError, map_leaves, zip_leaves
 from tegula.ir.nodes import Value
@@ -27,11 +26,10 @@ def unrolled_loop(
         absorb(frame, Exit.CONTINUE)
 
     growing: set[str] = set()
-    for item in items:
+    for item in frame.budget.turns(items):
+        _carrying(frame, assigned, growing, partial(iteration, item, len(frame.path.exits) == 1))
         if Exit.NONE not in frame.path.exits:
             break
-        frame.budget.spend(STEPS_PER_TURN)
-        _carrying(frame, assigned, growing, partial(iteration, item, len(frame.path.exits) == 1))
     absorb(frame, Exit.BREAK)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import reprlib
 from collections.abc import Sequence
-from functools import reduce
+from functools import cache, reduce
 from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
@@ -81,7 +81,7 @@ def describe(thing: object) -> str:
 
 
 def is_numeric(thing: object) -> bool:
-    return isinstance(thing, Traced | int | float | complex) or (
+    return isinstance(thing, (Traced, int, float, complex)) or (
         isinstance(thing, np.generic) and bool(as_dtype(thing.dtype))
     )
 
@@ -117,6 +117,7 @@ def category(dtype: DType) -> int:
     return dtype.is_integer + 2 * dtype.is_float + 3 * dtype.is_complex
 
 
+@cache
 def _promote_pair(a: OperandKind, b: OperandKind) -> OperandKind:
     if a.dtype.is_complex or b.dtype.is_complex:
         part = _promote_pair(*(OperandKind(dtype.part, weak) for dtype, weak in (a, b)))
