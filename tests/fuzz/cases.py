@@ -88,6 +88,7 @@ def compare(case, backends):
 @contextlib.contextmanager
 def _compiling_for(case):
     host = target.host_target()
+    host = host._replace(near_caches=(2048, 2048) if case.small_cache else host.near_caches)
     # The spare byte gives each layout its own entry in the compile cache.
     host = host._replace(cache_bytes=(256 if case.small_cache else host.cache_bytes) + case.turns_tiles)
     with (

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from tests.fuzz.arrays import SMALL
 from tests.fuzz.expressions import boxed, tile
 from tests.fuzz.images import channels, stencil
+from tests.fuzz.one_hots import one_hots
 from tests.fuzz.program import (
     ANY,
     BYTES,
@@ -163,4 +164,5 @@ STYLES = [
     Style([[8, 16, 20, 32, 64, 128], [8, 16, 33, 64, 128]], [2], (_transpose,)),
     Style([[1, 3, 8], [8, 33, 64, 70]], [2], (stencil,)),
     Style([[1, 3, 8], [8, 33, 64], [2, 3, 3, 4]], [2], (stencil, channels)),
+    Style([[2, 8, 16, 19], [3, 16, 33, 64]], [0, 1, 2], (one_hots,)),
 ]

@@ -9,6 +9,7 @@ from tegula.backends.cpu.lowering.invariants import hoist_invariants
 from tegula.backends.cpu.lowering.layouts import choose_layouts
 from tegula.backends.cpu.lowering.long_sums import cut_long_sums
 from tegula.backends.cpu.lowering.narrowing import narrow_integers
+from tegula.backends.cpu.lowering.one_hots import index_one_hots
 from tegula.backends.cpu.lowering.prefetch import prefetch_next_tiles
 from tegula.backends.cpu.lowering.schedule import schedule_nests
 from tegula.backends.cpu.lowering.shared_sums import share_sums
@@ -24,6 +25,7 @@ def lower(function: Function, target: Target) -> Program:
 
 def finish(lowering: Lowering) -> Program:
     program, writer = lowering.program(), lowering.writer
+    index_one_hots(program, writer)
     choose_layouts(program, writer.target)
     expand_products(program, writer)
     unroll_short_axes(program, writer.target)

@@ -43,8 +43,8 @@ def _product(
     covering = every([m0 <= 0, m1 >= extents[0], k0 < k1, n0 <= 0, n1 >= extents[2]])
     fresh = writer.let(covering) if acc.constant == 0 else FALSE
     with writer.when(apply("bitwise_not", fresh)):
-        result = writer.write(memory, shape, acc, layout=tiles.layout)
-    offset = tiles.layout(index_of(shape), shape)
+        result = writer.write(memory, shape, acc)
+    offset = row_major(index_of(shape), shape)
     writer.body.append(Multiply(a, b, memory, offset, (*shapes, shape), ranges, fresh, writer.source))
     return result
 
