@@ -182,13 +182,13 @@ class Case:
         )
         text, scratch_bytes = emit_kernel(program, self.target)
         code = LoadedCode(emit_object(text, Target(*self.target)), [abi.ENTRY])
-        run = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_int64] * 5)(code.addresses[abi.ENTRY])
+        run = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_int64] * 7)(code.addresses[abi.ENTRY])
         for at_end in False, True:
             arrays = {m: _guarded(values, at_end) for m, values in self.arrays.items()}
             scalars = self.parameters | {m.address: each.array.ctypes.data for m, each in arrays.items()}
             slots = np.array([1, 1, 1, 0, *scalars.values()])
             scratch = _guarded(np.full(-(-scratch_bytes // 64) * 64 + 64, 255, np.uint8), at_end)
-            assert run(slots.ctypes.data, 0, 1, scratch.array.ctypes.data, 0) == abi.Status.DONE
+            assert run(slots.ctypes.data, 0, 1, scratch.array.ctypes.data, 0, 0, 0) == abi.Status.DONE
             yield {memory: each.release() for memory, each in arrays.items()}
 
 

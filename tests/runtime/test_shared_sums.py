@@ -2,12 +2,14 @@
 
 import os
 import re
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import tegula as tg
+from tests.backends.cpu.test_export import build, lines
 from tests.support import LAYOUTS, NUMBERS, kernel_of
 
 # A copy that is merged atomically, one with replicas, one without, and no copy.
@@ -146,6 +148,40 @@ def test_launches_from_several_threads_add_up(tile):
             for launch in [pool.submit(combine[9600 // tile[0]], *arguments) for _ in range(24)]:
                 launch.result()
         assert (out[:8] == 24 * 1200).all() and not out[8:].any()
+
+
+def test_each_launcher_merges_what_its_threads_hold(each_launcher):
+    source = """
+        @tg.jit
+        def count(out):
+            tg.scatter_add(1, out, [(tg.block_idx() * 64 + tg.arange(64)) % 4000])
+
+        out = np.zeros(4000, np.int32)
+        for threads in 1, 2, 7, 7, 7:
+            tg.set_num_threads(threads)
+            count[50_000](out)
+        print(set(out.tolist()))
+    """
+    assert each_launcher.run(source) == "{4000}"
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
+def test_an_export_brings_its_own_locks(tmp_path):
+    body = """
+        tg.scatter_add(1, x, [tg.arange(64)[::-1] * 2])
+        tg.atomic_add(tg.full([64], 1), y, [0])
+    """
+    x, y = np.zeros((2, 200), np.int32)
+    kernel_of(["x", "y"], body).compile(x, y).export(tmp_path / "add")
+    main = """
+        static int32_t x[200000], y[200000];
+        for (int64_t size = 200; size <= 200000; size *= 10) {
+            add_args args = {{x, {size}, {1}}, {y, {size}, {1}}};
+            if (add_run(&args, 10000, 1, 1, 12, &fault)) return 1;
+        }
+        printf("%d %d %d %d", x[126], x[127], y[63], y[64]);
+    """
+    assert lines(build(tmp_path, ["add"], main)) == ["40000 0 40000 0"]
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")

@@ -10,7 +10,7 @@
 enum { PAGE = 65536, REPORT_SLOTS = 128 };
 
 typedef struct { char *mapping, *data; int64_t mapped, size; } region;
-typedef int32_t entry(int64_t *slots, int64_t first, int64_t last, void *scratch, int64_t *report);
+typedef int32_t entry(int64_t *slots, int64_t first, int64_t last, void *scratch, int64_t *report, int64_t, int64_t);
 
 _Alignas(64) char tegula_locks[PAGE];
 
@@ -46,7 +46,7 @@ int main(void) {
             if (!fread(each->data, each->size, 1, stdin)) return 1;
         }
         int64_t blocks = slots[0] * slots[1] * slots[2];
-        if (blocks) answer[0] = ((entry *)dlsym(library, "run"))(slots, 0, blocks, scratch.data, answer + 1);
+        if (blocks) answer[0] = ((entry *)dlsym(library, "run"))(slots, 0, blocks, scratch.data, answer + 1, 0, 0);
 
         fwrite(answer, sizeof answer, 1, stdout);
         for (region *each = regions; each < regions + region_count; each++) {

@@ -1,6 +1,6 @@
 """The contract between a compiled kernel and whatever calls it. A kernel knows nothing of Python.
 
-    i32 run(ptr slots, i64 first_block, i64 last_block, ptr scratch, ptr report)
+    i32 run(ptr slots, i64 first_block, i64 last_block, ptr scratch, ptr report, i64 later, i64 resumes)
 
 runs blocks [first_block, last_block). Block number `b` is at grid position
 (b % g0, b // g0 % g1, b // (g0 * g1)). It returns a `Status`. It computes in the default floating-point
@@ -9,7 +9,11 @@ mode, and leaves the thread's own mode as it was.
 `slots` holds 8-byte values: the header below, then one per IR parameter. A buffer is its address;
 a scalar has its dtype's bits at the slot's start.
 
-`scratch` is private to the calling thread, aligned to SCRATCH_ALIGNMENT, and holds nothing between calls.
+`scratch` is private to the calling thread, aligned to SCRATCH_ALIGNMENT.
+
+`later` is how many more blocks of the launch the thread expects to run. Unless that is 0, the kernel may keep
+unfinished sums in `scratch`, and return HOLDING. The thread must then call again with the same scratch, if
+need be for no blocks, and with 1 for `resumes`, which is otherwise 0.
 
 `report` is private too, and holds REPORT_SLOTS 8-byte values: the number of a `check` or `print`
 operation in `Function.reports()`, the block number, then one per value that the operation shows.
@@ -55,6 +59,8 @@ class Status(IntEnum):
     """A check has failed, and is in the report."""
     STOPPED = 2
     """The hook said so."""
+    HOLDING = 3
+    """The blocks are done, but some of their updates are still in scratch."""
 
 
 class Binary(NamedTuple):

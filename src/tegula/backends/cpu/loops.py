@@ -352,6 +352,8 @@ class Program:
     setup: list[Statement] = field(default_factory=list)
     """Runs once, before a thread's share of the blocks."""
     blocks_left: Var = field(default_factory=lambda: Var("blocks_left", bounds=(1, MAX_BLOCKS)))
-    """Of that share, this block included."""
+    """How many the thread expects to run in this launch, from this one on."""
+    resumes: Var = field(default_factory=lambda: Var("resumes", bool_))
+    """Whether the thread's last share put off the ending. Scratch that setup and ending use is unchanged."""
     ending: list[Statement] = field(default_factory=list)
-    """Runs once after that share, even if a block failed or was stopped."""
+    """Runs after a thread's last share, even if a block failed or was stopped."""

@@ -15,7 +15,7 @@ from tegula.backends.cpu.llvm.builder import I32, I64, PTR, U64, LlvmBuilder, Ll
 from tegula.backends.cpu.loops import Program
 from tegula.backends.cpu.target import Target
 
-_PARAMETERS = PTR, I64, I64, PTR, PTR
+_PARAMETERS = PTR, I64, I64, PTR, PTR, I64, I64
 
 
 def emit_kernel(program: Program, target: Target, *, stands_alone: bool = False) -> tuple[str, int]:
@@ -33,7 +33,7 @@ def emit_kernel(program: Program, target: Target, *, stands_alone: bool = False)
 
 
 def _emit_blocks(builder: LlvmBuilder, program: Program) -> int:
-    slots, first_block, last_block, scratch, report = builder.parameters
+    slots, first_block, last_block, scratch, report, later, resumes = builder.parameters
     emit = Emitter(ScratchLayout(program, is_long(program.setup + program.body)), scratch)
     for slot, variable in (
         *enumerate(program.grid, abi.GRID_SLOT),
@@ -41,6 +41,7 @@ def _emit_blocks(builder: LlvmBuilder, program: Program) -> int:
     ):
         blank = builder.const(register_type(variable.dtype), 0)
         emit.let(variable, access.load(slot_at(slots, slot, variable.dtype), None, blank))
+    emit.let(program.resumes, resumes.ne(0))
     routines: dict[Hashable, str] = {}
     status, ending = builder.variable(builder.const(I32, abi.Status.DONE)), builder.label()
 
@@ -63,7 +64,7 @@ def _emit_blocks(builder: LlvmBuilder, program: Program) -> int:
         for variable, axis in zip(program.block_index, position):
             emit.let(variable, axis.get())
         emit.let(program.has_next_block, block + 1 < last_block)
-        emit.let(program.blocks_left, last_block - block)
+        emit.let(program.blocks_left, last_block - block + later)
         statements(block, stop).block(program.body)
         carry = builder.const(I64, 1)
         for axis, extent in zip(position, extents):
@@ -71,6 +72,9 @@ def _emit_blocks(builder: LlvmBuilder, program: Program) -> int:
             wraps = following.eq(extent)
             axis.set(builder.select(wraps, 0, following))
             carry = wraps.cast(I64)
+    if program.ending:
+        with builder.if_(later > 0):
+            builder.return_(builder.const(I32, abi.Status.HOLDING))
     builder.fall_into(ending)
     statements(first_block, None).run(program.ending)
     builder.finish(status.get())

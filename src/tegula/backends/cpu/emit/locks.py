@@ -10,8 +10,8 @@ from tegula.backends.cpu.atomic_routines import Locking
 from tegula.backends.cpu.llvm.builder import I32, I64, PTR, U64, VOID, LlvmBuilder, LlvmModule, Val
 
 _STRIPE_SHIFT = 12
-_TIGHT_SPINS = 256
-"""After these, a waiting thread gives up its core, which the lock's holder may need."""
+_TIGHT_SPINS = 2048
+"""These outlast a tile's updates. Then a thread yields its core, which the lock's holder may need."""
 
 # An array's lock counts who has it alone, who waits for that, and who shares it.
 _ALONE, _WAITER, _SHARER = 1, 2, 2**32
@@ -91,6 +91,8 @@ def _waiting(builder: LlvmBuilder) -> Iterator[str]:
                 builder.call("SwitchToThread" if builder.target.is_windows else "sched_yield", I32)
             elif builder.target.is_x86:
                 builder.call("llvm.x86.sse2.pause", VOID)
+            else:
+                builder.call("llvm.aarch64.isb", VOID, builder.const(I32, 15))
 
 
 def _enter(lock: Val, answer: Val) -> None:

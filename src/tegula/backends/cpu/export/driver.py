@@ -75,7 +75,8 @@ def _run_blocks(module: LlvmModule, interface: Interface) -> None:
             complaint = f"scratch must be {interface.scratch_bytes} bytes, aligned to {abi.SCRATCH_ALIGNMENT}"
             fail_if(is_unfit, fault, CStatus.ERROR_ARGUMENT, complaint)
         report = b.allocate(I64, abi.REPORT_SLOTS)
-        with b.if_(first < last), b.if_(b.call(abi.ENTRY, I32, slots, first, last, scratch, report).ne(0)):
+        arguments = slots, first, last, scratch, report, *[b.const(I64, 0)] * 2
+        with b.if_(first < last), b.if_(b.call(abi.ENTRY, I32, *arguments).ne(0)):
             b.return_(b.call("describe_failure", I32, report, fault))
 
 
@@ -86,15 +87,26 @@ def _work(module: LlvmModule) -> None:
         job = Record(_DriverJob, worker["job"])
         blocks, threads = job["blocks"], job["threads"]
         parts = b.select(threads.eq(1), 1, threads * _CHUNKS_PER_THREAD)
+        zero = b.const(I64, 0)
+        is_holding = b.variable(zero)
+
+        def run(first: Val, last: Val, later: Val) -> Val:
+            memory = worker["scratch"], worker.at("report")
+            status = b.call(abi.ENTRY, I32, job["slots"], first, last, *memory, later, is_holding.get())
+            is_holding.set(status.eq(abi.Status.HOLDING).cast(I64))
+            return status
+
         with b.loop() as done:
             b.leave_unless(job.load_atomic("has_failed").eq(0), done)
             size = b.maximum((blocks - job.load_atomic("next")) // parts, 1)
             first = job.modify_atomic("next", "add", size)
             b.leave_unless(first < blocks, done)
-            chunk = job["slots"], first, b.minimum(first + size, blocks)
-            with b.if_(b.call(abi.ENTRY, I32, *chunk, worker["scratch"], worker.at("report")).ne(0)):
+            last = b.minimum(first + size, blocks)
+            with b.if_(run(first, last, (blocks - last) // threads).eq(abi.Status.FAILED)):
                 worker["has_failed"] = 1
                 job.store_atomic("has_failed", 1)
+        with b.if_(is_holding.get().ne(0)):
+            run(zero, zero, zero)
 
 
 def _run(module: LlvmModule, interface: Interface) -> None:

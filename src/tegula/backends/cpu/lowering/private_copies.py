@@ -7,21 +7,21 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tegula.backends.cpu.atomic_routines import ClearCopy, MergeCopy
-from tegula.backends.cpu.loops import Address, Memory, Read, Update
+from tegula.backends.cpu.loops import Address, Let, Memory, Program, Read
 from tegula.backends.cpu.lowering.writer import Writer
 from tegula.backends.cpu.target import LINE_BYTES
-from tegula.ir.index import FALSE, TRUE, Const, Expr, apply, as_expr, where
+from tegula.ir.index import Const, Expr, apply, as_expr, where
 from tegula.ir.types import bool_, int64
 
-COPY_BYTES = 256 << 10
+COPY_BYTES = 512 << 10
 REPLICAS = 4
 """Neighbouring updates go to different replicas, so that equal indices need not wait for each other."""
 _REPLICA_BYTES = 8 << 10
 _TINY = 256
 """So few elements take no locks. Their copy is merged by locked instructions, as other processes need."""
-_UPDATES_TO_REPAY = 8
+_UPDATES_TO_REPAY = 4
 """For each element: how many updates make clearing and merging it a small part of the time."""
-_NEVER = 2**62
+_IN_USE, _NEVER = -1, 2**62
 _MANY_BLOCKS = 2**20
 
 
@@ -43,17 +43,27 @@ class Reach(NamedTuple):
 class PrivateCopy:
     """It has the array's layout, so only the address of an update changes.
 
-    A call of the kernel starts to use it once enough updates are made or in sight, and merges it at its end.
+    A thread starts to use it once enough updates are made or in sight, and merges it after its last block.
     """
 
     def __init__(
-        self, writer: Writer, array: Memory, combine: str, reach: Reach, replicas: int, is_locked: bool
+        self,
+        program: Program,
+        writer: Writer,
+        array: Memory,
+        combine: str,
+        reach: Reach,
+        replicas: int,
+        is_locked: bool,
     ) -> None:
         """Writes the kernel's setup. `is_locked` tells whether the array itself is updated under locks."""
         assert array.address is not None
         self._writer, self._array, self._combine, size = writer, array.address, combine, array.step
         self._memory = writer.scratch(array.dtype, (COPY_BYTES // size,), "a private copy of a small array")
-        self._start, self._low = writer.let(Address(self._memory)), writer.let(reach.low * size)
+        # This mention keeps the setup's own tiles out of a copy that is resumed.
+        writer.body.append(start := Let(writer.variable("copy"), Address(self._memory)))
+        self._start, self._low = start.variable, writer.let(reach.low * size)
+        self._blocks_left = program.blocks_left
         self.lowest = self._array + self._low
         """The array's lowest address."""
         self.count = count = writer.let(reach.count)
@@ -64,23 +74,22 @@ class PrivateCopy:
         self._distance = writer.let(where(self._replicas > 1, room, 0))
         self._cleared = writer.let(count + self._distance * (self._replicas - 1) // size)
         enough = where(self.is_tiny & Const(is_locked, bool_), 0, count * _UPDATES_TO_REPAY)
-        self._is_used, self._due = writer.register(bool_), writer.register(int64)
-        self.is_used = Read(self._is_used, Const(0))
-        self._set(self._is_used, FALSE)
-        self._set(self._due, where((count > 0) & (count <= self._memory.count), enough, _NEVER))
+        # How many more updates make the copy worth using, or `_IN_USE`.
+        self._state = writer.addressable(int64, 1, "the state of a private copy")
+        self._due = Read(self._state, Const(0))
+        self.is_used = self._due < 0
+        with writer.when(apply("bitwise_not", program.resumes)):
+            writer.write(self._state, (), where((count > 0) & (count <= self._memory.count), enough, _NEVER))
 
-    def _set(self, register: Memory, value: Expr) -> None:
-        self._writer.nest((), Update("write", register, Const(0), value))
-
-    def is_used_for(self, updates: Sequence[Expr], blocks_left: Expr) -> Expr:
+    def is_used_for(self, updates: Sequence[Expr]) -> Expr:
         """Whether a box of updates, which each block left is expected to repeat, goes to the copy."""
-        writer, due = self._writer, Read(self._due, Const(0))
+        writer = self._writer
         with writer.when(apply("bitwise_not", self.is_used)):
             count = writer.let(math.prod(updates, start=as_expr(1)))
-            with writer.when(due <= count * apply("minimum", blocks_left, _MANY_BLOCKS)):
+            is_due = writer.let(self._due <= count * apply("minimum", self._blocks_left, _MANY_BLOCKS))
+            with writer.when(is_due):
                 writer.call(ClearCopy(self._memory.dtype, self._combine), [self._start, self._cleared])
-                self._set(self._is_used, TRUE)
-            self._set(self._due, due - count)
+            writer.write(self._state, (), where(is_due, _IN_USE, self._due - count))
         return writer.let(self.is_used)
 
     def address(self, is_used: Expr, replica: int) -> Expr:

@@ -118,7 +118,7 @@ class _SharedSum:
 
     def __init__(self, program: Program, writer: Writer, nests: Sequence[Nest], reach: Reach | None) -> None:
         effect = nests[0].effects[0]
-        self._program, self._writer, self._array = program, writer, effect.memory
+        self._writer, self._array = writer, effect.memory
         self._guard = _guard_of(nests)
         self._copy: PrivateCopy | None = None
         # A 16-bit sum could overflow on its own, where the array's element would have kept it in range.
@@ -128,7 +128,7 @@ class _SharedSum:
             writer.source = effect.source
             with writer.into(setup):
                 self._copy = PrivateCopy(
-                    writer, effect.memory, effect.combine, reach, replicas, self._guard != "copy"
+                    program, writer, effect.memory, effect.combine, reach, replicas, self._guard != "copy"
                 )
             # A failing check goes to the ending, which needs these.
             program.setup[:0] = setup
@@ -184,7 +184,7 @@ class _SharedSum:
         if self._copy:
             spans = (_span(nest, axis)[0] for axis in nest.axes)
             sides = [apply("maximum", stop - start, 0) for start, stop in spans]
-            is_private = self._copy.is_used_for(sides, self._program.blocks_left)
+            is_private = self._copy.is_used_for(sides)
         if self._guard == "rows":
             self._rows(nest, is_private)
             return

@@ -25,9 +25,8 @@ _WAIT_SECONDS = 0.05
 """On Windows, Ctrl-C does not end a wait."""
 
 # Calls through these types release the GIL.
-_Run = ctypes.CFUNCTYPE(
-    ctypes.c_int32, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p
-)
+_POINTER, _COUNT = ctypes.c_void_p, ctypes.c_int64
+_Run = ctypes.CFUNCTYPE(ctypes.c_int32, _POINTER, _COUNT, _COUNT, _POINTER, _POINTER, _COUNT, _COUNT)
 _Hook = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)
 
 
@@ -103,16 +102,20 @@ class _ThreadedJob:
             with suppress(RuntimeError):
                 # `Thread.start` would wait until the system has found the new thread a core.
                 _thread.start_new_thread(self._help, (more_helpers - 1,))
-        pace = 1
+        pace, is_holding = 1, False
         while chunk := self._take(pace):
-            start = perf_counter_ns()
-            if run(slots, chunk.start, chunk.stop, scratch, report) == abi.Status.FAILED:
+            start, later = perf_counter_ns(), max(0, self._limit - chunk.stop) // self._threads
+            status = run(slots, chunk.start, chunk.stop, scratch, report, later, is_holding)
+            is_holding = status == abi.Status.HOLDING
+            if status == abi.Status.FAILED:
                 with self._changed:
                     self._failures[report[1]] = report
                     self._limit = min(self._limit, report[1])
                 return
             in_time = len(chunk) * _CHUNK_TIME // (perf_counter_ns() - start + 1)
             pace = max(1, min(in_time, len(chunk) * CHUNK_GROWTH))
+        if is_holding:
+            run(slots, 0, 0, scratch, report, 0, True)
 
     def _take(self, most: int) -> range:
         with self._changed:

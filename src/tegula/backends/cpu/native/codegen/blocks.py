@@ -60,6 +60,23 @@ def poll_if_due(job: Record, time: Val) -> None:
         b.call("poll", VOID, job.address)
 
 
+class Chunks:
+    """One thread's calls of the kernel, which may hold sums in its scratch from each to the next."""
+
+    def __init__(self, job: Record, scratch: Val) -> None:
+        self._job, self._scratch, self._zero = job, scratch, scratch.builder.const(I64, 0)
+        self._is_holding = scratch.builder.variable(self._zero)
+
+    def run(self, first: Operand, last: Operand, later: Operand) -> None:
+        first, last, later = map(self._zero.like, (first, last, later))
+        arguments = self._job.address, first, last, self._scratch, later, self._is_holding.get()
+        self._is_holding.set(first.builder.call("run_blocks", I64, *arguments))
+
+    def finish(self) -> None:
+        with self._zero.builder.if_(self._is_holding.get().ne(0)):
+            self.run(0, 0, 0)
+
+
 def _reserve(module: LlvmModule) -> None:
     """reserve(scratch, size) grows a `Scratch`, and tells whether it could."""
     with define(module, "reserve", BOOL, PTR, I64) as b:
@@ -73,16 +90,19 @@ def _reserve(module: LlvmModule) -> None:
 
 
 def _run_blocks(module: LlvmModule) -> None:
-    """run_blocks(job, first, last, scratch) keeps the report of the lowest block that has failed."""
-    with define(module, "run_blocks", VOID, PTR, I64, I64, PTR) as b:
-        job, (first, last, scratch) = Record(Job, b.parameters[0]), b.parameters[1:]
+    """run_blocks(job, first, last, scratch, later, resumes) gives 1 if the kernel is holding, or else 0.
+
+    It keeps the report of the lowest block that has failed.
+    """
+    with define(module, "run_blocks", I64, PTR, I64, I64, PTR, I64, I64) as b:
+        job, (first, last, scratch, *sequel) = Record(Job, b.parameters[0]), b.parameters[1:]
         # The hook is given only the report, and finds the job just before it.
         frame = b.allocate(I64, 1 + abi.REPORT_SLOTS)
         set_word(frame, 0, job.address)
         report = b.offset(frame, WORD)
-        give_up_if(
-            b.call(job["run"], I32, job["slots"], first, last, scratch, report).ne(abi.Status.FAILED), VOID
-        )
+        status = b.call(job["run"], I32, job["slots"], first, last, scratch, report, *sequel)
+        with b.if_(status.ne(abi.Status.FAILED)):
+            b.return_(status.eq(abi.Status.HOLDING).cast(I64))
 
         with b.loop() as locked:
             b.leave_unless(~job.swap_if("failure_is_locked", 0, 1), locked)
@@ -157,7 +177,7 @@ def _work(module: LlvmModule) -> None:
         # The caller has its memory already, and takes over from any thread that gets none.
         give_up_if(~b.call("reserve", BOOL, scratch.address, job["scratch_bytes"]), VOID)
 
-        start = now(b)
+        start, chunks = now(b), Chunks(job, scratch["aligned"])
         pace, clock = b.variable(job["pace"]), b.variable(start)
         with b.range(index, index + threads) as turn:
             share = lane_at(b, b.select(turn < threads, turn, turn - threads))
@@ -170,10 +190,11 @@ def _work(module: LlvmModule) -> None:
                 first = share.modify_atomic("next", "add", size)
                 b.leave_unless(first < end, exhausted)
                 last = b.minimum(first + size, end)
-                b.call("run_blocks", VOID, job.address, first, last, scratch["aligned"])
+                chunks.run(first, last, end - last)
                 time = now(b)
                 pace.set(b.call("next_pace", I64, pace.get(), last - first, time - clock.get()))
                 clock.set(time)
                 with b.if_(is_caller):
                     poll_if_due(job, time)
+        chunks.finish()
         own["spent"] = clock.get() - start

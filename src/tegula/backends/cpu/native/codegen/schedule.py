@@ -12,6 +12,7 @@ from tegula.backends.cpu.llvm.builder import BOOL, I64, PTR, U64, VOID, LlvmBuil
 from tegula.backends.cpu.native.codegen.blocks import (
     CHUNK_TIME,
     POLL_INTERVAL,
+    Chunks,
     blocks_within,
     poll_if_due,
     tell_python,
@@ -79,6 +80,7 @@ def _run_grid(module: LlvmModule) -> None:
         )
 
         done, clock, shared = b.variable(b.const(I64, 0)), b.variable(start), b.variable(b.const(I64, 0))
+        chunks = Chunks(job, Record(Scratch, job["scratch"])["aligned"])
         with b.loop() as finished:
             first = done.get()
             remaining = job["limit"] - first
@@ -86,17 +88,18 @@ def _run_grid(module: LlvmModule) -> None:
             job["threads"] = b.minimum(b.minimum(threads, deserved), remaining)
             wants_help = (job["threads"] > 1) & (clock.get() - start >= patience)
             with b.if_(wants_help), b.if_(state.swap_if("pool_is_taken", 0, 1)):
+                chunks.finish()
                 shared.set(b.call("share_out", I64, job.address, first))
                 state.store_atomic("pool_is_taken", 0)
                 b.jump(finished)
             size = b.minimum(job["pace"], remaining)
-            scratch = Record(Scratch, job["scratch"])["aligned"]
-            b.call("run_blocks", VOID, job.address, first, first + size, scratch)
+            chunks.run(first, first + size, remaining - size)
             time = now(b)
             job["pace"] = b.call("next_pace", I64, job["pace"], size, time - clock.get())
             done.set(first + size)
             clock.set(time)
             poll_if_due(job, time)
+        chunks.finish()
         work = clock.get() - start + shared.get()
         with b.if_(work >= LIGHT_WORK):
             state["last_heavy_launch"] = now(b)
@@ -187,7 +190,7 @@ def _launch(module: LlvmModule) -> None:
                 for is_single in b.if_else(blocks.eq(1)):
                     if is_single:
                         job["thread_state"] = b.call("PyEval_SaveThread", PTR)
-                        b.call("run_blocks", VOID, job.address, b.const(I64, 0), blocks, scratch["aligned"])
+                        Chunks(job, scratch["aligned"]).run(0, blocks, 0)
                         b.call("PyEval_RestoreThread", VOID, job["thread_state"])
                     else:
                         b.call("run_timed", VOID, job.address)
