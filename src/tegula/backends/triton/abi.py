@@ -15,7 +15,8 @@ from tegula.ir.types import int64
 Grid = tuple[int, int, int]
 
 ALIGNMENT = 16
-NARROW_OFFSET_LIMIT = 2**31
+# The start of a tile's row fits in an int32 too, though it may lie outside the array.
+NARROW_OFFSET_LIMIT = 2**31 - 2**20
 # A few indices below this add up within an int32.
 SHORT_AXIS_LIMIT = 2**28
 # AMD counts the threads of the first axis in 32 bits, and NVIDIA the blocks of the others in 16.

@@ -32,11 +32,33 @@ def _advance(pointer: GpuVal, offsets: GpuVal) -> GpuVal:
     return pointer.code.elementwise(f"{pointer} + {offsets}", pointer.dtype, pointer, offsets)
 
 
+def _varies_along_rows(value: Value) -> bool:
+    return value.shape[-1:] not in ((), (1,))
+
+
+def _start_and_columns(block: GpuBlock, offsets: Value) -> list[GpuVal] | None:
+    """Offsets that count up along rows, as two int32 terms. A thread's accesses then share one address."""
+    levels = []
+    while (add := offsets.made_by("add")) and offsets.dtype is int64:
+        level, offsets = sorted(add.operands, key=_varies_along_rows)
+        if _varies_along_rows(level):
+            return None
+        levels.append(level)
+    if not (offsets.made_by("iota") and len(offsets.shape) == 1):
+        return None
+    *terms, columns = (block.low_word(block.values[each]) for each in (*levels[::-1], offsets))
+    return [functools.reduce(operator.add, terms), columns] if terms else None
+
+
 def locate(block: GpuBlock, op: Op, buffer: GpuVal, offsets: GpuVal, mask: GpuVal) -> tuple[GpuVal, GpuVal]:
     """A pointer for every lane of an access, and which lanes take part."""
     shape = op.joint_shape
-    # Offsets that are masked out may wrap, and the others fit.
-    pointers = _advance(buffer, block.low_word(offsets) if block.facts.narrow_offsets else offsets.to(int64))
+    if not block.facts.narrow_offsets:
+        pointers = _advance(buffer, offsets.to(int64))
+    else:
+        # Offsets that are masked out may wrap, and the others fit.
+        parts = _start_and_columns(block, op["offsets"]) or [block.low_word(offsets)]
+        pointers = functools.reduce(_advance, parts, buffer)
     if (dtype := _stored(op["buffer"].dtype)) is not pointers.dtype:
         pointers = as_pointer(pointers, dtype)
     return pointers.broadcast(tiles.padded(shape)), mask & tiles.inside(block.code, shape)
