@@ -133,6 +133,8 @@ class Function:
         self.debugging_form: Callable[[], Function] | None = None
         self.general_form: Callable[[], Function] | None = None
         self.masked_form: Function | None = None
+        self.backstops: set[Op] = set()
+        """The checks that run only after a test of scalars has failed."""
 
     def with_masks(self) -> Function:
         """The same function, before its accesses came to rely on its checks."""

@@ -97,6 +97,10 @@ def _first_position(place: Value, unit: int, period: Any) -> Value:
     return builder.where(is_near, first, phase)
 
 
+def _within(index: Value, extent: Value) -> Value:
+    return ir().all([ir().apply("less_equal", 0, index), ir().apply("less", index, extent)])
+
+
 def tile_access(
     tensor: Tensor, shape: Shape, tile_id: Any, offsets: Any, reading: Reading | None = None
 ) -> Access:
@@ -116,9 +120,13 @@ def tile_access(
         extent = box[axis]
         unit = 1 if tile_id is None else extent
         period = reading and reading.period(tensor.shape[axis])
-        first = _first_position(
-            scalar_index(_below_int64(entry, period), f"each entry of {what}"), unit, period
-        )
+        place = scalar_index(_below_int64(entry, period), f"each entry of {what}")
+        if axis < dropped and period is None:
+            indices.append(place)
+            masks.append(_within(place, to_value(tensor.shape[axis])))
+            ends += builder.constant(0), builder.convert(masks[-1], int64)
+            continue
+        first = _first_position(place, unit, period)
         start = builder.clamp(builder.apply("negative", first), 0, extent)
         stop = builder.clamp(builder.apply("sub", to_value(tensor.shape[axis]), first), 0, extent)
         indices.append(first if extent == 1 else builder.apply("add", first, builder.iota(box, axis)))
@@ -146,10 +154,7 @@ def indexed_access(
     values = [index_value(entry, "each index") for entry in map(_below_int64, entries, periods)]
     shape = common_shape(0, *entries)
     extents = [to_value(extent) for extent in tensor.shape]
-    masks = [
-        builder.all([builder.apply("less_equal", 0, index), builder.apply("less", index, extent)])
-        for index, extent in zip(values, extents)
-    ]
+    masks = list(map(_within, values, extents))
     if user:
         # This changes no value, but takes in the edges of the other indices and of what is written.
         inside = alongside(wrap(builder.all(masks)), value)

@@ -8,7 +8,7 @@ from tegula.passes.dead_code import remove_dead_code
 
 def simplify_checks(function: Function) -> Function:
     """A function that stops at the same checks, after the same writes."""
-    if all(op.name != "check" for op in function.body.walk()):
+    if all(op.name not in ("check", "loop") for op in function.body.walk()):
         return function
     simplified = CheckRewriter(function).rewritten()
     remove_dead_code(simplified)

@@ -3,25 +3,49 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
-from tegula.ir.builder import Builder
+from tegula.ir.builder import Builder, DeferringBuilder
 from tegula.ir.nodes import Op, Region, Value
 from tegula.ir.types import DTYPES, Shape, broadcast_shapes, uint64
 from tegula.passes.checks.claims import Claim
+from tegula.passes.checks.facts import Knowledge
+from tegula.passes.checks.linear import Linear, added, shifted
+from tegula.passes.checks.ranges import RangeTests
 
 
-def emit_check(builder: Builder, op: Op, claim: Claim, shown: Sequence[Value]) -> None:
+def emit_check(builder: Builder, facts: Knowledge, op: Op, claim: Claim, shown: Sequence[Value]) -> bool:
+    """Gives whether the check runs only after a test of scalars has failed."""
     shape = broadcast_shapes(*(each.shape for each in (*claim.required, *shown)))
     assert shape is not None
     given = [_seen_from(builder, condition, shape) for condition in claim.given]
     own = [condition for condition in given if _fits(condition, shape)]
     required = _merged(builder, claim.required)
-    passes = builder.constant(False, required[0].dtype)
-    if len(own) < len(given):
+    passes = quick = _test_of_scalars(builder, facts, claim) if shape else None
+    if not passes and len(own) < len(given):
         passes = _everywhere(builder, Claim(required, own).condition(builder))
-    with _unless(builder, passes):
+    with _unless(builder, passes) if passes else nullcontext():
         builder.copy(op, [Claim(required, given).condition(builder), *shown])
+    return quick is not None
+
+
+def _test_of_scalars(builder: Builder, facts: Knowledge, claim: Claim) -> Value | None:
+    later = DeferringBuilder()
+    ranges = RangeTests(facts, later, lambda value: None if value.shape else value)
+    margins, tests = facts.margins_of(claim.given), []
+    for op in filter(None, (each.made_by("interval") for each in claim.given)):
+        position: Linear = {builder.iota(op.result.shape, 0): 1}
+        start, stop = map(facts.form, op.operands)
+        margins += added(position, start, -1), added(shifted(stop, -1), position, -1)
+    for condition in claim.required:
+        if facts.holds(condition, claim.given):
+            continue
+        if (margin := facts.margin(condition)) is None or (
+            found := ranges.sufficient(margin, margins)
+        ) is None:
+            return None
+        tests += found
+    return later.emit(later.all(tests), builder)
 
 
 def _fits(value: Value, shape: Shape) -> bool:
@@ -41,9 +65,6 @@ def _everywhere(builder: Builder, condition: Value) -> Value:
 
 @contextmanager
 def _unless(builder: Builder, condition: Value) -> Iterator[None]:
-    if condition.constant is False:
-        yield
-        return
     with builder.inside(Region()) as region:
         yield
     if not condition.constant:

@@ -17,9 +17,9 @@ class Claim(NamedTuple):
 
     @classmethod
     def of(cls, condition: Value) -> Claim:
-        options = _leaves(condition, "bitwise_or", False)
-        excuses = [op["a"] for each in options if (op := each.made_by("bitwise_not"))]
-        rest = [each for each in options if not each.made_by("bitwise_not")]
+        ways = options(condition)
+        excuses = [op["a"] for each in ways if (op := each.made_by("bitwise_not"))]
+        rest = [each for each in ways if not each.made_by("bitwise_not")]
         if len(rest) != 1:
             return cls([condition], [])
         return cls(factors(rest[0]), [factor for excuse in excuses for factor in factors(excuse)])
@@ -31,6 +31,11 @@ class Claim(NamedTuple):
 def factors(condition: Value) -> list[Value]:
     """Conditions that all hold exactly where this one does, in the order in which they were joined."""
     return _leaves(condition, "bitwise_and", True)
+
+
+def options(condition: Value) -> list[Value]:
+    """Conditions of which one holds exactly where this one does."""
+    return _leaves(condition, "bitwise_or", False)
 
 
 def _leaves(condition: Value, joint: str, neutral: bool) -> list[Value]:

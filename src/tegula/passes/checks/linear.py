@@ -26,6 +26,10 @@ def scaled(form: Linear, times: int) -> Linear:
     return form if times == 1 else added({}, form, times)
 
 
+def shifted(form: Linear, constant: int) -> Linear:
+    return added(form, {None: constant})
+
+
 def extremes(form: Linear, bounds_of: Callable[[Value], Bounds]) -> Bounds:
     least = greatest = 0
     for term, coefficient in form.items():
@@ -41,10 +45,9 @@ class LinearForms:
     def __init__(self) -> None:
         self._wrapped: dict[Value, Linear] = {}
 
-    def exact(self, value: Value, bounds_of: Callable[[Value], Bounds] = lambda each: each.bounds) -> Linear:
-        """A form that equals the value."""
+    def _exact(self, value: Value) -> Linear:
         form = self.wrapped(value)
-        return form if value in form or fits(extremes(form, bounds_of), value.dtype) else {value: 1}
+        return form if fits(extremes(form, lambda each: each.bounds), value.dtype) else {value: 1}
 
     def wrapped(self, value: Value) -> Linear:
         """A form that equals the value once it is wrapped into the value's dtype."""
@@ -68,5 +71,6 @@ class LinearForms:
                     if b.constant is not None:
                         return scaled(self.wrapped(a), int(b.constant))
             case "broadcast" | "convert" if op["a"].dtype.is_integer:
-                return (self.exact if op["a"].dtype.bits < value.dtype.bits else self.wrapped)(op["a"])
+                source = op["a"]
+                return self._exact(source) if source.dtype.bits < value.dtype.bits else self.wrapped(source)
         return None

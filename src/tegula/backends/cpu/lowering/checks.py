@@ -15,12 +15,14 @@ from tegula.ir.nodes import Op
 from tegula.ir.types import Shape
 
 
-def lower_check(tiles: Tiles, op: Op, site: int) -> None:
+def lower_check(tiles: Tiles, op: Op, site: int, *, is_backstop: bool) -> None:
     writer, shape = tiles.writer, op.joint_shape
     holds, *shown = (tiles[operand] for operand in op.operands)
     with ExitStack() as search:
         if math.prod(shape) > 1:
-            search.enter_context(writer.when(apply("bitwise_not", _passes(writer, holds, shape))))
+            # Scalars say all there is to say of an index that is computed, so a search is rarely in vain.
+            if not is_backstop or holds.memories or math.prod(shape) > max(shape):
+                search.enter_context(writer.when(apply("bitwise_not", _passes(writer, holds, shape))))
             index = [search.enter_context(writer.steps(0, extent)) for extent in shape]
             holds, *shown = (element(each, shape, index) for each in (holds, *shown))
         with writer.when(apply("bitwise_not", holds)):

@@ -101,7 +101,7 @@ class Lowering:
         self.writer.body.append(Report(self._sites[op], addresses, fatal=False))
 
     def lower_check(self, op: Op) -> None:
-        lower_check(self.tiles, op, self._sites[op])
+        lower_check(self.tiles, op, self._sites[op], is_backstop=op in self._function.backstops)
 
     def _make_homes(
         self, slots: Sequence[Value], sources: Sequence[Sequence[Value]], last_reader: int, reason: str

@@ -1,0 +1,105 @@
+"""A small loop gets a second version, for when tests before it show that nothing unusual happens in it.
+
+That version lacks the checks, masks and clamps that the tests stand for. The other one has them all, so a
+fault still comes after the same writes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tegula.ir.builder import DeferringBuilder
+from tegula.ir.nodes import Op, Value
+from tegula.ir.ops import Effect
+from tegula.passes.checks.claims import Claim
+from tegula.passes.checks.facts import LARGE, Knowledge
+from tegula.passes.checks.linear import Linear, added
+from tegula.passes.checks.ranges import RangeTests
+
+# Two versions take twice as long to compile.
+_MAX_OPS = 250
+_MAX_TILE_OPS = 24
+_COUNT_DEPTH = 12
+
+
+def deserves_versions(loop: Op) -> bool:
+    """Scalars dominate a loop without tiles, and one over a ragged row, which is mostly short."""
+    ops = list(loop.regions[0].walk())
+    if len(ops) > _MAX_OPS or any(op.name in ("loop", "matmul", "associative_scan", "print") for op in ops):
+        return False
+    tiles = sum(any(value.shape for value in (*op.operands, *op.results)) for op in ops)
+    return not tiles or (tiles <= _MAX_TILE_OPS and _is_loaded(loop["count"]))
+
+
+def _is_loaded(scalar: Value) -> bool:
+    ops = {scalar.op}
+    for _ in range(_COUNT_DEPTH):
+        if any(op and op.name == "load" for op in ops):
+            return True
+        ops = {each.op for op in ops if op and op.definition.elementwise for each in op.operands}
+    return False
+
+
+class Guesses:
+    """What the usual version of a loop takes for granted. It is made just before that version is."""
+
+    def __init__(self, facts: Knowledge, loop: Op) -> None:
+        self.later = DeferringBuilder()
+        self.tests: list[Value] = []
+        self.margins: list[Linear] = []
+        """Those of the loop's own range, and of the branches that are open in it."""
+        self._facts = facts
+        self._first_rank = facts.next_rank
+        self._ranges = RangeTests(facts, self.later, self._before_the_loop)
+        self._hoisted: dict[Value, Value | None] = {}
+        self._has_tiles = any(value.shape for op in loop.regions[0].walk() for value in op.results)
+
+    def _before_the_loop(self, value: Value) -> Value | None:
+        if value.shape or self._facts.rank(value) < self._first_rank:
+            return None if value.shape else value
+        if value not in self._hoisted:
+            self._hoisted[value] = None
+            op = value.op
+            if op and op.definition.effect is Effect.NONE and len(op.results) == 1:
+                operands = [found for each in op.operands if (found := self._before_the_loop(each))]
+                if len(operands) == len(op.operands):
+                    [self._hoisted[value]] = self.later.copy(op, operands)
+        return self._hoisted[value]
+
+    def grants(self, condition: Value, given: Sequence[Value] = ()) -> bool:
+        """Takes a scalar condition for granted if a test can stand for it."""
+        if condition.shape or condition.constant is not None:
+            return False
+        if (margin := self._facts.margin(condition)) is not None:
+            tests = self._ranges.sufficient(margin, [*self._facts.margins_of(given), *self.margins])
+        else:
+            tests = [fixed] if (fixed := self._before_the_loop(condition)) else None
+        if tests is not None:
+            self.tests += tests
+            self._facts.learn(Claim([condition], tuple(given)))
+        return tests is not None
+
+    def grants_order(self, lesser: Value, greater: Value) -> bool:
+        return self._grants_margin(added(self._facts.form(greater), self._facts.form(lesser), -1))
+
+    def grants_sign(self, index: Value) -> bool:
+        return self._grants_margin(self._facts.form(index))
+
+    def _grants_margin(self, margin: Linear) -> bool:
+        if (tests := self._ranges.sufficient(margin, self.margins)) is not None:
+            self.tests += tests
+            self._facts.learn_margin(margin)
+        return tests is not None
+
+    def usual_choice(self, name: str, value: Value, limit: Value) -> Value | None:
+        """Which operand a minimum or a maximum is taken to give, if it is a clamp that seldom acts."""
+        if not self._has_tiles:
+            return None
+        if name == "maximum" and limit.constant == 0 and value.made_by("negative"):
+            # The tile starts inside its tensor.
+            return limit if self.grants_order(value, limit) else None
+        is_far = limit.constant is not None and abs(limit.constant) > LARGE
+        if name == "maximum":
+            return value if (is_far or limit.constant == 0) and self.grants_order(limit, value) else None
+        ends_slice = limit.op is None and limit.bounds[0] == 0 and _is_loaded(value)
+        return value if (is_far or ends_slice) and self.grants_order(value, limit) else None
