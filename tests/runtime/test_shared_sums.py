@@ -131,6 +131,21 @@ def test_rows_beside_single_elements():
     assert guards(kernel, x) == {"rows"}
 
 
+def test_operands_of_scattered_elements_may_be_padded():
+    body = """
+        at = tg.load(places, [3, 40, 2], offsets=[0, -shift, 0], pad_value=5)
+        tg.scatter_add(tg.load(values, [3, 40, 2], offsets=[0, 0, 0]), out, [at])
+    """
+    kernel = kernel_of(["out", "places", "values", "shift"], body)
+    random = np.random.default_rng(0)
+    for shift, rows, shape in (0, 3, (3, 40, 2)), (0, 3, (2, 37, 2)), (3, 3, (3, 40, 2)), (0, 2, (3, 39, 2)):
+        out, values = np.zeros(6, int), random.integers(0, 100, shape)
+        places = random.integers(0, 5, (rows, 40, 2))
+        kernel[1](out, places, values, shift)
+        padded = np.pad(places, [(0, 1), (shift, 0), (0, 0)], constant_values=5)[: shape[0], : shape[1]]
+        assert out.tolist() == np.bincount(padded.ravel(), values.ravel(), 6).tolist()
+
+
 def test_a_fault_keeps_what_came_before_it(threads):
     threads(1)
     out, places = np.zeros(4), np.repeat([1, 1, 9], 64)

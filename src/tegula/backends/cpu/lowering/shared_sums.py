@@ -30,8 +30,8 @@ from tegula.backends.cpu.loops import (
     written_by,
 )
 from tegula.backends.cpu.lowering.atomics import LEAST_BATCH, row_axis
-from tegula.backends.cpu.lowering.indices import inside
 from tegula.backends.cpu.lowering.private_copies import REPLICAS, PrivateCopy, Reach
+from tegula.backends.cpu.lowering.scattered import grouped_axis, spans_of, write_in_groups
 from tegula.backends.cpu.lowering.writer import Writer
 from tegula.backends.cpu.ranges import ValueRange, assuming, own_range, rewritten, shared_conditions
 from tegula.ir.index import FALSE, TRUE, Const, Expr, Var, apply, as_expr, every, substitute
@@ -39,7 +39,6 @@ from tegula.ir.nodes import Function
 from tegula.ir.types import BufferType, int64
 
 _COMMUTING = "add", "maximum", "minimum"
-_UNROLLED = 8
 _SHORT_ROW_BYTES = 128
 """Fetching a lock from another core takes longer than several such rows."""
 _ROWS_AHEAD = 8
@@ -99,14 +98,6 @@ def _guard_of(nests: Sequence[Nest]) -> Guard:
     return "batch" if is_batch else "copy"
 
 
-def _span(nest: Nest, axis: Var) -> tuple[ValueRange, list[Expr]]:
-    return own_range(nest, axis, set(nest.axes) - {axis})
-
-
-def _is_unrolled(nest: Nest) -> bool:
-    return bool(nest.axes) and extent(nest.axes[-1]) >= LEAST_BATCH and not row_axis(nest)
-
-
 def _in_vectors(effect: Update) -> Update:
     """For elements of one row, which differ."""
     old = Read(effect.memory, effect.offset, effect.mask)
@@ -123,7 +114,7 @@ class _SharedSum:
         self._copy: PrivateCopy | None = None
         # A 16-bit sum could overflow on its own, where the array's element would have kept it in range.
         if reach and not (effect.memory.dtype.is_narrow_float and effect.combine == "add"):
-            replicas = REPLICAS if self._guard == "batch" and any(map(_is_unrolled, nests)) else 1
+            replicas = REPLICAS if self._guard == "batch" and any(map(grouped_axis, nests)) else 1
             setup: list[Statement] = []
             writer.source = effect.source
             with writer.into(setup):
@@ -182,8 +173,7 @@ class _SharedSum:
         writer.source = nest.effects[0].source
         is_private: Expr = FALSE
         if self._copy:
-            spans = (_span(nest, axis)[0] for axis in nest.axes)
-            sides = [apply("maximum", stop - start, 0) for start, stop in spans]
+            sides = [apply("maximum", stop - start, 0) for start, stop in spans_of(nest).values()]
             is_private = self._copy.is_used_for(sides)
         if self._guard == "rows":
             self._rows(nest, is_private)
@@ -195,32 +185,18 @@ class _SharedSum:
                 writer.body.append(replace(nest, prefetches=()))
 
     def _whole(self, nest: Nest, is_private: Expr) -> None:
-        """Rows of vectors; or groups of elements with no test of the loop between them, and then the rest."""
         writer, target = self._writer, self._target(is_private)
         effect = nest.effects[0]._replace(memory=target, guard=self._guard)
+        # A prefetch for each element would cost as much as its update.
+        elements = replace(nest, effects=[effect], prefetches=())
         if column := row_axis(nest):
             axes = *(axis for axis in nest.axes if axis is not column), column
             writer.body.append(replace(nest, axes=axes, effects=[_in_vectors(effect)]))
-            return
-        # A prefetch for each element would cost as much as its update.
-        nest = replace(nest, prefetches=())
-        if _is_unrolled(nest):
-            *outer, axis = nest.axes
-            span, facts = _span(nest, axis)
-            start = writer.let(span.start)
-            groups = writer.let(apply("maximum", span.stop - start, 0) // _UNROLLED)
-            group = Var(axis.name, bounds=(0, extent(axis) // _UNROLLED - 1))
-            targets = [target, *(self._target(is_private, replica) for replica in range(1, REPLICAS))]
-            inner, effects = assuming(replace(nest, effects=[effect]), facts), []
-            for place in range(_UNROLLED):
-                [each] = rewritten(inner, {axis: start + group * _UNROLLED + place}).effects
-                mask = each.mask & inside(group, Const(0), groups)
-                effects.append(each._replace(memory=targets[place % REPLICAS], mask=mask))
-            writer.body.append(replace(nest, axes=(*outer, group), effects=effects))
-            if start.constant == 0 and span.stop.constant == extent(axis) and extent(axis) % _UNROLLED == 0:
-                return
-            effect = effect._replace(mask=effect.mask & inside(axis, start + groups * _UNROLLED, span.stop))
-        writer.body.append(replace(nest, effects=[effect]))
+        elif axis := grouped_axis(nest):
+            others = (self._target(is_private, replica) for replica in range(1, REPLICAS))
+            write_in_groups(writer, elements, axis, [target, *others])
+        else:
+            writer.body.append(elements)
 
     def _rows(self, nest: Nest, is_private: Expr) -> None:
         """A tile that has no dense rows goes as rows of one element."""
