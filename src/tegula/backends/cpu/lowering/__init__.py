@@ -38,6 +38,6 @@ def finish(lowering: Lowering) -> Program:
     prefetch_next_tiles(program, writer)
     defer_last_pass(program, writer)
     cut_long_sums(program, writer)
-    share_sums(program, writer, lowering._function)
+    share_sums(program, writer, lowering.function)
     hoist_invariants(program)
     return program

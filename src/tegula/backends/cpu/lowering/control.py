@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from tegula.backends.cpu.loops import Address, For, If, Let, Memory, Program, Read, Report
 from tegula.backends.cpu.lowering.checks import lower_check
-from tegula.backends.cpu.lowering.indices import index_of
+from tegula.backends.cpu.lowering.indices import index_of, row_major
 from tegula.backends.cpu.lowering.rules import RULES
 from tegula.backends.cpu.lowering.tiles import OVERWRITTEN, Tiles, reads_only_at, touches
 from tegula.backends.cpu.lowering.writer import Writer, stored_tile
@@ -30,7 +30,7 @@ class Lowering:
         self.writer = Writer(target)
         self.tiles = Tiles(function, self.writer)
         self._spans = self.tiles.usage.spans
-        self._function = function
+        self.function = function
         self._origins = function.buffer_origins()
         self._reservations: list[Let] = []
         self._sites = {op: site for site, op in enumerate(function.reports())}
@@ -39,10 +39,10 @@ class Lowering:
 
     def program(self) -> Program:
         parameters = []
-        for name, parameter in zip(self._function.names, self._function.parameters):
+        for name, parameter in zip(self.function.names, self.function.parameters):
             parameters.append(self.writer.variable(f"{name}_", *_held_as(parameter)))
             self._bind(parameter, parameters[-1], name)
-        self._region(self._function.body)
+        self._region(self.function.body)
         self.writer.body += self._reservations
         return Program(parameters, self._block_index, self._grid, self.writer.body)
 
@@ -101,7 +101,7 @@ class Lowering:
         self.writer.body.append(Report(self._sites[op], addresses, fatal=False))
 
     def lower_check(self, op: Op) -> None:
-        lower_check(self.tiles, op, self._sites[op], is_backstop=op in self._function.backstops)
+        lower_check(self.tiles, op, self._sites[op], is_backstop=op in self.function.backstops)
 
     def _make_homes(
         self, slots: Sequence[Value], sources: Sequence[Sequence[Value]], last_reader: int, reason: str
@@ -129,29 +129,29 @@ class Lowering:
                 for source, slot in zip(sources, slots)
             ),
         ]
-        moves = [move for move in moves if move[2] is not stored_tile(*move[:2], self.tiles.layout)]
+        moves = [move for move in moves if move[2] is not stored_tile(*move[:2])]
         values = defaultdict(list, {self.tiles.homes[slot]: [source] for source, slot in zip(sources, slots)})
         while moves:
             ready = (
                 place
                 for place, (memory, shape, tile) in enumerate(moves)
-                if reads_only_at(tile, memory, self.tiles.layout(index_of(shape), shape))
+                if reads_only_at(tile, memory, row_major(index_of(shape), shape))
                 and not any(touches(other[2], [memory]) for other in moves if other[0] is not memory)
             )
             if (place := next(ready, None)) is not None:
                 self.tiles.work_on(op, *values[moves[place][0]])
-                self.writer.write(*moves.pop(place), layout=self.tiles.layout)
+                self.writer.write(*moves.pop(place))
                 continue
             pending = [move[0] for move in moves]
             place = next(place for place, move in enumerate(moves) if touches(move[2], pending))
             memory, shape, tile = moves[place]
             self.tiles.work_on(op, *values[memory])
             copy = self.writer.scratch(memory.dtype, shape, OVERWRITTEN)
-            moves[place] = memory, shape, self.writer.write(copy, shape, tile, layout=self.tiles.layout)
+            moves[place] = memory, shape, self.writer.write(copy, shape, tile)
 
     def _arrive(self, values: Sequence[Value], slots: Sequence[Value]) -> None:
         for value, slot in zip(values, slots):
-            self._bind(value, stored_tile(self.tiles.homes[slot], slot.shape, self.tiles.layout))
+            self._bind(value, stored_tile(self.tiles.homes[slot], slot.shape))
 
     def lower_if(self, op: Op) -> None:
         # Nothing from outside may be stored inside a region, where it might not run.

@@ -16,7 +16,9 @@ def hoist_invariants(program: Program) -> None:
                 statement,
             )
         ]
-    program.setup += take_steady(program.body, {*program.block_index, program.has_next_block})
+    program.setup += take_steady(
+        program.body, {*program.block_index, program.has_next_block, program.blocks_left}
+    )
 
 
 def take_steady(body: list[Statement], moving: set[Var]) -> list[Statement]:
