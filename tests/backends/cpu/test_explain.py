@@ -63,3 +63,29 @@ def test_source_text_stays_text():
     report = explained("tg.store(tg.zeros([64]), out, offsets=[0, 0])  # <b>[red]&")
     assert "<b>[red]&" in str(report)
     assert "&lt;b&gt;[red]&amp;" in report._repr_html_()
+
+
+@pytest.mark.parametrize(
+    ("body", "line", "what"),
+    [
+        ("tg.store(tg.gather(x, [0, at]), out, offsets=[0, 0])", 4, "gathers from x"),
+        ("tg.store(tg.gather(x, [0, at]), out, offsets=[0, 0])", 4, "checks the bounds of x"),
+        ("tg.scatter(1.0, out, [0, at])", 4, "scatters into out"),
+        ("tg.scatter_add(1.0, out, [0, at])", 4, "updates out an element at a time"),
+        ("tg.store(tg.atomic_add(1, index, [0]) + at, out, offsets=[0, 0])", 4, "with a locked instruction"),
+        ("t = at * 3\ntg.store(t[1:] * t[:-1], out, offsets=[0, 0])", 4, "is computed 2 times"),
+    ],
+)
+def test_what_hurts_is_named_with_its_share(body, line, what):
+    report = explained(f"at = tg.load(index, [1024], offsets=[0], pad_value=0)\n{body}")
+    [cost] = [each for each in report.costs if what in each.what]
+    assert cost.line == line
+    assert 0.01 <= cost.share <= 1
+    assert f"about {cost.share:.0%}: line {line} {cost.what}" in str(report)
+    assert 0.5 < sum(report.shares) <= 1
+
+
+def test_nothing_hurts_in_a_dense_kernel():
+    report = explained("tg.store(tg.exp(tg.load(x, [1024], offsets=[0, 0])), out, offsets=[0, 0])")
+    assert not report.costs
+    assert "what hurts" not in str(report)

@@ -24,7 +24,7 @@ _MAX_JAMMED_WORK = 8
 MIN_TRANSPOSED_EXTENT = 8
 SHORT_AXIS = 4
 """An axis up to this long is written out, position by position, sooner than looped over."""
-_MAX_SHUFFLED_STRIDE = 4
+MAX_SHUFFLED_STRIDE = 8
 
 
 class Pattern(Enum):
@@ -35,12 +35,6 @@ class Pattern(Enum):
     SHUFFLED = 3
     TRANSPOSED = 4
     GATHERED = 16
-
-
-def short_stride(memory: Memory, step: int) -> int | None:
-    """A step of the offset in whole elements, if it is short enough to need no gather."""
-    items, spare = divmod(step * memory.step, memory.dtype.itemsize)
-    return items if not spare and -1 <= items <= _MAX_SHUFFLED_STRIDE else None
 
 
 def usual_step(memory: Memory, offset: Expr, axis: Var) -> float | None:
@@ -60,7 +54,7 @@ def usual_step(memory: Memory, offset: Expr, axis: Var) -> float | None:
 
 
 def pattern_of(step: float | None) -> Pattern:
-    if step is None or step % 1 or not -1 <= step <= _MAX_SHUFFLED_STRIDE:
+    if step is None or step % 1 or abs(step) > MAX_SHUFFLED_STRIDE:
         return Pattern.GATHERED
     return Pattern.UNIFORM if step == 0 else Pattern.DENSE if step == 1 else Pattern.SHUFFLED
 
@@ -74,8 +68,15 @@ def computed(roots: Iterable[Expr]) -> list[Expr]:
     return list(walk(roots, lambda node: not isinstance(node, Read)))
 
 
+def _widens_read(node: Apply) -> bool:
+    """A load does that by itself."""
+    source = node.args[0]
+    is_wider = node.dtype.is_integer and source.dtype.is_integer and node.dtype.bits > source.dtype.bits
+    return node.name == "convert" and isinstance(source, Read) and is_wider
+
+
 def arithmetic(roots: Iterable[Expr]) -> int:
-    applied = (node for node in computed(roots) if isinstance(node, Apply))
+    applied = (node for node in computed(roots) if isinstance(node, Apply) and not _widens_read(node))
     return sum(cost(node.name, node.args[-1].dtype) if node.name in OPS else 1 for node in applied)
 
 

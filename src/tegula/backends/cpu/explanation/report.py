@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from pathlib import PurePath
+from typing import NamedTuple
 
 from rich.console import Group, RenderableType
 from rich.table import Table
@@ -23,31 +24,54 @@ class Line:
     scratch: list[str] = field(default_factory=list)
 
 
+class Cost(NamedTuple):
+    """Work that another way of writing the kernel might spare."""
+
+    share: float
+    file: str
+    line: int
+    what: str
+
+
 @dataclass(repr=False)
 class Explanation(Rendered):
     title: str
     lines: list[Line]
     passes: list[str]
     """What each pass is, from number 1 on."""
+    shares: list[float]
+    """The estimated share of the time of each pass."""
+    costs: list[Cost]
+    """The largest first."""
     scratch_bytes: int
     cache_sizes: tuple[int, ...]
 
     def __rich__(self) -> RenderableType:
         table = Table("line", "source", "passes", "memory", box=None, padding=(0, 2, 0, 0))
         for line in self.lines:
-            is_local = line.file == self.lines[0].file
             notes = [
                 Text(note, "red" if "gathered" in note or "strided" in note else "green")
                 for note in line.accesses
             ]
             table.add_row(
-                Text(str(line.number) if is_local else f"{PurePath(line.file).name}:{line.number}", "dim"),
+                Text(self._place(line.file, line.number), "dim"),
                 Text(line.text.strip(), overflow="fold"),
                 Text(", ".join(map(str, line.passes))),
                 Text("\n").join([*notes, *(Text(note, "yellow") for note in line.scratch)]),
             )
-        passes = (Text(f"pass {number}: {text}") for number, text in enumerate(self.passes, 1))
-        return Group(Text(self.title, "bold"), table, Text(), *passes, Text(), Text(self._scratch_text()))
+        numbered = enumerate(zip(self.shares, self.passes), 1)
+        passes = (Text(f"pass {number}, about {share:.0%}: {text}") for number, (share, text) in numbered)
+        costs = [
+            Text(f"about {share:.0%}: line {self._place(file, line)} {what}", "red")
+            for share, file, line, what in self.costs
+        ]
+        hurts = [Text("what hurts", "bold"), *costs, Text()] if costs else []
+        return Group(
+            Text(self.title, "bold"), table, Text(), *passes, Text(), *hurts, Text(self._scratch_text())
+        )
+
+    def _place(self, file: str, line: int) -> str:
+        return str(line) if file == self.lines[0].file else f"{PurePath(file).name}:{line}"
 
     def _scratch_text(self) -> str:
         if not self.scratch_bytes:

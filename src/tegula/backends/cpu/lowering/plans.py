@@ -38,10 +38,12 @@ class Access(NamedTuple):
 
     def transposed_from(self, axis: Var) -> Var | None:
         """An axis along which a read is dense enough for transposed blocks to beat gathering along `axis`."""
-        if extent(axis) < MIN_TRANSPOSED_EXTENT or pattern_of(self.steps[axis]) is not Pattern.GATHERED:
+        step = self.steps[axis]
+        is_spread = pattern_of(step) is Pattern.GATHERED or abs(step or 0) >= MIN_TRANSPOSED_EXTENT
+        if extent(axis) < MIN_TRANSPOSED_EXTENT or not is_spread:
             return None
         wide = [other for other in self.steps if extent(other) >= MIN_TRANSPOSED_EXTENT]
-        return next((other for step in (1, 2) for other in wide if self.steps[other] == step), None)
+        return next((other for dense in (1, 2) for other in wide if self.steps[other] == dense), None)
 
     def repeats(self, axis: Var) -> int:
         """How many uses a dense copy of a read would serve, or 1 if none is made."""
@@ -50,8 +52,10 @@ class Access(NamedTuple):
 
     def cost(self, axis: Var, lanes: int) -> float:
         """That of one vector along the axis."""
-        kind = pattern_of(self.steps[axis])
-        cost = 2 * min(lanes, extent(axis)) if kind is Pattern.GATHERED else kind.value
+        kind = pattern_of(step := self.steps[axis])
+        cost: float = 2 * min(lanes, extent(axis)) if kind is Pattern.GATHERED else kind.value
+        if kind is Pattern.SHUFFLED:
+            cost = max(cost, abs(step or 0))
         if self.is_write:
             return 2 * cost
         if across := self.transposed_from(axis):

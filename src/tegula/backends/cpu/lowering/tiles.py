@@ -41,8 +41,8 @@ class Tiles:
         self.buffers: dict[Value, Memory] = {}
         self.homes: dict[Value, Memory] = {}
         """The memory of each loop argument and `if` result."""
-        self.stored: dict[Value, int] = {}
-        """The values that were put in scratch, with their order."""
+        self.stored: dict[Value, tuple[int, Memory]] = {}
+        """The values that were put in scratch, with their order and their memory."""
         self.step = 0
         self.region_steps = range(0)
         """Those of the innermost region. Only a value that it defines may be stored inside it."""
@@ -76,7 +76,7 @@ class Tiles:
         elif not self._worth_storing(value, tile):
             return
         elif self.usage.repeats[value] > 2:
-            reason = "a tile that a broadcast, a loop or overlapping slices would compute many times"
+            reason = "a tile that would otherwise be computed many times"
         else:
             reason = "a costly tile that several passes use"
         self.store(value, reason, next(self.spare_memories(value, tile, self.step), None))
@@ -124,7 +124,7 @@ class Tiles:
         )
         self.expressions[value] = self.writer.write(memory, value.shape, tile, every(conditions), self.layout)
         self.writer.source = outer
-        self.stored.setdefault(value, len(self.stored))
+        self.stored.setdefault(value, (len(self.stored), memory))
         self._readers[value] = None
 
     def _extreme(self, name: str, values: Sequence[Value]) -> Expr | None:
