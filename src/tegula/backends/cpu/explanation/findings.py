@@ -11,13 +11,13 @@ from tegula.backends.cpu.emit.kernel import emit_kernel
 from tegula.backends.cpu.explanation.report import Cost, Explanation, Line
 from tegula.backends.cpu.explanation.shares import Shares, is_locked
 from tegula.backends.cpu.loops import (
-    If,
     Memory,
     Nest,
     Program,
     Report,
     RoutineCall,
     SourceWork,
+    bodies_of,
     extent,
     is_check,
     read_by,
@@ -105,9 +105,8 @@ class _Findings:
                 self._nest(statement, runs, cost)
             elif isinstance(statement, RoutineCall) and statement.source:
                 self._call(statement, statement.source, cost)
-            elif isinstance(statement, If) and is_check(statement):
-                if isinstance(report := statement.then[-1], Report):
-                    self._shares.blame_check(reports[report.site], cost + runs)
+            elif is_check(statement) and isinstance(report := bodies_of(statement)[0][-1], Report):
+                self._shares.blame_check(reports[report.site], cost + runs)
 
     def shares(self) -> list[float]:
         return [cost / self._shares.total for cost in self._pass_costs]
