@@ -17,8 +17,12 @@ _SHORT_BODY = 8
 def native_lanes(nest: Nest, target: Target) -> int:
     """How many elements of the nest's main dtype fill a register."""
     dtypes = {effect.memory.dtype for effect in nest.effects}
-    dtypes |= {node.dtype for node in computed(effect.value for effect in nest.effects) if node.memories}
-    sizes = {dtype.compute_type.itemsize for dtype in dtypes}
+    nodes = computed(effect.value for effect in nest.effects)
+    sizes = {
+        dtype.compute_type.itemsize for dtype in dtypes | {node.dtype for node in nodes if node.memories}
+    }
+    if max(sizes) < 4 and not any(node.memories for node in nodes) and any(n.dtype.bits >= 32 for n in nodes):
+        sizes = {4}  # It computes on indices alone.
     return target.vector_bytes // (4 if 4 in sizes else max(sizes))
 
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from tegula.backends.cpu.loops import (
     Address,
-    Let,
     Memory,
     Nest,
     Program,
@@ -21,6 +21,7 @@ from tegula.backends.cpu.loops import (
     inputs_of,
     read_by,
     reads,
+    with_inputs,
     written_by,
 )
 from tegula.backends.cpu.lowering.narrow_values import NarrowValues, bits_for, type_for
@@ -29,60 +30,64 @@ from tegula.ir.index import Apply, Expr, Sum, apply, substitute, walk
 
 
 class _Step(NamedTuple):
-    statement: Statement
     body: list[Statement]
+    place: int
+
+    @property
+    def statement(self) -> Statement:
+        return self.body[self.place]
 
 
 def narrow_integers(program: Program) -> None:
     steps = [step for body in (program.setup, program.body, program.ending) for step in _in_order(body)]
-    writers, stored, ready = _writers(steps), dict[Memory, Bounds](), defaultdict(list)
-    for memory, places in writers.items():
-        ready[places[-1]].append(memory)
-    for place, (statement, _) in enumerate(steps):
-        if not stored.keys().isdisjoint(read_by(statement)):
-            _read_narrow(statement)
-        for memory in ready[place]:
-            _shrink(memory, [steps[each] for each in writers[memory]], stored)
-    for statement, _ in steps:
-        if isinstance(statement, Nest):
-            statement.effects = _narrowed(statement, stored)
+    writers = _writers(steps)
+    stored: dict[Memory, Bounds] = {}
+    for step in steps:
+        if not stored.keys().isdisjoint(read_by(step.statement)):
+            step.body[step.place] = _reading_narrow(step.statement)
+        for memory in written_by(step.statement) & writers.keys():
+            if writers[memory][-1] is step:
+                _shrink(memory, writers[memory], stored)
+    for step in steps:
+        if isinstance(nest := step.statement, Nest):
+            step.body[step.place] = replace(nest, effects=_narrowed(nest, stored))
 
 
 def _in_order(body: list[Statement]) -> Iterator[_Step]:
-    for statement in body:
-        yield _Step(statement, body)
+    for place, statement in enumerate(body):
+        yield _Step(body, place)
         for inner in bodies_of(statement):
             yield from _in_order(inner)
 
 
-def _writers(steps: list[_Step]) -> dict[Memory, list[int]]:
-    """The nests that write each scratch of integers, if all come before its readers, and those are plain."""
-    writers: dict[Memory, list[int]] = defaultdict(list)
+def _writers(steps: list[_Step]) -> dict[Memory, list[_Step]]:
+    """The nests that write each scratch of integers, if all come before its readers and none is a routine."""
+    writers: dict[Memory, list[_Step]] = defaultdict(list)
     read: set[Memory] = set()
     refused: set[Memory] = set()
-    for place, (statement, _) in enumerate(steps):
+    for step in steps:
+        statement = step.statement
         inputs, outputs = read_by(statement), written_by(statement)
         read |= inputs
-        refused |= outputs & read
-        if not isinstance(statement, Nest | Let) or any(map(_is_atomic, getattr(statement, "effects", ()))):
-            refused |= inputs | outputs
-        elif any(memory.dtype.is_integer and memory.count for memory in inputs):
+        is_plain = isinstance(statement, Nest) and all(each.kind != "atomic" for each in statement.effects)
+        refused |= outputs & read if is_plain else outputs
+        if any(map(_may_shrink, inputs)):
             nodes = walk(inputs_of(statement), lambda node: node.memories)
             refused |= {node.memory for node in nodes if isinstance(node, Address)}
-        for memory in outputs:
-            if memory.count and memory.dtype.is_integer and memory.address is None and not memory.origins:
-                writers[memory].append(place)
-    return {memory: places for memory, places in writers.items() if memory in read and memory not in refused}
+        for memory in filter(_may_shrink, outputs):
+            writers[memory].append(step)
+    return {memory: found for memory, found in writers.items() if memory in read and memory not in refused}
 
 
-def _is_atomic(effect: Update) -> bool:
-    return effect.kind not in ("write", "accumulate", "scan")
+def _may_shrink(memory: Memory) -> bool:
+    return bool(memory.count) and memory.dtype.is_integer and memory.address is None and not memory.origins
 
 
 def _shrink(memory: Memory, writers: list[_Step], stored: dict[Memory, Bounds]) -> None:
     """Gives the memory the dtype that its values are computed in, if their range is known."""
     ranges, bits = [], 0
-    for place, (nest, body) in enumerate(writers):
+    for place, step in enumerate(writers):
+        nest = step.statement
         assert isinstance(nest, Nest)
         values = NarrowValues(nest, stored) if nest.axes else None
         for effect in (each for each in nest.effects if each.memory is memory):
@@ -90,7 +95,7 @@ def _shrink(memory: Memory, writers: list[_Step], stored: dict[Memory, Bounds]) 
             bits = max(bits, values.arrival_bits(effect.value) if values else 0)
             if effect.kind != "write" and effect.combine not in ("minimum", "maximum"):
                 is_fresh = effect.kind == "scan" or any(
-                    each.body is body and _fills(each.statement, memory) for each in writers[:place]
+                    each.body is step.body and _fills(each.statement, memory) for each in writers[:place]
                 )
                 if effect.combine != "add" or not is_fresh:
                     return
@@ -121,8 +126,8 @@ def _terms(nest: Nest, effect: Update) -> int:
     return math.prod(map(extent, nest.axes)) // (kept if is_one_each else 1)
 
 
-def _read_narrow(statement: Statement) -> None:
-    """Makes the statement read scratch in its new dtype."""
+def _reading_narrow(statement: Statement) -> Statement:
+    """The statement, reading scratch in its new dtype."""
     replacements: dict[Expr, Expr] = {}
     memo: dict[Expr, Expr] = {}
 
@@ -134,10 +139,7 @@ def _read_narrow(statement: Statement) -> None:
             offset, mask, other = map(rewrite, read.args)
             value = apply("convert", Read(read.memory, offset, mask), dtype=read.dtype)
             replacements[read] = value if other.constant == 0 else apply("where", mask, value, other)
-    if isinstance(statement, Let):
-        statement.value = rewrite(statement.value)
-    elif isinstance(statement, Nest):
-        statement.effects = [effect.mapped(rewrite) for effect in statement.effects]
+    return with_inputs(statement, rewrite)
 
 
 def _narrowed(nest: Nest, stored: dict[Memory, Bounds]) -> list[Update]:
