@@ -107,10 +107,15 @@ class NarrowValues:
         name, widest = getattr(node, "name", "add"), max(map(self.arrival_bits, node.args))
         if node.dtype.is_bool:
             return widest
+        operands = node.args[name == "where" :]
+        if name not in _WHOLE and self.range_of(node) != node.dtype.limits:
+            # If all its data is wider than its dtype, one packing of the result serves for every operand.
+            bits = max(bits, min(filter(None, map(self.arrival_bits, operands)), default=0))
         if name == "where":
-            return min(bits, max(map(self.arrival_bits, node.args[1:])) or widest)
+            return min(bits, max(map(self.arrival_bits, operands)) or widest)
         if name in ("convert", "bitcast") and not node.args[0].dtype.is_float:
-            return widest if self._keeps_value(node) else min(bits, widest)
+            is_exact = node.args[0].dtype.is_bool or self._keeps_value(node)
+            return widest if is_exact else min(node.dtype.bits, widest)
         if name in ("left_shift", "right_shift") and not self._is_steady(node.args[1]):
             # Narrower lanes cannot each shift by their own count.
             widest = max(widest, 32)
@@ -120,7 +125,7 @@ class NarrowValues:
             return min(bits, max(widest, bits_for(self._joint_range([node, *node.args]))))
         if name == "left_shift":
             return min(bits, max(widest, bits_for(self.range_of(node.args[1]))))
-        return min(bits, widest) if name in _MODULAR else bits
+        return min(bits, widest) if name in _MODULAR else node.dtype.bits
 
     def _leaf_bits(self, node: Expr) -> int:
         is_computed_whole = node.memories and node.dtype.is_integer and slope(node, self._axis) is None
@@ -148,7 +153,7 @@ class NarrowValues:
         if isinstance(node, Apply) and node.name in ("convert", "bitcast") and self._keeps_value(node):
             return self.computed_in(node.args[0], dtype)
         bits = max(min(dtype.bits, bits_for(known)), self.arrival_bits(node))
-        result = self._in_lanes(node, node.dtype if bits >= node.dtype.bits else type_for(known, bits))
+        result = self._in_lanes(node, node.dtype if bits == node.dtype.bits else type_for(known, bits))
         if result.dtype.bits < dtype.bits:
             result = _cast(result, integer_type("i" if known[0] < 0 else "u", result.dtype.bits))
         return _cast(result, dtype)
