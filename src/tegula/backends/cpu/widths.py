@@ -12,6 +12,8 @@ from tegula.ir.index import Apply, Expr, Var
 # Past this many instructions, a body hides its own latency and unrolling only costs registers.
 _LONG_BODY = 48
 _SHORT_BODY = 8
+_SPARE_REGISTERS = 2
+"""For values that are the same in all lanes."""
 
 
 def native_lanes(nest: Nest, target: Target) -> int:
@@ -33,26 +35,27 @@ def vector_widths(nest: Nest, target: Target) -> list[int]:
     axis = nest.axes[-1]
     narrow = min(native_lanes(nest, target), 1 << (extent(axis) - 1).bit_length())
     work = arithmetic(effect.value for effect in nest.effects)
-    sums = sum(effect.kind == "accumulate" and axis not in effect.offset.variables for effect in nest.effects)
-    is_light = sums == 1 and work <= _SHORT_BODY
-    unroll = 4 if is_light or _wants_four(nest, narrow, target) else 2
-    while unroll > 1 and (
-        narrow * unroll > extent(axis) or work > _LONG_BODY or nest.effects[0].kind == "scan"
-    ):
+    sums = [e for e in nest.effects if e.kind == "accumulate" and axis not in e.offset.variables]
+    if work > _LONG_BODY or nest.effects[0].kind == "scan":
+        return [narrow]
+    is_light = len(sums) == 1 and work <= _SHORT_BODY
+    unroll = 4 if is_light or _bytes_want_four(nest, narrow, target) else 2
+    held = _peak_bytes([e.value for e in nest.effects], axis) + sum(e.memory.dtype.itemsize for e in sums)
+    room = (target.vector_registers - _SPARE_REGISTERS) * target.vector_bytes
+    while unroll > 1 and (narrow * unroll > extent(axis) or held * narrow * unroll > room):
         unroll //= 2
     return sorted({narrow, narrow * unroll})
 
 
-def _wants_four(nest: Nest, lanes: int, target: Target) -> bool:
-    """Whether bytes need four times the lanes to fill a register, and the wider values then still fit."""
-    values, axis = [effect.value for effect in nest.effects], nest.axes[-1]
-    packed = [effect.memory.dtype for effect in nest.effects]
-    packed += [node.dtype for node in computed(values) if isinstance(node, Apply) and node.dtype.is_integer]
-    return (
-        4 * lanes * min(dtype.itemsize for dtype in packed) <= target.vector_bytes
-        and (extent(axis) % (4 * lanes) == 0 or extent(axis) >= 16 * lanes)
-        and _peak_bytes(values, axis) * 4 * lanes <= target.vector_registers * target.vector_bytes
-    )
+def _bytes_want_four(nest: Nest, lanes: int, target: Target) -> bool:
+    """Whether some need four times the lanes to fill a register, and few would be left for masked steps."""
+    applied = (node for node in computed(e.value for e in nest.effects) if isinstance(node, Apply))
+    packed = [e.memory.dtype for e in nest.effects] + [
+        node.dtype for node in applied if node.dtype.is_integer
+    ]
+    length, wide = extent(nest.axes[-1]), 4 * lanes
+    fills = wide * min(dtype.itemsize for dtype in packed) <= target.vector_bytes
+    return fills and (length % wide == 0 or length >= 4 * wide)
 
 
 def _peak_bytes(values: list[Expr], axis: Var) -> int:
