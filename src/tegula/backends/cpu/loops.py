@@ -245,6 +245,8 @@ class Multiply:
     """The rows, terms and columns that take part."""
     fresh: Expr
     source: SourceWork | None = None
+    continues: bool = False
+    """The next turn of a loop takes the terms that follow these."""
 
     def mapped(self, rewrite: Callable[[Expr], Expr]) -> Multiply:
         a, b, offset, fresh = map(rewrite, (self.a, self.b, self.offset, self.fresh))

@@ -76,6 +76,8 @@ class MicroKernel(Multiplier):
     """For a `b` that streams from memory: the lines of a later panel to prefetch with each of its rows."""
     has_short_blocks: bool = False
     """Some blocks are one row shorter, so that they add up to the rows that there are."""
+    missing: int = 0
+    """The lanes that the last vector lacks, in a tile that is narrower than the block."""
     is_edge: bool = False
     """It serves only the last few columns."""
     restarts: bool = False
@@ -83,7 +85,7 @@ class MicroKernel(Multiplier):
 
     @property
     def width(self) -> int:
-        return self.vectors * self.lanes
+        return self.vectors * self.lanes - self.missing
 
     def __str__(self) -> str:
         return f"matmul_{self.operands[0]}_{self.rows}x{self.width}"

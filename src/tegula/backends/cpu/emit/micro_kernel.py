@@ -36,8 +36,17 @@ def emit_micro_kernel(builder: LlvmBuilder, kernel: MicroKernel) -> None:
     def vectors_at(start: Val) -> list[Val]:
         return [builder.offset(start, place * kernel.lanes, item) for place in range(kernel.vectors)]
 
+    # Masked stores are slow on some processors, so a short last vector moves as a shorter type.
+    sizes = [kernel.lanes] * (kernel.vectors - 1) + [kernel.lanes - kernel.missing]
+
+    def load(place: Val, size: int) -> Val:
+        loaded = builder.load(vector.times(size), place)
+        if size in (1, kernel.lanes):
+            return builder.splat(loaded, kernel.lanes)
+        return builder.shuffle(loaded, loaded.like(0), [min(lane, size) for lane in range(kernel.lanes)])
+
     def row_of_b(k: Val) -> list[Val]:
-        return [builder.load(vector, place) for place in vectors_at(builder.offset(b, k * b_stride))]
+        return list(map(load, vectors_at(builder.offset(b, k * b_stride)), sizes))
 
     excess = [builder.variable(zero) for _ in range(kernel.vectors)] if kernel.flipped else []
     if excess:
@@ -85,11 +94,19 @@ def emit_micro_kernel(builder: LlvmBuilder, kernel: MicroKernel) -> None:
         places = [place for line in lines for place in vectors_at(builder.offset(c, line, kernel.c_stride))]
         # Each chunk is summed from zero too.
         with builder.if_(fresh.eq(0)):
-            for total, place in zip(sums, places):
-                total.set(total.get() + builder.load(vector, place))
+            for total, place, size in zip(sums, places, sizes * height):
+                total.set(total.get() + load(place, size))
         for is_whole in builder.if_else(columns.eq(kernel.width)):
-            starts = range(0, kernel.width, kernel.lanes)
-            masks = [None if is_whole else first_lanes(columns - start, kernel.lanes) for start in starts]
+            if is_whole:
+                for total, place, size in zip(sums, places, sizes * height):
+                    whole = total.get()
+                    builder.store(
+                        whole if size == kernel.lanes else builder.shuffle(whole, whole, range(size)), place
+                    )
+                continue
+            masks = [
+                first_lanes(columns - start, kernel.lanes) for start in range(0, kernel.width, kernel.lanes)
+            ]
             for total, place, mask in zip(sums, places, masks * height):
                 access.store(total.get(), access.Place(place, 1, kernel.dtype, kernel.lanes), mask)
 

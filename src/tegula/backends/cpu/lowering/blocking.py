@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -12,7 +14,7 @@ from tegula.backends.cpu.lowering.product import FEW_ROWS, Product, ceildiv, ope
 from tegula.backends.cpu.lowering.writer import Writer
 from tegula.backends.cpu.routines import MicroKernel
 from tegula.backends.cpu.target import LINE_BYTES, Target
-from tegula.ir.index import FALSE, TRUE, Const, Expr, apply, where
+from tegula.ir.index import FALSE, TRUE, Const, Expr, apply, as_expr, where
 from tegula.ir.types import DType, float32, int16
 
 # Each row of a block takes a general register.
@@ -30,6 +32,15 @@ _PAGE_BYTES, _CROWDING_BYTES, _CACHE_WAYS = 4096, 1024, 12
 class _Span(NamedTuple):
     start: Expr
     count: Expr
+
+
+@contextmanager
+def _spans(writer: Writer, start: Expr, stop: Expr, size: Expr | int) -> Iterator[_Span]:
+    """Loops over the parts of a range."""
+    size = as_expr(size)
+    with writer.steps(start, stop, size) as first:
+        is_even = size.constant is not None and ((stop - start) % size).constant == 0
+        yield _Span(first, size if is_even else writer.let(apply("minimum", stop - first, size)))
 
 
 def blocked_product(writer: Writer, product: Product) -> None:
@@ -71,17 +82,14 @@ class _Blocking:
         self.slab = ceildiv(slab_bytes, kernel.width * itemsize) * kernel.width
 
     def write(self) -> None:
-        writer, ((m0, m1), (k0, k1), (n0, n1)) = self.writer, self.product.ranges
+        writer, (all_rows, all_terms, all_columns) = self.writer, self.product.ranges
         step = self._step()
-        with writer.steps(m0, m1, self.height) as m, writer.steps(k0, k1, step) as k:
-            rows = _Span(m, writer.let(apply("minimum", m1 - m, self.height)))
-            terms = _Span(k, writer.let(apply("minimum", k1 - k, step)))
+        with _spans(writer, *all_rows, self.height) as rows, _spans(writer, *all_terms, step) as terms:
             left = self._left(rows, terms)
-            with writer.steps(n0, n1, self.slab) as n:
-                columns = _Span(n, writer.let(apply("minimum", n1 - n, self.slab)))
+            with _spans(writer, *all_columns, self.slab) as columns:
                 right = self._right(rows, terms, columns)
-                with writer.steps(0, columns.count, self.kernel.width) as skip:
-                    self._multiply(left, right, rows, terms, columns, skip)
+                with _spans(writer, Const(0), columns.count, self.kernel.width) as panel:
+                    self._multiply(left, right, rows, terms, columns, panel)
 
     def _step(self) -> Expr:
         """Rows that lie whole pages apart share one set of the first-level cache, so fewer stream at once."""
@@ -122,29 +130,31 @@ class _Blocking:
     def _upcoming(self, m: Expr, k: Expr, n: Expr, skip: Expr) -> list[BlockMemory]:
         """While a panel is multiplied, its share of the next slab is fetched, and of A's next chunk."""
         (n0, n1), width, chunk = self.product.ranges[2], self.kernel.width, self.chunk
+        if self.streams or not (
+            self.product.continues or self.product.length > chunk or self.product.shape[1] > self.slab
+        ):
+            return []
         more, panels = n + self.slab < n1, self.slab // width
         corner = where(more, k, k + chunk), where(more, n + self.slab, n0)
+        a, b = (each.unmasked() if self.product.continues else each for each in (self.a, self.b))
         shares = [
-            (MatrixBlock(self.b, corner, (chunk, self.slab)), skip // width, panels),
+            (MatrixBlock(b, corner, (chunk, self.slab)), skip // width, panels),
             (
-                MatrixBlock(self.a, (m, k + chunk), (self.height, chunk)),
+                MatrixBlock(a, (m, k + chunk), (self.height, chunk)),
                 (n - n0 + skip) // width,
                 ceildiv(self.product.shape[1], width),
             ),
         ]
-        sources = ((block.source(), *share) for block, *share in shares if not self.streams)
+        sources = ((block.source(), *share) for block, *share in shares)
         return [source.share(*share) for source, *share in sources if source]
 
     def _multiply(
-        self, left: ByteRows, right: ByteRows, rows: _Span, terms: _Span, columns: _Span, skip: Expr
+        self, left: ByteRows, right: ByteRows, rows: _Span, terms: _Span, columns: _Span, panel: _Span
     ) -> None:
         writer, kernel, product = self.writer, self.kernel, self.product
         words = (terms.count + kernel.group - 1) // kernel.group
         first = where(product.fresh & (terms.start <= product.ranges[1][0]), 1, 0)
-        count, itemsize = (
-            writer.let(apply("minimum", columns.count - skip, kernel.width)),
-            kernel.dtype.itemsize,
-        )
+        (skip, count), itemsize = panel, kernel.dtype.itemsize
 
         def call(routine: MicroKernel, skip: Expr, count: Expr, *more: Expr) -> None:
             panel = right.address + skip * itemsize, right.stride
@@ -152,16 +162,15 @@ class _Blocking:
             writer.call(routine, [*left, *panel, corner, rows.count, words, count, first, *more])
 
         # A last panel with whole vectors to spare goes a vector at a time.
-        is_narrow = count <= kernel.width - kernel.lanes if kernel.vectors > 1 else FALSE
+        is_narrow = count <= (kernel.vectors - 1) * kernel.lanes if kernel.vectors > 1 else FALSE
         with writer.when(apply("bitwise_not", is_narrow)):
             fetches = self._upcoming(rows.start, terms.start, columns.start, skip)
             fetching = replace(kernel, fetch_bytes=tuple(fetch.row_bytes for fetch in fetches))
             call(fetching, skip, count, *(e for each in fetches for e in (*each.rows, Const(each.height))))
         with writer.when(is_narrow), writer.steps(0, count, kernel.lanes) as lane:
-            narrow = replace(
-                kernel, rows=min(self.height, _MAX_ROWS), vectors=1, lines_ahead=0, has_short_blocks=False
-            )
-            call(replace(narrow, is_edge=True), skip + lane, apply("minimum", count - lane, kernel.lanes))
+            narrow = replace(kernel, rows=min(self.height, _MAX_ROWS), vectors=1, is_edge=True)
+            narrow = replace(narrow, lines_ahead=0, has_short_blocks=False, missing=0)
+            call(narrow, skip + lane, apply("minimum", count - lane, kernel.lanes))
 
 
 def _is_streamed(rows: int, row_bytes: int) -> bool:
@@ -212,4 +221,5 @@ def _micro_kernel(
         columns * dtype.itemsize,
         width,
         has_short_blocks=short_blocks(height) > 0,
+        missing=max(width * lanes - columns, 0),
     )

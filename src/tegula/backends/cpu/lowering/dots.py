@@ -28,7 +28,7 @@ def suits_dots(product: Product, target: Target) -> bool:
 
 def dot_products(writer: Writer, product: Product) -> None:
     a, b, _ = operands(product, writer.target)
-    _, _, c, dtype, (rows, (k0, k1), columns), fresh, length = product
+    _, _, c, dtype, (rows, (k0, k1), columns), fresh, length, _ = product
     height, breadth = product.shape
     kernel = DotKernel(
         dtype,

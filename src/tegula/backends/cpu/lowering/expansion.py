@@ -47,7 +47,7 @@ def _expand(writer: Writer, multiply: Multiply) -> None:
         c = Address(memory) + first * dtype.itemsize
         left, right = Matrix(multiply.a, shapes[0], batch), Matrix(multiply.b, shapes[1], batch)
         fresh = multiply.fresh & (terms[0] <= all_terms[0])
-        product = Product(left, right, c, dtype, [rows, terms, columns], fresh, length)
+        product = Product(left, right, c, dtype, [rows, terms, columns], fresh, length, multiply.continues)
         if (below - first).constant == 1:
             product = product.transposed()
         is_thin = product.shape[1] * dtype.itemsize <= writer.target.vector_bytes // 2
@@ -69,7 +69,7 @@ def _pieces(writer: Writer, result: Memory, terms: Range, length: int) -> Iterat
 
 def _as_transpose(writer: Writer, product: Product, destination: Memory, first: Expr) -> None:
     """With few columns and a column-major A, the transposed product fills the lanes and packs nothing."""
-    *_, dtype, (rows, _, columns), fresh, _ = product
+    dtype, (rows, _, columns), fresh = product.dtype, product.ranges, product.fresh
     shape = product.shape[::-1]
     memory = writer.scratch(dtype, shape, "the transposed product")
     blocked_product(writer, product.transposed()._replace(c=Address(memory), fresh=TRUE))

@@ -9,7 +9,20 @@ from typing import NamedTuple
 from tegula.backends.cpu.loops import Address, Memory, Nest, Read, Update, reads
 from tegula.backends.cpu.lowering.indices import element, index_of, inside, row_major
 from tegula.backends.cpu.lowering.writer import Writer
-from tegula.ir.index import FALSE, Const, Expr, Var, apply, conjuncts, every, slope, throughout, where
+from tegula.ir.index import (
+    FALSE,
+    TRUE,
+    Apply,
+    Const,
+    Expr,
+    Var,
+    apply,
+    conjuncts,
+    every,
+    slope,
+    throughout,
+    where,
+)
 from tegula.ir.types import DTYPES, DType, Shape, uint32
 
 Range = tuple[Expr, Expr]
@@ -32,6 +45,11 @@ class Matrix(NamedTuple):
     def transposed(self) -> Matrix:
         shape = self.shape[-1], self.shape[-2]
         return Matrix(self.at(*reversed(index_of(shape))), shape, ())
+
+    def unmasked(self) -> Matrix:
+        """What it reads of an array, past its own edges too. That is only for prefetching."""
+        read = next((read for read in reads([self.tile]) if read.memory.origins), None)
+        return self._replace(tile=Read(read.memory, read.offset)) if read else self
 
     def is_column_major(self) -> bool:
         """Whether the reads that span the matrix all run down its columns."""
@@ -105,11 +123,14 @@ class MatrixBlock:
 
     def rows(self, writer: Writer, size: Range, suits: Callable[[Expr], Expr], has_gaps: Expr) -> ByteRows:
         """The block as rows in memory. `suits` says whether to read it in place, given its stride there."""
-        own = _rows_of(self.tile, self.shape, 1) if isinstance(self.tile, Read) else None
+        read, conditions = self.tile, TRUE
+        while isinstance(read, Apply) and read.name == "where" and not read.args[0].memories:
+            read, conditions = read.args[1], conditions & read.args[0]
+        own = _rows_of(read, self.shape, 1) if isinstance(read, Read) else None
         in_place: Expr = FALSE
-        if own and isinstance(self.tile, Read):
+        if own and isinstance(read, Read):
             box = {axis: (Const(0), extent - 1) for axis, extent in zip(self.index, size)}
-            tests = (throughout(condition, box) or FALSE for condition in conjuncts(self.tile.mask))
+            tests = [throughout(condition, box) or FALSE for condition in conjuncts(conditions & read.mask)]
             in_place = writer.let(every([*tests, suits(own.stride)]))
             if in_place.constant:
                 return own

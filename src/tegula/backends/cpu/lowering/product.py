@@ -25,6 +25,8 @@ class Product(NamedTuple):
     fresh: Expr
     length: int
     """The most that the range of k can span."""
+    continues: bool
+    """The terms that follow these come next."""
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -77,7 +77,7 @@ class _Turns:
             )
             with writer.when(apply("bitwise_not", waits)):
                 ranges = [rows, (start, writer.let(earlier + stop)), columns]
-                writer.body.append(replace(multiply, a=a, b=b, shapes=shapes, ranges=ranges))
+                writer.body.append(replace(multiply, a=a, b=b, shapes=shapes, ranges=ranges, continues=True))
         loop.body[self.place : self.place + 1] = joined
 
     def _can_wait(self) -> bool:
