@@ -32,7 +32,7 @@ class _AsIfAvx512(Target):
     """The code for AVX-512, which LLVM then fits to this machine."""
 
     has_avx512 = True
-    vector_bytes = 32
+    vector_bytes = 16
 
 
 def _targets():
@@ -62,12 +62,12 @@ class Case:
         self.parameters[variable] = self.values[variable] = value
         return variable
 
-    def _memory(self, count, dtype=None, limit=4, may_be_scratch=True):
+    def _memory(self, count, dtype=None, limit=4):
         dtype, name = dtype or self.dtype, f"m{len(self.contents)}"
         address = self._scalar(0, types.int64.limits)
         array = Memory(name, dtype, dtype.itemsize, address=address, origins=frozenset([name]))
         self.arrays[array] = self.contents[array] = self.numbers.integers(0, limit, count).astype(dtype.numpy)
-        if count == 1 or not may_be_scratch or self.pick(True, True, False):
+        if count == 1 or self.pick(True, False):
             return array
         scratch, item = Memory(f"t{name}", dtype, dtype.itemsize, count), Var("i0", bounds=(0, count - 1))
         self.contents[scratch] = self.contents[array]
@@ -117,7 +117,7 @@ class Case:
         return index, mask
 
     def _gathered(self):
-        count = self.pick(3, 8, 16, 256, 1000)
+        count = self.pick(3, 8, 16, 27, 60, 256, 1000)
         (index, mask), memory = self._index(count), self._memory(count)
         return [Read(memory, index, mask, Const(self.pick(0, 2), self.dtype))]
 
@@ -141,7 +141,8 @@ class Case:
         members = self.pick([0], [0], [0], [0, 1, 2], [0, 0])
         memory, offsets = self._accesses(stride, members, self.pick(0, 0, 1, 7), TRUE)
         pairs = zip(offsets, self._values(terms, len(offsets)))
-        return [Update("accumulate", memory, offset, value, mask, "add") for offset, value in pairs]
+        combine = self.pick("add", "add", "maximum")
+        return [Update("accumulate", memory, offset, value, mask, combine) for offset, value in pairs]
 
     def _scatter(self, terms):
         count = self.pick(5, 200)
@@ -170,7 +171,7 @@ class Case:
             chosen = self._box(effect.mask)
             offsets, values = self._box(effect.offset)[chosen], self._box(effect.value)[chosen]
             result = next(results[m] for m in results if self.contents[m] is self.contents[effect.memory])
-            (np.put if effect.kind == "write" else np.add.at)(result, offsets, values)
+            (np.put if effect.kind == "write" else getattr(np, effect.combine).at)(result, offsets, values)
         return results
 
     def run(self):

@@ -25,7 +25,6 @@ from tegula.backends.cpu.llvm.builder import (
 )
 from tegula.ir.types import DType, uint8
 
-MAX_SHUFFLED_STRIDE = 8
 _STREAMED = "!1"
 
 
@@ -111,19 +110,38 @@ def load(place: Place, mask: Val | None, other: Val) -> Val:
     if place.dtype.is_bool:
         return load(place._replace(dtype=uint8), mask, other.cast(U8)).ne(0)
     if place.stride is None:
-        name = f"llvm.masked.gather.{type.suffix}.{PTR.times(place.lanes).suffix}"
-        chosen = builder.const(BOOL.times(place.lanes), 1) if mask is None else mask
-        return builder.call(name, type, place.address, chosen, other)
+        return _gather(place, mask, other)
     if place.stride == 0 or place.lanes == 1:
         address = place.address
         if mask is not None and not place.is_padded:
-            address = builder.select(any_lane(mask), address, builder.table("nothing", U8, [0] * 8))
+            address = builder.select(any_lane(mask), address, _nothing(builder))
         value = builder.splat(builder.load(type.times(1), address), place.lanes)
     elif place.stride == 1 and mask is not None and place.has_masks:
         return _masked_load(place.address, mask, other)
     else:
         (value,) = load_group(place, [0], mask)
     return value if mask is None else builder.select(mask, value, other)
+
+
+def _nothing(builder: LlvmBuilder) -> Val:
+    """What a lane outside its mask reads instead."""
+    return builder.table("nothing", U8, [0] * 8)
+
+
+def _diverted(place: Place, addresses: Val, mask: Val | None, harmless: Val) -> tuple[Val, Val]:
+    """The addresses and the mask of a gather or a scatter. LLVM would branch on each lane of a mask."""
+    builder = addresses.builder
+    everywhere = builder.const(BOOL.times(place.lanes), 1)
+    if mask is None or (builder.target.has_avx512 and place.dtype.itemsize >= 4):
+        return addresses, everywhere if mask is None else mask
+    return builder.select(mask, addresses, builder.splat(harmless, place.lanes)), everywhere
+
+
+def _gather(place: Place, mask: Val | None, other: Val) -> Val:
+    builder, name = other.builder, f"llvm.masked.gather.{place.type.suffix}.{PTR.times(place.lanes).suffix}"
+    addresses, chosen = _diverted(place, place.address, mask, _nothing(builder))
+    value = builder.call(name, place.type, addresses, chosen, other)
+    return value if mask is None or chosen is mask else builder.select(mask, value, other)
 
 
 def _masked_load(address: Val, mask: Val, other: Val) -> Val:
@@ -204,13 +222,14 @@ def store(value: Val, place: Place, mask: Val | None) -> None:
     elif place.stride in (1, -1):
         store_group([value], place, mask)
     else:
-        _store_apart(value, place, builder.const(BOOL.times(place.lanes), 1) if mask is None else mask)
+        _store_apart(value, place, mask)
 
 
-def _store_apart(value: Val, place: Place, mask: Val) -> None:
+def _store_apart(value: Val, place: Place, mask: Val | None) -> None:
     """What lies between the lanes may be another thread's."""
     builder, lanes, stride = value.builder, place.lanes, place.stride
     if stride and stride > 0 and builder.target.has_avx512:
+        mask = builder.const(BOOL.times(lanes), 1) if mask is None else mask
         span = range(power_of_two(stride * (lanes - 1) + 1))
         picks = [item // stride if item % stride == 0 and item < stride * lanes else lanes for item in span]
         value, mask = (builder.shuffle(each, each.like(0), picks) for each in (value, mask))
@@ -222,7 +241,7 @@ def _store_apart(value: Val, place: Place, mask: Val) -> None:
             addresses, builder.const(I64.times(lanes), [lane * place.pitch for lane in range(lanes)])
         )
     name = f"llvm.masked.scatter.{value.type.suffix}.{PTR.times(lanes).suffix}"
-    builder.call(name, VOID, value, addresses, mask)
+    builder.call(name, VOID, value, *_diverted(place, addresses, mask, builder.allocate(I64)))
 
 
 def store_group(values: Sequence[Val], place: Place, mask: Val | None) -> None:

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import groupby
 from operator import attrgetter
 
 from tegula.backends.cpu.emit import access
 from tegula.backends.cpu.emit.atomics import emit_atomic
 from tegula.backends.cpu.emit.expressions import Emitter
+from tegula.backends.cpu.emit.gathers import goes_by_lanes, scatter
 from tegula.backends.cpu.emit.groups import read_groups, update_groups
-from tegula.backends.cpu.emit.reductions import Carrier, Partials, RunningResult, combined
-from tegula.backends.cpu.llvm.builder import Val
+from tegula.backends.cpu.emit.reductions import Carrier, Partials, RunningResult, combined, is_product
+from tegula.backends.cpu.llvm.builder import Val, Variable
 from tegula.backends.cpu.loops import Nest, Update
 from tegula.backends.cpu.target import LINE_BYTES
-from tegula.ir.index import Apply, Const, Expr
+from tegula.ir.index import Const
 
 
 class Effects:
@@ -30,31 +32,61 @@ class Effects:
 
     def perform(self, nest: Nest, lanes: int, between: Callable[[], None] = lambda: None) -> None:
         """`between` emits what comes after the reads and before the writes."""
-        emit = self.emit
-        emit.groups = read_groups(nest.inputs) if lanes > 1 else {}
-        masks = [emit.mask(effect.mask, lanes) for effect in nest.effects]
-        operands = [self._operands(effect, lanes, mask) for effect, mask in zip(nest.effects, masks)]
-        emit.groups = {}
+        operands = {}
+        with self._reading(nest, lanes):
+            for place, effect in enumerate(nest.effects):
+                mask = self.emit.mask(effect.mask, lanes)
+                if place in self.partials:
+                    self.partials[place].add(effect.value, lanes, mask)
+                else:
+                    operands[place] = self._operands(effect, lanes, mask)
+                if _reads_its_places(nest, effect):
+                    self.emit(effect.offset)
         between()
-        for group in update_groups(dict(enumerate(nest.effects))):
-            place = group[0]
-            effect, mask = nest.effects[place], masks[place]
-            if place in self.partials:
-                partial = self.partials[place].vectors[lanes]
-                value = accumulated(effect, operands[place], old := partial.get())
-                partial.set(value if mask is None else emit.builder.select(mask, value, old))
-            elif effect.kind == "atomic":
-                emit_atomic(emit, effect, operands[place][0], mask)
+        self.write(nest, lanes, operands)
+        self._prefetch(nest, lanes)
+        for carrier in self.carriers:
+            carrier.count_step()
+
+    def add_to(self, totals: Sequence[Variable], nest: Nest, lanes: int) -> None:
+        """Accumulates in registers, one for each effect, and not in memory."""
+        emit = self.emit
+        with self._reading(nest, lanes):
+            for effect, total in zip(nest.effects, totals):
+                new = accumulated(effect, self._operands(effect, lanes, None), old := total.get())
+                if not effect.mask.constant:
+                    new = emit.builder.select(emit.spread(effect.mask, lanes), new, old)
+                total.set(new)
+        self._prefetch(nest, lanes)
+
+    @contextmanager
+    def _reading(self, nest: Nest, lanes: int) -> Iterator[None]:
+        self.emit.groups = read_groups(nest.inputs) if lanes > 1 else {}
+        yield
+        self.emit.groups = {}
+
+    def write(self, nest: Nest, lanes: int, operands: dict[int, list[Val]]) -> None:
+        """Performs the effects whose operands are given."""
+        emit = self.emit
+        for group in update_groups({place: nest.effects[place] for place in operands}):
+            effect, value = nest.effects[group[0]], operands[group[0]][0]
+            mask = emit.mask(effect.mask, lanes)
+            is_plain = effect.kind == "write" and mask is None and not _reads_its_places(nest, effect)
+            if effect.kind == "atomic":
+                emit_atomic(emit, effect, value, mask)
+            elif is_plain and goes_by_lanes(emit, effect.memory, effect.offset):
+                scatter(emit, value, effect.memory, effect.offset)
             else:
                 self._update({each: (nest.effects[each], operands[each]) for each in group}, lanes, mask)
+
+    def _prefetch(self, nest: Nest, lanes: int) -> None:
+        emit = self.emit
         for condition, hints in groupby(nest.prefetches, attrgetter("condition")):
             with emit.when(condition):
                 for memory, offset, _ in hints:
                     start = emit.place(memory, offset, lanes)
                     for line in range(0, lanes * memory.dtype.itemsize * (start.stride == 1), LINE_BYTES):
                         access.prefetch(emit.builder.offset(start.address, line))
-        for carrier in self.carriers:
-            carrier.count_step()
 
     def _update(self, group: dict[int, tuple[Update, list[Val]]], lanes: int, mask: Val | None) -> None:
         """A sum is read only now, since an earlier effect may have added to it."""
@@ -90,8 +122,6 @@ class Effects:
         if effect.kind == "scan":
             assert self.running
             return [self.running.add(emit.spread(effect.value, lanes), mask)]
-        if effect.offset.memories:
-            emit.place(effect.memory, effect.offset, lanes, writing=True)
         fuses = effect.kind == "accumulate" and effect.combine == "add" and is_product(effect.value)
         return [emit.spread(part, lanes) for part in (effect.value.args if fuses else [effect.value])]
 
@@ -102,5 +132,6 @@ def accumulated(effect: Update, operands: list[Val], old: Val) -> Val:
     return combined(effect, operands[0], old)
 
 
-def is_product(value: Expr) -> bool:
-    return isinstance(value, Apply) and value.name == "mul" and value.dtype.is_float
+def _reads_its_places(nest: Nest, effect: Update) -> bool:
+    """Whether the nest writes to memory that says where an effect goes."""
+    return any(memory.overlaps(each.memory) for memory in effect.offset.memories for each in nest.effects)

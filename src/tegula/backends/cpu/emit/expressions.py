@@ -8,8 +8,9 @@ from functools import reduce
 
 from tegula.backends.cpu.elementwise import emit_elementwise
 from tegula.backends.cpu.emit import access
-from tegula.backends.cpu.emit.access import MAX_SHUFFLED_STRIDE, Place, stored_type
-from tegula.backends.cpu.emit.groups import whole_items
+from tegula.backends.cpu.emit.access import Place, stored_type
+from tegula.backends.cpu.emit.gathers import gathered, goes_by_lanes, looked_up, own_items
+from tegula.backends.cpu.emit.groups import shuffled_stride
 from tegula.backends.cpu.emit.scratch import OVERRUN_BYTES, ScratchLayout
 from tegula.backends.cpu.llvm.builder import BOOL, I32, I64, PTR, U16, U32, U64, Type, Val, register_type
 from tegula.backends.cpu.loops import Address, Memory, Read
@@ -60,14 +61,17 @@ class Emitter:
         else:
             self.bind(variable, value)
 
+    def knows(self, expr: Expr) -> bool:
+        return expr in self._known
+
     def remember(self, expr: Expr, value: Val) -> None:
         self._known.setdefault(expr, value)
 
-    def hoist(self, roots: Iterable[Expr], variable: Var, *, may_read: bool = True) -> None:
-        """Emits now the largest parts that do not depend on a loop's variable."""
+    def hoist(self, roots: Iterable[Expr], *variables: Var, may_read: bool = True) -> None:
+        """Emits now the largest parts that do not depend on some loops' variables."""
 
         def must_wait(node: Expr) -> bool:
-            return variable in node.variables or bool(node.memories and not may_read)
+            return not node.variables.isdisjoint(variables) or bool(node.memories and not may_read)
 
         for node in walk(roots, must_wait, usual=True):
             if not must_wait(node) and node.constant is None:
@@ -120,14 +124,18 @@ class Emitter:
 
     def _read(self, read: Read) -> Val:
         lanes, group = read.lanes, self.groups.get(read, {0: read})
-        place, mask = self.place(read.memory, group[0].offset, lanes), self.mask(read.mask, lanes)
+        mask = self.mask(read.mask, lanes)
         others = [self.spread(Const(0, r.dtype) if r.fallback else r.args[2], lanes) for r in group.values()]
-        if len(group) == 1:
-            values = [access.load(place, mask, others[0])]
+        if (value := looked_up(self, read)) is not None:
+            values = [value]
+        elif len(group) > 1:
+            values = access.load_group(self.place(read.memory, group[0].offset, lanes), list(group), mask)
+        elif mask is None and goes_by_lanes(self, read.memory, read.offset):
+            values = [gathered(self, read)]
         else:
-            values = access.load_group(place, list(group), mask)
-            if mask is not None:
-                values = [self.builder.select(mask, *pair) for pair in zip(values, others)]
+            values, mask = [access.load(self.place(read.memory, read.offset, lanes), mask, others[0])], None
+        if mask is not None:
+            values = [self.builder.select(mask, *pair) for pair in zip(values, others)]
         for member, value in zip(group.values(), values):
             self.remember(
                 member, self._patched(value, member.mask, member.fallback) if member.fallback else value
@@ -243,14 +251,13 @@ class Emitter:
                 (self(apply("equal", offset.stride, n * itemsize // memory.step)), n) for n in _LIKELY_STRIDES
             ]
             return at(offset, None)._replace(shortcuts=[(test, at(offset.base, n)) for test, n in tests])
-        items = whole_items(memory, offset.stride)
-        return at(offset.base, items) if items and abs(items) <= MAX_SHUFFLED_STRIDE else at(offset, None)
+        items = shuffled_stride(memory, offset)
+        return at(offset, None) if items is None else at(offset.base, items)
 
 
 def _is_padded(memory: Memory, offset: Expr) -> bool:
     """Whether an offset is sure to lie in a tile of scratch or a table, whatever its mask says."""
-    count = len(memory.contents) // memory.step or memory.count
-    return memory.address is None and count > 1 and offset.bounds[0] >= 0 and offset.bounds[1] < count
+    return offset.bounds[0] >= 0 and max(offset.bounds[1], 1) < own_items(memory)
 
 
 def _in_lane(vector: Expr, lane: Var) -> Expr:

@@ -6,20 +6,21 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import TypeVar
 
-from tegula.backends.cpu.emit.access import MAX_SHUFFLED_STRIDE
 from tegula.backends.cpu.loops import Memory, Read, Update, reads
 from tegula.ir.index import Expr, Ramp
 from tegula.ir.index.polynomials import terms_of
 
+_MAX_SHUFFLED_STRIDE = 8
+
 Member = TypeVar("Member")
 
 
-def whole_items(memory: Memory, step: Expr) -> int | None:
-    """A constant step of an offset in elements, if it is a whole number of them."""
-    if step.constant is None:
+def shuffled_stride(memory: Memory, offset: Expr) -> int | None:
+    """The distance between lanes in elements, if it is constant and short."""
+    if not isinstance(offset, Ramp) or not offset.stride.constant:
         return None
-    items, spare = divmod(int(step.constant) * memory.step, memory.dtype.itemsize)
-    return None if spare else items
+    items, spare = divmod(int(offset.stride.constant) * memory.step, memory.dtype.itemsize)
+    return items if not spare and abs(items) <= _MAX_SHUFFLED_STRIDE else None
 
 
 def _groups(
@@ -29,14 +30,10 @@ def _groups(
     alike: dict[tuple[int, Hashable], list[tuple[int, Member]]] = defaultdict(list)
     for member, access, kind in accesses:
         memory, offset = access.memory, access.offset
-        if isinstance(offset, Ramp):
-            stride = whole_items(memory, offset.stride) or 0
-            if 1 < abs(stride) <= MAX_SHUFFLED_STRIDE:
-                constant = terms_of(offset.base).get((), 0)
-                item, spare = divmod(constant * memory.step, memory.dtype.itemsize)
-                alike[stride, (memory, offset.base - constant, spare, access.mask, kind)].append(
-                    (item, member)
-                )
+        if isinstance(offset, Ramp) and abs(stride := shuffled_stride(memory, offset) or 0) > 1:
+            constant = terms_of(offset.base).get((), 0)
+            item, spare = divmod(constant * memory.step, memory.dtype.itemsize)
+            alike[stride, (memory, offset.base - constant, spare, access.mask, kind)].append((item, member))
     for (stride, _), found in alike.items():
         group: dict[int, Member] = {}
         first = 0

@@ -8,10 +8,10 @@ from dataclasses import replace
 from functools import partial, reduce
 
 from tegula.backends.cpu.costs import JAMMED_ROWS, LONG_CHAIN, can_jam
-from tegula.backends.cpu.emit.effects import is_product
 from tegula.backends.cpu.emit.expressions import Emitter
 from tegula.backends.cpu.emit.hoisting import hoisted
-from tegula.backends.cpu.emit.reductions import Carrier, Partials, RowGroup, RunningResult
+from tegula.backends.cpu.emit.lane_sums import summed_axes
+from tegula.backends.cpu.emit.reductions import Carrier, Partials, RowGroup, RunningResult, is_product
 from tegula.backends.cpu.emit.rows import RowEmitter
 from tegula.backends.cpu.emit.runs import in_boxes
 from tegula.backends.cpu.emit.transposes import emit_transposing
@@ -32,9 +32,9 @@ from tegula.ir.index import TRUE, Const, Expr, Var, apply, conjuncts, every, slo
 def emit_nest(emit: Emitter, nest: Nest) -> None:
     with emit.scope():
         if nest.is_scalar:
-            _Loops(emit, nest).level(nest, nest.axes)
+            _Loops(emit, nest).run()
         else:
-            in_boxes(emit, nest, lambda box: _Loops(emit, box).level(box, box.axes))
+            in_boxes(emit, nest, lambda box: _Loops(emit, box).run())
 
 
 class _Loops:
@@ -42,7 +42,14 @@ class _Loops:
         self.emit = emit
         self.builder = emit.builder
         self.rows = RowEmitter(emit, nest)
+        self._nest = nest
+        self._summed = summed_axes(nest, self.rows.widths[0])
         self._groups: dict[int, tuple[RowGroup, Val]] = {}
+
+    def run(self) -> None:
+        nest = self._nest
+        kept = [axis for axis in nest.axes[:-1] if axis not in self._summed]
+        self.level(nest, [*kept, *self._summed, *nest.axes[-1:]])
 
     def level(self, nest: Nest, axes: Sequence[Var]) -> None:
         """Emits the loops over `axes`, inside those already open."""
@@ -52,6 +59,9 @@ class _Loops:
             nest = assuming(nest, settled)
             if not axes:
                 effects.perform(nest, 1)
+                return
+            if axes[0] in self._summed:
+                self.rows.cover_sums(nest, self._summed)
                 return
             opened = [
                 p for p, e in enumerate(nest.effects) if _sums_over(e, axes) and p not in effects.partials

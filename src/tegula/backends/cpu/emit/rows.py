@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from tegula.backends.cpu.costs import LONG_ROW_BYTES
 from tegula.backends.cpu.emit.effects import Effects
 from tegula.backends.cpu.emit.expressions import Emitter
 from tegula.backends.cpu.emit.hoisting import hoisted
+from tegula.backends.cpu.emit.lane_sums import LaneSums, strip_lanes
 from tegula.backends.cpu.emit.reductions import first_lanes
 from tegula.backends.cpu.emit.runs import each_run
 from tegula.backends.cpu.llvm.builder import I64, Val, Variable
-from tegula.backends.cpu.loops import Nest, Update, extent
-from tegula.backends.cpu.ranges import ValueRange, assuming, likely_conditions, narrowed, rewritten
+from tegula.backends.cpu.loops import Nest, Update, extent, read_by
+from tegula.backends.cpu.ranges import ValueRange, assuming, likely_conditions, narrowed, own_range, rewritten
 from tegula.backends.cpu.target import LINE_BYTES
 from tegula.backends.cpu.widths import vector_widths
 from tegula.ir.index import TRUE, Const, Ramp, Var, every, substitute, where
@@ -31,10 +32,20 @@ class RowEmitter:
         self.builder = emit.builder
         self.effects = Effects(emit)
         self.widths = vector_widths(nest, emit.builder.target)
+        self._sums: LaneSums | None = None
 
     def cover(self, nest: Nest, span: ValueRange) -> None:
         with self.emit.when(span.start < span.stop):
             self._runs(nest, nest.axes[-1], span)
+
+    def cover_sums(self, nest: Nest, summed: Sequence[Var]) -> None:
+        """Covers the vector axis in strips, and runs the summed axes inside each."""
+        axis, narrow = nest.axes[-1], self.widths[0]
+        sums = self._sums = LaneSums(nest, summed)
+        self.widths = sorted({narrow, strip_lanes(nest, narrow)})
+        span, facts = own_range(sums.nest, axis, summed)
+        with self.emit.when(sums.has_terms & (span.start < span.stop)):
+            self._vectors(hoisted(self.emit, assuming(sums.nest, facts), [*summed, axis]), axis, span)
 
     def _runs(self, nest: Nest, axis: Var, span: ValueRange) -> None:
         quotients = [] if nest.effects[0].kind == "scan" else run_quotients(nest.inputs, axis)
@@ -47,34 +58,54 @@ class RowEmitter:
     def _vectors(self, nest: Nest, axis: Var, span: ValueRange) -> None:
         emit, builder = self.emit, self.builder
         narrow, wide = self.widths[0], self.widths[-1]
-        likely = likely_conditions(nest)
-        interior, facts = narrowed(span, likely, axis)
-        uniform = [condition for condition in likely if axis not in condition.variables]
+        tests = {c: self._sums.always(c) if self._sums else c for c in likely_conditions(nest)}
+        likely = [test for test in tests.values() if test is not None]
+        interior, solved = narrowed(span, likely, axis)
+        uniform = [test for test in likely if axis not in test.variables]
         interior = interior._replace(stop=where(every(uniform), interior.stop, 0))
-        fast = assuming(nest, facts + uniform)
+        fast = assuming(nest, [c for c, test in tests.items() if test in {*solved, *uniform}])
         cursor, stop = builder.variable(emit(span.start)), emit(span.stop)
-        length = (span.stop - span.start).constant
-        if interior == span and length is not None and length % wide == 0:
+        length = (span.stop - span.start).constant if interior == span else None
+        if length is not None and length % wide == 0:
             self._interior(fast, cursor, stop - wide)
             return
 
-        if extent(axis) <= narrow and builder.target.has_avx512 and not nest.rider:
-            # Masks cost nothing here, and with no loop around them LLVM computes them once for all rows.
+        if extent(axis) < narrow + builder.target.has_avx512 and not nest.rider:
+            # With no loop around them, LLVM computes the masks once for all rows.
             self.masked_step(nest, cursor.get(), stop)
             return
 
         first, last = self._aligned_start(fast, interior), emit(interior.stop - wide)
+        overlaps = extent(axis) >= wide and not builder.target.has_avx512 and _may_repeat(nest)
         with builder.loop() as done:
-            if extent(axis) >= wide:
+            if overlaps:
+                self._overlapping(fast, cursor, interior, first, last)
+            elif extent(axis) >= wide:
                 position = cursor.get()
                 with builder.if_((position >= first) & (position <= last)), emit.scope():
                     self._interior(fast, cursor, last)
-                builder.leave_unless(cursor.get() < stop, done)
-            position = cursor.get()
-            limit = builder.select(position < first, builder.minimum(first, stop), stop)
+            if overlaps and length is not None and length >= wide:
+                builder.jump(done)
+                return
+            builder.leave_unless(cursor.get() < stop, done)
+            position, entry = cursor.get(), emit(interior.start) if overlaps else first
+            limit = builder.select(position < entry, builder.minimum(entry, stop), stop)
             self.masked_step(nest, position, limit)
             cursor.set(builder.minimum(position + narrow, limit))
             builder.leave_unless(cursor.get() < stop, done)
+
+    def _overlapping(self, nest: Nest, cursor: Variable, interior: ValueRange, first: Val, last: Val) -> None:
+        """Runs all of an interior that holds a vector. Those at its ends overlap their neighbours."""
+        builder, start, stop = self.builder, self.emit(interior.start), self.emit(interior.stop)
+        with builder.if_(cursor.get().eq(start) & (start <= last)), builder.loop() as done, self.emit.scope():
+            if first is start:
+                self._interior(nest, cursor, last)
+            else:
+                is_early = cursor.get() < first
+                self._interior(nest, cursor, builder.select(is_early, first - 1, last))
+                cursor.set(builder.select(is_early, first, cursor.get()))
+            builder.leave_unless(cursor.get() < stop, done)
+            cursor.set(builder.minimum(cursor.get(), last))
 
     def _address(self, nest: Nest, place: int, position: Val) -> Val | None:
         """Where an effect stores at a position, if it stores adjacent elements of an argument."""
@@ -112,15 +143,21 @@ class RowEmitter:
         emit, builder, axis, wide = self.emit, self.builder, nest.axes[-1], self.widths[-1]
         self.effects.streams = self._streams(nest, cursor.get())
         vectors = _vectorised(nest, wide)
-        emit.hoist(vectors.inputs, axis)
+        emit.hoist(vectors.inputs, axis, *(self._sums.ranges if self._sums else ()))
         ride = self._rider(nest, cursor.get())
         with builder.loop() as done:
             position = cursor.get()
             with emit.scope({axis: position}):
-                self.effects.perform(vectors, wide, ride)
+                self._step(vectors, wide, ride)
             cursor.set(position + wide)
             builder.leave_unless(cursor.get() <= last, done)
         self.effects.streams = {}
+
+    def _step(self, vectors: Nest, lanes: int, ride: Callable[[], None] = lambda: None) -> None:
+        if self._sums:
+            self._sums.perform(self.effects, vectors, lanes)
+        else:
+            self.effects.perform(vectors, lanes, ride)
 
     def _streams(self, nest: Nest, position: Val) -> dict[int, tuple[Val, int]]:
         streams = {}
@@ -152,8 +189,18 @@ class RowEmitter:
         emit, lanes = self.emit, self.widths[0]
         emit.active = first_lanes(stop - position, lanes)
         with emit.scope({nest.axes[-1]: position}):
-            self.effects.perform(_vectorised(nest, lanes), lanes)
+            self._step(_vectorised(nest, lanes), lanes)
         emit.active = None
+
+
+def _may_repeat(nest: Nest) -> bool:
+    """Whether it does no harm to visit an index twice."""
+    read = read_by(nest)
+    return not (nest.ordered or nest.rider) and all(
+        (effect.kind == "write" or (effect.kind == "accumulate" and effect.combine in ("maximum", "minimum")))
+        and not any(map(effect.memory.overlaps, read))
+        for effect in nest.effects
+    )
 
 
 def _vectorised(nest: Nest, lanes: int) -> Nest:
