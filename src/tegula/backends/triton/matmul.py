@@ -84,7 +84,7 @@ def zeroed(block: GpuBlock, product: Op, value: Value, axis: int, region: Region
             axes = op.attributes["axes"]
             return tiles.transpose(zeroed(block, product, source, axes[axis] - len(axes), region), axes)
         if op.name == "convert":
-            return elementwise(op, [zeroed(block, product, source, axis, region)], block.ranges)
+            return elementwise(op, [zeroed(block, product, source, axis, region)])
         if op.name == "reshape" and source.shape[axis:] == value.shape[axis:]:
             return tiles.reshape_tile(zeroed(block, product, source, axis, region), source.shape, value.shape)
     return where(keep, block.values[value], 0)

@@ -32,7 +32,7 @@ def flushed_exp2(x: GpuVal) -> GpuVal:
 
 
 def elementwise(
-    op: Op, operands: Sequence[GpuVal], ranges: LaunchRanges, dtype: DType | None = None
+    op: Op, operands: Sequence[GpuVal], ranges: LaunchRanges | None = None, dtype: DType | None = None
 ) -> GpuVal:
     """The result has `dtype`, or else the operation's own."""
     if operands[0].dtype.is_integer and (result := _from_known_ranges(op, ranges, *operands)) is not None:
@@ -40,11 +40,14 @@ def elementwise(
     return apply(op.name, operands, dtype or op.result.dtype, **op.attributes)
 
 
-def _from_known_ranges(op: Op, ranges: LaunchRanges, a: GpuVal, b: GpuVal | None = None) -> GpuVal | None:
+def _from_known_ranges(
+    op: Op, ranges: LaunchRanges | None, a: GpuVal, b: GpuVal | None = None
+) -> GpuVal | None:
     """Plain instructions for operands that need no care. Triton's analysis of indices sees through these."""
     if b is None:
         return None
-    if op.name in _DIVISIONS and ranges[op["a"]][0] >= 0 and ranges[op["b"]][0] > 0:
+    least = [ranges[each][0] if ranges else each.bounds[0] for each in op.operands]
+    if op.name in _DIVISIONS and least[0] >= 0 and least[1] > 0:
         return divide_naturals(a, b)[_DIVISIONS[op.name]]
     if b.constant is None:
         return None
