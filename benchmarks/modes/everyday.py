@@ -34,7 +34,8 @@ LIBRARIES = {
 
 _NOTE = (
     "A lead is the peer's time over the natural form's, and torch is the faster of eager and compiled. Every "
-    "side allocates its outputs. A first call is one sample, in a new process with an empty cache."
+    "side allocates its outputs. A first call is one sample, in a new process with an empty cache. "
+    "Busy cores slow the peers' OpenMP pools far more than Tegula's, so leads hold only on an idle machine."
 )
 
 
@@ -69,12 +70,13 @@ def _figures(timings, first_call):
 
 def _kernel_row(problem, timings, figures):
     specialist = timings.fastest_of(SPECIALISTS)
+    lead = timings.ratio(specialist, "tegula")
     return [
         problem.name,
         time_cell(timings, "tegula"),
         times(figures["Numba"]),
         times(figures["torch"]),
-        f"{times(timings.ratio(specialist, 'tegula'))} ({specialist})" if specialist else "",
+        f"{times(lead)} ({specialist})" if lead else "",
         times(figures["contorted"]),
         timings["contorted"].variant if figures["contorted"] else "",
         duration(figures["first call"]),

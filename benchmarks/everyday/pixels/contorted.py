@@ -7,10 +7,10 @@ import numpy as np
 import tegula as tg
 
 from . import natural
+from .weights import yuv_weights
 
 _PIXELS = 512
-_PERIOD = [[0, 0, 112], [0, -38, -94], [66, -74, -18], [129, 112, 0], [25, 0, 0], [4224, 32896, 32896]]
-_WEIGHTS = np.tile(_PERIOD, _PIXELS).astype(np.uint16)
+_WEIGHTS = yuv_weights(_PIXELS)
 
 
 @tg.jit

@@ -3,18 +3,28 @@ from numba import float32, int32, prange, uint32, uint64
 
 from benchmarks.everyday.numba_tools import PARTS, kernel, share
 
+from .weights import yuv_weights
+
 
 @kernel
-def yuv(image):
-    out = np.empty_like(image)
-    for y in prange(len(image)):
-        row, to = image[y].ravel(), out[y].ravel()
-        for x in range(image.shape[1]):
-            r, g, b = row[3 * x], row[3 * x + 1], row[3 * x + 2]
-            to[3 * x] = np.uint16(66 * r + 129 * g + 25 * b + 4224) >> 8
-            to[3 * x + 1] = np.uint16(112 * b - 38 * r - 74 * g + 32896) >> 8
-            to[3 * x + 2] = np.uint16(112 * r - 94 * g - 18 * b + 32896) >> 8
+def _yuv(image, weights):
+    """Each byte weighs its five neighbours, which is faster than separating the channels."""
+    out, n = np.empty_like(image), image.shape[1] * 3
+    for part in prange(PARTS):
+        p = np.zeros(n + 4, np.uint8)
+        a, b, c, d, e, bias = weights[0], weights[1], weights[2], weights[3], weights[4], weights[5]
+        for y in range(*share(len(image), np.int64(part), PARTS)):
+            row, to = image[y].ravel(), out[y].ravel()
+            for x in range(n):
+                p[x + 2] = row[x]
+            for x in range(n):
+                total = a[x] * p[x] + b[x] * p[x + 1] + c[x] * p[x + 2] + d[x] * p[x + 3] + e[x] * p[x + 4]
+                to[x] = np.uint16(total + bias[x]) >> 8
     return out
+
+
+def yuv(image):
+    return _yuv(image, yuv_weights(image.shape[1]))
 
 
 @kernel

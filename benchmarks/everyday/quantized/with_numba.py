@@ -1,7 +1,7 @@
 import numpy as np
 from numba import float32, int32, prange
 
-from benchmarks.everyday.numba_tools import PARTS, THREADS, from_bits, helper, kernel, serial, share, to_bits
+from benchmarks.everyday.numba_tools import PARTS, THREADS, from_bits, helper, kernel, serial, share
 
 from .problems import FP4, MIDPOINTS
 
@@ -46,25 +46,34 @@ def _code(value):
     return int32(code)
 
 
+@serial
+def _scale_groups(scaled, exponents, groups):
+    """Loops of a constant 32 would be unrolled, and not vectorised."""
+    bits = groups.view(np.int32)
+    for g in range(len(groups)):
+        top = int32(0)
+        for k in range(groups.shape[1]):
+            top = max(top, int32(bits[g, k] & 0x7FFFFFFF))
+        exponents[g] = max((top >> 23) - 2, 0)
+    for g in range(len(groups)):
+        scale = from_bits((254 - exponents[g]) << 23)
+        for k in range(groups.shape[1]):
+            scaled[g, k] = groups[g, k] * scale
+
+
 @kernel
 def mxfp4_quantize(x):
     height, width = x.shape
     packed, exponents = np.empty((height, width // 2), np.uint8), np.empty((height, width // 32), np.uint8)
+    groups = x.reshape(height, width // 32, -1)
     for part in prange(PARTS):
-        scaled, codes = np.empty(width, np.float32), np.empty(width, np.uint8)
+        scaled, codes = np.empty(groups.shape[1:], np.float32), np.empty(width, np.uint8)
+        flat, pairs = scaled.ravel(), codes.view(np.uint16)
         for i in range(*share(height, np.int64(part), PARTS)):
-            row, to, pairs = x[i], packed[i], codes.view(np.uint16)
-            for g in range(width // 32):
-                top = int32(0)
-                for k in range(32):
-                    top = max(top, int32(to_bits(row[32 * g + k]) & 0x7FFFFFFF))
-                exponents[i, g] = max((top >> 23) - 2, 0)
-            for g in range(width // 32):
-                scale = from_bits((254 - exponents[i, g]) << 23)
-                for k in range(32):
-                    scaled[32 * g + k] = row[32 * g + k] * scale
+            _scale_groups(scaled, exponents[i], groups[i])
             for k in range(width):
-                codes[k] = _code(scaled[k])
+                codes[k] = _code(flat[k])
+            to = packed[i]
             for k in range(len(to)):
                 to[k] = pairs[k] | pairs[k] >> 4
     return packed, exponents
@@ -74,13 +83,13 @@ def mxfp4_quantize(x):
 def _decode(weight, packed, exponents):
     for j in range(len(packed)):
         row, codes = weight[j], packed[j]
-        pairs = row.view(np.uint64)
+        pairs, groups = row.view(np.uint64), row.reshape(exponents.shape[1], -1)
         for k in range(len(codes)):
             pairs[k] = _PAIRS[codes[k]]
         for g in range(exponents.shape[1]):
             scale = from_bits(int32(exponents[j, g]) << 23)
-            for k in range(32):
-                row[32 * g + k] *= scale
+            for k in range(groups.shape[1]):
+                groups[g, k] *= scale
 
 
 @kernel
