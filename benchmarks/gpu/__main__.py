@@ -19,7 +19,7 @@ _COMMON_SUITE = (
 )
 # The time that tests in progress get to finish in, after the last has started.
 _GRACE_SECONDS = 25
-_SHOWN_LINES = 20
+_SHOWN_LINES = 25
 
 
 @click.command(context_settings={"show_default": True})

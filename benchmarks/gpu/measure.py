@@ -126,6 +126,16 @@ def _table(title, rows):
     return table
 
 
+def _by_hand_table(rows):
+    columns = "instructions", "loop_instructions", "registers", "spilled_bytes"
+    table = Table("workload", "µs", *columns, title="Tegula / Triton by hand", box=None)
+    for name, row in rows.items():
+        if theirs := row.get("by_hand"):
+            counts = ("{} / {}".format(*theirs["code"][each]) for each in columns if "code" in theirs)
+            table.add_row(name, f"{row['seconds'] * 1e6:.1f} / {theirs['seconds'] * 1e6:.1f}", *counts)
+    return table
+
+
 @click.command()
 @click.argument("output", type=click.Path(path_type=Path))
 @click.option("--rehearse", is_flag=True, help="Allow a simulated GPU.")
@@ -151,7 +161,9 @@ def main(output, rehearse, only):
             print(name, rows[name])
             results = {"machine": title, "copy_bytes_per_second": bench.copy_rate, "workloads": rows}
             (output / "results.json").write_text(json.dumps(results, indent=1), "utf-8")
-    Console(markup=False).print(_table(f"{title}; copy {bench.copy_rate / 1e9:.0f} GB/s", rows))
+    Console(markup=False).print(
+        _table(f"{title}; copy {bench.copy_rate / 1e9:.0f} GB/s", rows), _by_hand_table(rows)
+    )
     raise SystemExit(int(any("failure" in row for row in rows.values())))
 
 
