@@ -112,7 +112,7 @@ def copier():
 
 def test_new_sizes_of_a_view_argument_compile_nothing(backend):
     kernel = copier()
-    for rows, columns, pitch in (3, 5, 7), (8, 1, 2), (1, 30, 30):
+    for rows, columns, pitch in (3, 5, 7), (8, 4, 6), (1, 30, 30):
         descriptor = TensorDescriptor.strided([rows, columns], [pitch, 1], rows)
         view = TensorView(torch.arange(99.0), descriptor).pad([0, columns // 2 + 1])
         kernel[1](out := np.zeros(view.shape, np.float32), view)

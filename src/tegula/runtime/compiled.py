@@ -10,6 +10,7 @@ from tegula.backends.cpu.abi import Binary
 from tegula.errors import TegulaError
 from tegula.host.dynamo import untraced
 from tegula.host.locking import compiling
+from tegula.ir.index.workspace import fresh_workspace
 from tegula.ir.nodes import Function
 from tegula.ir.printer import print_function
 
@@ -60,7 +61,8 @@ class CompiledKernel:
         with compiling():
             from tegula.backends.cpu.explanation import explain
 
-            return explain(self.function, self.target)
+            with fresh_workspace():
+                return explain(self.function, self.target)
 
     @untraced
     def export(self, path: str | os.PathLike[str]) -> None:
@@ -68,7 +70,8 @@ class CompiledKernel:
         with compiling():
             from tegula.backends.cpu.export import export
 
-            export(self.function.for_any_size(), self._signature, self.target, path)
+            with fresh_workspace():
+                export(self.function.for_any_size(), self._signature, self.target, path)
 
     @property
     def scratch_bytes(self) -> int:

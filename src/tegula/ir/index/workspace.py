@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 
 
 class Workspace(NamedTuple):
-    nodes: MutableMapping[Hashable, Any]
+    nodes: MutableMapping[Any, Any]
     """The one node of each structure."""
     results: dict[Hashable, Any] | None
     """What the algebra has worked out, unless that would keep nodes alive for ever."""
@@ -23,7 +23,7 @@ current_workspace = _current.get
 
 @contextmanager
 def fresh_workspace() -> Iterator[None]:
-    """Keeps every new node until the end, after which none may be used.
+    """Keeps every new node until the end, after which none may be used. So import modules beforehand.
 
     Terms are ordered by the age of their nodes, so the order then owes nothing to earlier kernels.
     """

@@ -6,7 +6,7 @@ import math
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from tegula.backends.cpu.target import Target
@@ -277,14 +277,10 @@ class LlvmBuilder:
 
     def const(self, type: Type, value: float | Sequence[float]) -> Val:
         """A constant: one number for all lanes, or one for each."""
-        element = type.times(1)
-        if not isinstance(value, int | float) and isinstance(value, Sequence):
-            items = [_literal(element, item) for item in value]
-            text = items[0] if type.lanes == 1 else f"<{element} {f', {element} '.join(items)}>"
-        else:
-            text = _literal(element, value)
-            text = text if type.lanes == 1 else f"splat ({element} {text})"
-        return Val(self, type, text)
+        is_listed = not isinstance(value, int | float) and isinstance(value, Sequence)
+        # As a key, -0.0 would pass for 0.0.
+        spell = _constant if type.kind == "f" else _remembered_constant
+        return Val(self, type, spell(type, tuple(value) if is_listed else value))  # type: ignore[arg-type]
 
     def table(self, name: str, element: Type, values: Sequence[float]) -> Val:
         """The address of a constant array."""
@@ -466,6 +462,18 @@ class LlvmBuilder:
         counter.set(following)
         self.do(f"br {following < stop}, label %{body}, label %{done}")
         self.start(done)
+
+
+def _constant(type: Type, value: float | tuple[float, ...]) -> str:
+    element = type.times(1)
+    if isinstance(value, tuple):
+        items = [_literal(element, item) for item in value]
+        return items[0] if type.lanes == 1 else f"<{element} {f', {element} '.join(items)}>"
+    text = _literal(element, value)
+    return text if type.lanes == 1 else f"splat ({element} {text})"
+
+
+_remembered_constant = lru_cache(maxsize=4096)(_constant)
 
 
 def _literal(type: Type, value: float) -> str:
