@@ -12,13 +12,13 @@ from functools import reduce
 from tegula.backends.cpu.loops import Memory, Nest, Read, reads
 from tegula.backends.cpu.lowering.division import divided
 from tegula.backends.cpu.lowering.idioms import cheaper_form
+from tegula.backends.cpu.lowering.wanted_bits import MODULAR
 from tegula.ir.bounds import Bounds, fits, hull, multiply, result_bounds
 from tegula.ir.index import Apply, Const, Expr, Sum, apply, slope, substitute, walk, where
 from tegula.ir.index.polynomials import cannot_wrap, from_terms
 from tegula.ir.index.runs import run_quotients
 from tegula.ir.types import DType, int32, int64, integer_type, uint64
 
-_MODULAR = {"add", "sub", "mul", "negative", "bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_not"}
 _DIVISIONS = {"floor_divide": 0, "remainder": 1, "div": 0, "fmod": 1}
 _WHOLE = {"minimum", "maximum", "abs", "relu", "right_shift", "bitwise_count", *_DIVISIONS}
 _COMPARISONS = {"less", "less_equal", "equal", "not_equal"}
@@ -125,7 +125,7 @@ class NarrowValues:
             return min(bits, max(widest, bits_for(self._joint_range([node, *node.args]))))
         if name == "left_shift":
             return min(bits, max(widest, bits_for(self.range_of(node.args[1]))))
-        return min(bits, widest) if name in _MODULAR else node.dtype.bits
+        return min(bits, widest) if name in MODULAR else node.dtype.bits
 
     def _leaf_bits(self, node: Expr) -> int:
         is_computed_whole = node.memories and node.dtype.is_integer and slope(node, self._axis) is None
@@ -170,7 +170,7 @@ class NarrowValues:
             return _cast(self.computed_in(first, first.dtype), dtype)
         if name == "where":
             return where(self.computed_in(first, first.dtype), *self._each_in(node.args[1:], dtype))
-        if name in _MODULAR or name == "left_shift":
+        if name in MODULAR or name == "left_shift":
             return apply(name, *self._each_in(node.args, dtype))
         if name not in _WHOLE:
             return self._with_operands(node)

@@ -25,6 +25,7 @@ from tegula.backends.cpu.loops import (
     written_by,
 )
 from tegula.backends.cpu.lowering.narrow_values import NarrowValues, bits_for, type_for
+from tegula.backends.cpu.lowering.wanted_bits import wanted_bits
 from tegula.ir.bounds import Bounds, fits, hull
 from tegula.ir.index import Apply, Expr, Sum, apply, substitute, walk
 
@@ -41,13 +42,14 @@ class _Step(NamedTuple):
 def narrow_integers(program: Program) -> None:
     steps = [step for body in (program.setup, program.body, program.ending) for step in _in_order(body)]
     writers = _writers(steps)
+    wanted = wanted_bits(step.statement for step in steps) if writers else {}
     stored: dict[Memory, Bounds] = {}
     for step in steps:
         if not stored.keys().isdisjoint(read_by(step.statement)):
             step.body[step.place] = _reading_narrow(step.statement)
         for memory in written_by(step.statement) & writers.keys():
             if writers[memory][-1] is step:
-                _shrink(memory, writers[memory], stored)
+                _shrink(memory, writers[memory], stored, wanted.get(memory, memory.dtype.bits))
     for step in steps:
         if isinstance(nest := step.statement, Nest):
             step.body[step.place] = replace(nest, effects=_narrowed(nest, stored))
@@ -83,31 +85,32 @@ def _may_shrink(memory: Memory) -> bool:
     return bool(memory.count) and memory.dtype.is_integer and memory.address is None and not memory.origins
 
 
-def _shrink(memory: Memory, writers: list[_Step], stored: dict[Memory, Bounds]) -> None:
-    """Gives the memory the dtype that its values are computed in, if their range is known."""
-    ranges, bits = [], 0
+def _shrink(memory: Memory, writers: list[_Step], stored: dict[Memory, Bounds], wanted: int) -> None:
+    """Gives the memory the dtype that its values are computed in, and notes their range."""
+    # A masked read gives 0.
+    known, arrival = (0, 0), 0
     for place, step in enumerate(writers):
         nest = step.statement
         assert isinstance(nest, Nest)
         values = NarrowValues(nest, stored) if nest.axes else None
         for effect in (each for each in nest.effects if each.memory is memory):
             low, high = values.range_of(effect.value) if values else effect.value.bounds
-            bits = max(bits, values.arrival_bits(effect.value) if values else 0)
-            if effect.kind != "write" and effect.combine not in ("minimum", "maximum"):
+            arrival = max(arrival, values.arrival_bits(effect.value) if values else 0)
+            if effect.combine in ("minimum", "maximum"):
+                wanted = memory.dtype.bits
+            elif effect.kind != "write":
                 is_fresh = effect.kind == "scan" or any(
                     each.body is step.body and _fills(each.statement, memory) for each in writers[:place]
                 )
-                if effect.combine != "add" or not is_fresh:
-                    return
-                start, terms = hull([(0, 0), *ranges]), _terms(nest, effect)
-                low, high = start[0] + min(low, 0) * terms, start[1] + max(high, 0) * terms
-            ranges.append((low, high))
-    # A masked read gives 0.
-    if fits(known := hull([(0, 0), *ranges]), memory.dtype):
-        stored[memory], bits = known, max(bits, bits_for(known))
-        if bits < memory.dtype.bits:
-            memory.dtype = type_for(known, bits)
-            memory.step = memory.dtype.itemsize
+                terms = _terms(nest, effect)
+                grown = known[0] + min(low, 0) * terms, known[1] + max(high, 0) * terms
+                low, high = grown if effect.combine == "add" and is_fresh else memory.dtype.limits
+            known = hull([known, (low, high)])
+    known = known if fits(known, memory.dtype) else memory.dtype.limits
+    if (bits := max(arrival, min(wanted, bits_for(known)))) < memory.dtype.bits:
+        memory.dtype = type_for(known, bits)
+        memory.step = memory.dtype.itemsize
+    stored[memory] = known if fits(known, memory.dtype) else memory.dtype.limits
 
 
 def _fills(nest: Statement, memory: Memory) -> bool:
