@@ -73,7 +73,18 @@ def test_sums_have_room_for_their_extremes():
     a, b = tile(np.full(4096, 255, np.uint8)), tile(np.full(4096, -32768, np.int16))
     sums = ["a.sum()", "(a > 0).sum()", "a[:257].sum()", "a[:258].sum()", "(b.to(tg.int64) * b).sum()"]
     sums += ["tg.cumsum(a > 0, 0)[-1]", "abs(a.to(tg.int32) - (~a).to(tg.int32)).sum()"]
-    expected = [4096 * 255, 4096, 65535, 65790, 2**42, 4096, 4096 * 255]
+    sums += ["(b.to(tg.int32) * b).sum()", "tg.cumsum(b.to(tg.int32) * 999, 0).to(tg.int32)[-1]"]
+    expected = [
+        4096 * 255,
+        4096,
+        65535,
+        65790,
+        2**42,
+        4096,
+        4096 * 255,
+        2**42,
+        -(2**27) * 999 % 2**32 - 2**32,
+    ]
     assert [int(total) for total in compute(sums, a=a, b=b)] == expected
 
 

@@ -154,6 +154,8 @@ def _converted(value: Expr, dtype: DType, round_mode: str | None) -> Expr | None
     source = value.args[0]
     if value.name == "convert" and source.dtype.is_integer and fits(source.bounds, value.dtype):
         return apply("convert", source, dtype=int64)
+    if value.name == "mul" and all(arg.memories for arg in value.args):
+        return None  # A product of data makes no ramp, and would only grow if multiplied out.
     if value.name in ("add", "sub", "mul") and cannot_wrap(value) and value.depth < 8:
         return apply(value.name, *(apply("convert", arg, dtype=int64) for arg in value.args))
     return None

@@ -110,11 +110,11 @@ class CpuLanes(Lanes):
         # A NaN fails this test. With 0 as its limit, LLVM would not see a maximum in it.
         least = low or -0.5
         fitting = at_most((number > least).select(number, least), high >> spare_bits << spare_bits)
-        if dtype.bits < 32:
+        whole, target = fitting.to(int32 if dtype.bits < 32 else dtype), self.raw.builder.target
+        if dtype.bits < 32 and target.is_x86 and not target.has_avx512:
             # These limits change nothing, but let LLVM narrow the lanes by packing them.
-            whole = fitting.to(int32)
-            return plain.minimum(plain.maximum(whole, whole.like(low)), whole.like(high)).to(dtype)
-        result = fitting.to(dtype)
+            whole = plain.minimum(plain.maximum(whole, whole.like(low)), whole.like(high))
+        result = whole.to(dtype)
         return (self >= float(high + 1)).select(high, result) if spare_bits else result
 
     def fmod(self, divisor: Lanes) -> Lanes:

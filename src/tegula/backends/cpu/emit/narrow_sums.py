@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import reduce
 
 from tegula.backends.cpu.emit.expressions import Emitter
-from tegula.backends.cpu.llvm.builder import I32, U8, U64, Type, Val
+from tegula.backends.cpu.llvm.builder import I32, I64, U8, U64, Type, Val
 from tegula.ir.bounds import fits
 from tegula.ir.index import Apply, Expr
 from tegula.ir.index.polynomials import cannot_wrap
@@ -30,17 +30,20 @@ def grouped_terms(emit: Emitter, value: Expr, mask: Val | None) -> Val | None:
 
     if term.dtype.itemsize == 1 and term.bounds[0] >= 0 and term.lanes >= 16:
         a, b = (lanes_of(each, U8) for each in pair) if (pair := _apart(term)) else (lanes_of(term, U8), 0)
-        return _summed("psad.bw", a, a.like(b))
+        return reduce(Val.__add__, _by_register("psad.bw", a, a.like(b)))
     # Sums in 32 bits or fewer may wrap as they like.
     may_wrap = value.dtype.bits <= 32
     if isinstance(term, Apply) and term.name == "mul" and (cannot_wrap(term) or (term is value and may_wrap)):
         left, right = map(_unwidened, term.args)
-        has_room = may_wrap or fits((term.bounds[0] * value.lanes, term.bounds[1] * value.lanes), int32)
-        if has_room and fits(left.bounds, int16) and fits(right.bounds, int16):
-            return _summed("pmadd.wd", lanes_of(left, _I16), emit(right).cast(_I16))
+        if fits(left.bounds, int16) and fits(right.bounds, int16):
+            sums = _by_register("pmadd.wd", lanes_of(left, _I16), emit(right).cast(_I16))
+            if not (may_wrap or fits((term.bounds[0] * value.lanes, term.bounds[1] * value.lanes), int32)):
+                # Two products can add up to one more than int32 holds.
+                sums = [(each - 1).cast(I64) + 1 for each in sums]
+            return reduce(Val.__add__, sums)
     if term is not value and term.dtype.is_integer and term.dtype.bits <= 16 and fits(term.bounds, int16):
         words = lanes_of(term, _I16)
-        return _summed("pmadd.wd", words, words.like(1))
+        return reduce(Val.__add__, _by_register("pmadd.wd", words, words.like(1)))
     return None
 
 
@@ -62,8 +65,7 @@ def _apart(distance: Expr) -> tuple[Expr, ...]:
     return ()
 
 
-def _summed(instruction: str, a: Val, b: Val) -> Val:
-    """The sum of an instruction's results for each register of the operands."""
+def _by_register(instruction: str, a: Val, b: Val) -> list[Val]:
     builder, (element, names) = a.builder, _INSTRUCTIONS[instruction]
     size = min(builder.target.vector_bytes, a.type.lanes * a.type.bits // 8)
     step, result = size * 8 // a.type.bits, element.times(size * 8 // element.bits)
@@ -71,4 +73,4 @@ def _summed(instruction: str, a: Val, b: Val) -> Val:
         [builder.shuffle(each, each, range(start, start + step)) for each in (a, b)]
         for start in range(0, a.type.lanes, step)
     )
-    return reduce(Val.__add__, (builder.call(f"llvm.x86.{names[size]}", result, *pair) for pair in pieces))
+    return [builder.call(f"llvm.x86.{names[size]}", result, *pair) for pair in pieces]
