@@ -57,3 +57,16 @@ def test_overlapping_slices_compute_their_tile_once():
     kernel[1](x, out)
     assert np.allclose(out, np.convolve(np.exp(x), np.ones(3), "valid"))
     assert kernel.compile(x, out).text("loops").count("exp(") == 1
+
+
+def test_a_tile_that_meets_no_edge_runs_without_clamps_or_masks():
+    body = """
+        y, x = tg.block_idx(1) * 8 + tg.arange(8)[:, None], tg.block_idx(0) * 16 + tg.arange(16)
+        above = tg.gather(image, [tg.maximum(y - 1, 0) % image.shape[0], (x + 1) % image.shape[1]])
+        tg.store(above, out, tile_id=[tg.block_idx(1), tg.block_idx(0)])
+    """
+    kernel, image = kernel_of(["image", "out"], body), small((29, 53), np.float32)
+    kernel[4, 4](image, out := np.zeros_like(image))
+    assert np.array_equal(out, np.roll(image, -1, 1)[[0, *range(28)]])
+    stores = [line for line in kernel.compile(image, out).text("loops").splitlines() if " out[" in line]
+    assert any("i1" in line and "floor_divide" not in line and "- i0" not in line for line in stores)

@@ -6,11 +6,13 @@ the interior short, but never wrong.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 
 from tegula.ir.index.algebra import apply, every, substitute, where
 from tegula.ir.index.nodes import Apply, Const, Expr, Sum, Var
 from tegula.ir.index.polynomials import slope, terms_of
+from tegula.ir.index.runs import run_quotients
 from tegula.ir.types import int64
 
 # Numbers up to these sizes are compared by their difference, which then cannot wrap.
@@ -20,6 +22,15 @@ Ordered = tuple[Expr, Expr]
 """Two affine expressions, of which the first is at most the second."""
 
 
+def _taps_of(quotients: Sequence[Apply]) -> set[Expr]:
+    """The quotients that differ by a constant from another, as in a periodic stencil. They seldom wrap."""
+    alike = defaultdict(list)
+    for quotient in quotients:
+        dividend, divisor = quotient.args
+        alike[dividend - terms_of(dividend).get((), 0), divisor].append(quotient)
+    return {quotient for group in alike.values() if len(group) > 1 for quotient in group}
+
+
 class UsualPieces:
     def __init__(self, offsets: Iterable[Expr], axis: Var) -> None:
         self.axis = axis
@@ -27,6 +38,8 @@ class UsualPieces:
         """What each piecewise node equals in the interior."""
         self._needs: dict[Ordered, None] = {}
         self._seen: dict[Expr, Expr] = {}
+        offsets = list(offsets)
+        self._taps = _taps_of(run_quotients(offsets, axis))
         for offset in offsets:
             self._usual(offset, 1, False)
 
@@ -70,7 +83,13 @@ class UsualPieces:
         if not isinstance(node, Apply) or node.memories:
             return node
         # A remainder by itself may wrap round anywhere, so it is left to `runs`.
-        if node.name not in ("minimum", "maximum", "abs", "where", *["floor_divide"] * is_nested):
+        if node.name not in (
+            "minimum",
+            "maximum",
+            "abs",
+            "where",
+            *["floor_divide"] * (is_nested or node in self._taps),
+        ):
             return node
         args = [self._usual(arg, 1, True) for arg in node.args]
         if any(self._step(arg) is None for arg in args[node.name == "where" :]):

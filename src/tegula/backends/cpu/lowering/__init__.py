@@ -15,6 +15,7 @@ from tegula.backends.cpu.lowering.schedule import schedule_nests
 from tegula.backends.cpu.lowering.shared_sums import share_sums
 from tegula.backends.cpu.lowering.short_axes import unroll_short_axes
 from tegula.backends.cpu.lowering.streaming import stream_large_outputs
+from tegula.backends.cpu.lowering.whole_tiles import add_whole_forms
 from tegula.backends.cpu.target import Target
 from tegula.ir.nodes import Function
 
@@ -39,5 +40,6 @@ def finish(lowering: Lowering) -> Program:
     defer_last_pass(program, writer)
     cut_long_sums(program, writer)
     share_sums(program, writer, lowering.function)
+    add_whole_forms(program, writer)
     hoist_invariants(program)
     return program

@@ -11,6 +11,7 @@ from tegula.backends.cpu.lowering.writer import Writer
 from tegula.backends.cpu.ranges import rewritten
 from tegula.ir.index import TRUE, Apply, Const, Expr, Var, apply, slope, where
 from tegula.ir.index.pieces import UsualPieces
+from tegula.ir.index.polynomials import cannot_wrap, terms_of
 from tegula.ir.types import int64
 
 
@@ -41,7 +42,9 @@ def with_quotient(tile: Expr, axes: Sequence[Var]) -> Expr:
         return tile
     # Dividing by 0 or by 1 leaves no remainder.
     if b.bounds[0] >= 0:
-        return a % apply("maximum", b, 1)
+        # In `(x - 1 + n) % n` the n only keeps the sum positive.
+        is_added = terms_of(a).get((b,)) == 1 and cannot_wrap(a)
+        return (a - b if is_added else a) % apply("maximum", b, 1)
     divisor = where(apply("equal", b, 0), 1, b)
     return a - divisor * (a // divisor)
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from tegula.backends.cpu.costs import LONG_ROW_BYTES, Pattern, arithmetic, pattern
 from tegula.backends.cpu.loops import (
@@ -27,7 +27,7 @@ from tegula.backends.cpu.loops import (
 )
 from tegula.backends.cpu.lowering.writer import Writer
 from tegula.backends.cpu.target import LINE_BYTES
-from tegula.ir.index import FALSE, TRUE, Const, Expr, Sum, Var, apply, substitute, walk
+from tegula.ir.index import FALSE, TRUE, Const, Expr, Sum, Var, apply, slope, substitute, walk, where
 from tegula.ir.types import int64
 
 # How many nests after a read its prefetch may be.
@@ -44,7 +44,7 @@ _MAX_AHEAD_BYTES = 48 << 10
 
 
 def prefetch_next_tiles(program: Program, writer: Writer) -> None:
-    def visit(body: list[Statement], moving: set[Var]) -> None:
+    def visit(body: list[Statement], moving: set[Var], loops: tuple[Var, ...]) -> None:
         """`moving` holds the scalars that change between one run of the body and the next."""
         nests = [
             statement
@@ -59,18 +59,23 @@ def prefetch_next_tiles(program: Program, writer: Writer) -> None:
             ):
                 moving.add(statement.variable)
             for inner in bodies_of(statement):
-                visit(inner, {statement.variable} if isinstance(statement, For) else moving)
+                if isinstance(statement, For):
+                    visit(inner, {statement.variable}, (*loops, statement.variable))
+                else:
+                    visit(inner, moving, loops)
             if nests and statement is nests[0]:
                 for read in () if nests[0].is_prefetched else _leading_reads(nests[0]):
                     moves = moving & read.offset.variables and not read.offset.memories
                     if read.memory.origins and moves and read.offset not in seen:
                         seen.add(read.offset)
                         with writer.into(body):
-                            _prefetch(read, nests[:_REACH], program, writer)
+                            _prefetch(read, nests[:_REACH], _taps(read, nests[0], loops), program, writer)
+                with writer.into(body):
+                    _prefetch_short_rows(nests[0], moving, program, writer)
                 del nests[0]
             body.append(statement)
 
-    visit(program.body, set(program.block_index))
+    visit(program.body, set(program.block_index), ())
 
 
 def _leading_reads(nest: Nest) -> Iterator[Read]:
@@ -92,7 +97,29 @@ def _lead(read: Read) -> int:
     )
 
 
-def _prefetch(read: Read, nests: Sequence[Nest], program: Program, writer: Writer) -> None:
+def _taps(read: Read, nest: Nest, loops: Sequence[Var]) -> list[Var]:
+    """The loops that move a read by one row or one element, and so mostly over lines that it already has."""
+    steps = {slope(read.offset, axis) for axis in nest.axes} - {None}
+    steps |= {-step for step in steps if step}
+    return [loop for loop in loops if loop in read.variables and slope(read.offset, loop) in steps]
+
+
+def _prefetch_short_rows(nest: Nest, moving: set[Var], program: Program, writer: Writer) -> None:
+    """The processor sees no stream in the short rows of a tile, so each store would wait for its line."""
+    effect, column = nest.effects[0], nest.axes[-1]
+    is_dense = effect.kind == "write" and pattern(effect.memory, effect.offset, column) is Pattern.DENSE
+    is_short = len(nest.axes) > 1 and extent(column) * effect.memory.dtype.itemsize < LONG_ROW_BYTES
+    moves = moving & effect.offset.variables and not effect.offset.memories
+    is_fetched = any(hint.memory is effect.memory for hint in nest.prefetches)
+    if effect.memory.origins and is_dense and is_short and moves and not (nest.transposing or is_fetched):
+        ahead = (1 + _is_brief(effect.memory, nest)) * _hop(effect.offset, nest, program, writer)
+        hint = Hint(effect.memory, effect.offset + ahead, apply("bitwise_not", effect.streaming))
+        nest.prefetches = [*nest.prefetches, hint]
+
+
+def _prefetch(
+    read: Read, nests: Sequence[Nest], taps: Sequence[Var], program: Program, writer: Writer
+) -> None:
     """Finds the nests to prefetch for a read of the first one."""
     reader = nests[0]
     offset = _in_writing_order(read.offset, reader) if reader.transposing else read.offset
@@ -107,7 +134,7 @@ def _prefetch(read: Read, nests: Sequence[Nest], program: Program, writer: Write
         return
     hint = _own_hint(read, reader) if len(able) == 1 and able[0] is reader else None
     if not hint:
-        hop = _hop(read.offset, reader, program, writer)
+        hop = _hop(read.offset, reader, program, writer, taps)
         hint = Hint(read.memory, offset + (1 + _is_brief(read.memory, reader)) * hop)
     # A prefetch is dropped if too many are under way, so every pass asks again.
     for host in able if hint.condition.constant is not False else ():
@@ -155,11 +182,16 @@ def _is_brief(memory: Memory, nest: Nest) -> bool:
     return math.prod(map(extent, nest.axes)) * memory.dtype.itemsize <= _BRIEF_BYTES
 
 
-def _hop(offset: Expr, nest: Nest, program: Program, writer: Writer) -> Expr:
-    """How far the tile has moved since the last time."""
-    last = writer.register(int64)
-    program.setup.append(Nest((), [Update("write", last, Const(0), Const(0))]))
-    corner = substitute(offset, dict.fromkeys(nest.axes, Const(0)))
-    hop = writer.let(corner - Read(last, Const(0)))
-    writer.write(last, (), corner)
-    return hop
+def _hop(offset: Expr, nest: Nest, program: Program, writer: Writer, taps: Sequence[Var] = ()) -> Expr:
+    """How far the tile has moved since the last time, not counting the turns of some loops."""
+
+    def swapped(new: Callable[[Expr], Expr]) -> tuple[Expr, Expr]:
+        cell = writer.register(int64)
+        program.setup.append(Nest((), [Update("write", cell, Const(0), Const(0))]))
+        old = writer.let(Read(cell, Const(0)))
+        writer.write(cell, (), value := writer.let(new(old)))
+        return old, value
+
+    last, corner = swapped(lambda _: substitute(offset, dict.fromkeys([*nest.axes, *taps], Const(0))))
+    hop = writer.let(corner - last)
+    return swapped(lambda old: where(apply("equal", hop, 0), old, hop))[1] if taps else hop
