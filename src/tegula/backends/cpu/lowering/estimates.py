@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from tegula.backends.cpu.loops import For, Memory, Multiply, Statement, bodies_of, extent, is_check, reads
 from tegula.backends.cpu.lowering.indices import element
-from tegula.backends.cpu.lowering.plans import Access
+from tegula.backends.cpu.lowering.plans import Motion
 from tegula.backends.cpu.target import Target
 from tegula.ir.index import Expr, Var
 
@@ -45,7 +45,7 @@ def product_places(product: Multiply) -> list[Place]:
     return places
 
 
-def product_cost(product: Multiply, accesses: Sequence[Access], target: Target) -> float:
+def product_cost(product: Multiply, accesses: Sequence[Motion], target: Target) -> float:
     """In vector instructions, given the steps of each of its places."""
     dtype, (result, *operands), length = product.memory.dtype, accesses, product.shapes[0][-1]
     row, column = result.steps

@@ -29,7 +29,7 @@ from tegula.backends.cpu.loops import (
     written_by,
 )
 from tegula.backends.cpu.lowering.estimates import TERM, Place, product_cost, product_places, weighted
-from tegula.backends.cpu.lowering.plans import Access, Planner
+from tegula.backends.cpu.lowering.plans import Motion, Planner
 from tegula.backends.cpu.target import Target
 from tegula.ir.index import Expr, substitute, walk
 from tegula.ir.index.polynomials import from_terms, terms_of
@@ -87,7 +87,7 @@ class _User:
         self.statement, self.weight, self.target = statement, weight, target
         self.memories = [memory for memory, _ in _places(statement) if len(memory.shape) > 1]
         self._planner: Planner | None = None
-        self._accesses: dict[tuple[int, int | None], Access] = {}
+        self._accesses: dict[tuple[int, int | None], Motion] = {}
         self._costs: dict[tuple[int | None, ...], float] = {}
         self._places: list[Place] = []
 
@@ -100,12 +100,12 @@ class _User:
             self._places = product_places(statement)
         return self._places
 
-    def access(self, number: int, axis: int | None) -> Access:
+    def access(self, number: int, axis: int | None) -> Motion:
         if (number, axis) not in self._accesses:
             memory, offset, axes, is_write = self.places()[number]
             turned = _turned(memory, offset, axis)
             assert turned is not None
-            self._accesses[number, axis] = Access.of(memory, turned, axes, is_write)
+            self._accesses[number, axis] = Motion.of(memory, turned, axes, is_write)
         return self._accesses[number, axis]
 
     def cost(self, turns: Turns) -> float:

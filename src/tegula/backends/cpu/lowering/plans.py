@@ -26,14 +26,14 @@ _LONG_ROW = 4
 _LEAST_REPEATS = 4
 
 
-class Access(NamedTuple):
+class Motion(NamedTuple):
     """A read or a write, with the elements that it moves along each axis of a nest."""
 
     steps: dict[Var, float | None]
     is_write: bool
 
     @classmethod
-    def of(cls, memory: Memory, offset: Expr, axes: Sequence[Var], is_write: bool = False) -> Access:
+    def of(cls, memory: Memory, offset: Expr, axes: Sequence[Var], is_write: bool = False) -> Motion:
         return cls({axis: usual_step(memory, offset, axis) for axis in axes}, is_write)
 
     def transposed_from(self, axis: Var) -> Var | None:
@@ -82,16 +82,16 @@ class Planner:
         self.places += [(effect.memory, effect.offset, True) for effect in nest.effects]
         self._uses: tuple[set[Var], set[Var]] | None = None
 
-    def accesses(self) -> list[Access]:
-        return [Access.of(memory, offset, self.nest.axes, writes) for memory, offset, writes in self.places]
+    def accesses(self) -> list[Motion]:
+        return [Motion.of(memory, offset, self.nest.axes, writes) for memory, offset, writes in self.places]
 
-    def best(self, accesses: Sequence[Access]) -> Plan:
+    def best(self, accesses: Sequence[Motion]) -> Plan:
         nest = self.nest
         choices = nest.axes[-1:] if nest.ordered or nest.is_scalar else reversed(nest.axes)
         plans = (Plan(axes, self.cost(axes, accesses)) for a in choices for axes in self._merges(a, accesses))
         return min(plans, key=lambda plan: plan.cost)
 
-    def cost(self, axes: Sequence[Var], accesses: Sequence[Access]) -> float:
+    def cost(self, axes: Sequence[Var], accesses: Sequence[Motion]) -> float:
         axis, length = axes[-1], math.prod(map(extent, axes))
         per_vector = self.work + 1 + sum(access.cost(axis, self.lanes) for access in accesses)
         folds = sum(access.is_write and access.steps[axis] == 0 for access in accesses)
@@ -100,7 +100,7 @@ class Planner:
         rows = math.prod(map(extent, self.nest.axes)) // length
         return rows * (per_vector * steps + _ROW_COST + _FOLD_COST * folds)
 
-    def _merges(self, axis: Var, accesses: Sequence[Access]) -> Iterator[tuple[Var, ...]]:
+    def _merges(self, axis: Var, accesses: Sequence[Motion]) -> Iterator[tuple[Var, ...]]:
         axes: tuple[Var, ...] = (axis,)
         yield axes
         while not self.nest.ordered and (length := math.prod(map(extent, axes))) < _LONG_ROW * self.lanes:

@@ -9,7 +9,7 @@ from tegula.backends.cpu.costs import Pattern, arithmetic, pattern
 from tegula.backends.cpu.loops import Nest, Program, Read, Update, all_bodies, extent, reads
 from tegula.backends.cpu.lowering.borders import without_borders
 from tegula.backends.cpu.lowering.indices import row_major
-from tegula.backends.cpu.lowering.plans import Access, vector_axes
+from tegula.backends.cpu.lowering.plans import Motion, vector_axes
 from tegula.backends.cpu.lowering.short_axes import merged
 from tegula.backends.cpu.lowering.streaming import can_stream
 from tegula.backends.cpu.lowering.writer import Writer
@@ -52,7 +52,7 @@ def _scheduled(nest: Nest, writer: Writer) -> Nest:
     # Reads that give other reads their addresses stay as they are.
     placing = set(reads(arg for read in reads(nest.inputs) for arg in read.args))
     accesses = {
-        read: Access.of(read.memory, read.offset, nest.axes)
+        read: Motion.of(read.memory, read.offset, nest.axes)
         for read in reads(effect.value for effect in nest.effects)
         if read not in placing
     }

@@ -10,7 +10,7 @@ from dataclasses import replace
 from tegula.backends.cpu.costs import SHORT_AXIS
 from tegula.backends.cpu.loops import Nest, Program, Update, all_bodies, extent, reads
 from tegula.backends.cpu.lowering.indices import unravel
-from tegula.backends.cpu.lowering.plans import Access, Planner
+from tegula.backends.cpu.lowering.plans import Motion, Planner
 from tegula.backends.cpu.ranges import rewritten, solve
 from tegula.backends.cpu.target import Target
 from tegula.ir.folding import identity
@@ -89,7 +89,7 @@ def _unrolled(nest: Nest, target: Target) -> Nest:
     return nest
 
 
-def _gains(nest: Nest, short: Var, long: Var, accesses: Sequence[Access]) -> bool:
+def _gains(nest: Nest, short: Var, long: Var, accesses: Sequence[Motion]) -> bool:
     """Whether its positions are interleaved in memory, choose different work, or share what they read."""
     steps = ((access.steps[short], access.steps[long]) for access in accesses)
     if any(inner and outer and abs(inner) < abs(outer) <= 2 * _LONGEST_CYCLE for inner, outer in steps):
