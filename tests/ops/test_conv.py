@@ -65,9 +65,9 @@ def test_a_channels_last_torch_tensor_is_updated_in_place():
 
 
 def test_a_new_geometry_compiles_nothing():
-    ops.conv2d(normal(2, 8, 8, 4), normal(3, 3, 4, 4), padding=1)
+    ops.conv2d(normal(2, 8, 8, 5), normal(3, 3, 5, 6), padding=1)
     before = len(list(_conv2d._specialisations))
-    ops.conv2d(normal(2, 16, 16, 7), normal(2, 2, 7, 4), stride=2, padding=1, dilation=(2, 1))
+    ops.conv2d(normal(2, 16, 16, 7), normal(2, 2, 7, 6), stride=2, padding=1, dilation=(2, 1))
     assert len(list(_conv2d._specialisations)) == before
 
 
