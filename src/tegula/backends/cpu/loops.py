@@ -320,7 +320,7 @@ def written_by(statement: Statement) -> set[Memory]:
 def is_check(statement: Statement) -> bool:
     """Whether it does nothing but stop the block on some condition."""
     match statement:
-        case If(_, [*steps, last], []):
+        case If(_, [*steps, last], []) | For(body=[*steps, last]):
             is_fault = isinstance(last, Report) and last.fatal
             return (is_fault or is_check(last)) and all(
                 isinstance(each, Let) or is_check(each) for each in steps

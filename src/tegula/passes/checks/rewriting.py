@@ -57,8 +57,9 @@ class CheckRewriter:
         if simpler := simplified(builder, self.facts, self._guesses, op, operands):
             return simpler
         [result] = builder.copy(op, operands)
-        if builder.count > count and result.op is builder.region.ops[-1] and result.dtype.is_integer:
-            # A clamp that has gone was also what bounded the values after it.
+        is_new = builder.count > count and result.op is builder.region.ops[-1]
+        # A clamp that has gone also bounded what came after it. That is true only inside the loop.
+        if is_new and result.dtype.is_integer and self._guesses and not self._guesses.before_the_loop(result):
             low, high = max(result.bounds[0], op.result.bounds[0]), min(result.bounds[1], op.result.bounds[1])
             result.bounds = (low, high) if low <= high else result.bounds
         return result

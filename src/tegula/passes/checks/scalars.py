@@ -19,6 +19,8 @@ def simplified(
         case "where" | "convert" if index := _counted_from_the_end(*operands):
             if facts.is_nonnegative(facts.form(index)) or (guesses and guesses.grants_sign(index)):
                 return index if op.name == "where" else builder.constant(0, op.result.dtype)
+        case "add" if first.dtype.is_integer and (taken := first.made_by("sub")) and taken["b"] is last:
+            return taken["a"]
         # Proofs take time, so the rest are tried only in loops whose scalars matter.
         case "mul" if guesses and op.result.dtype.is_integer and 0 in (first.constant, last.constant):
             return builder.constant(0, op.result.dtype)
@@ -27,8 +29,6 @@ def simplified(
                 if facts.is_at_most(lesser, greater):
                     return lesser if op.name == "minimum" else greater
             return guesses.usual_choice(op.name, first, last)
-        case "add" if guesses and first.dtype.is_integer and (taken := first.made_by("sub")):
-            return taken["a"] if taken["b"] is last else None
     return None
 
 

@@ -18,7 +18,8 @@ from tegula.passes.checks.ranges import RangeTests
 
 # Two versions take twice as long to compile.
 _MAX_OPS = 250
-_MAX_TILE_OPS = 24
+_MAX_TILE_OPS = 64
+_MAX_PASSES = 4
 _COUNT_DEPTH = 12
 
 
@@ -27,8 +28,9 @@ def deserves_versions(loop: Op) -> bool:
     ops = list(loop.regions[0].walk())
     if len(ops) > _MAX_OPS or any(op.name in ("loop", "matmul", "associative_scan", "print") for op in ops):
         return False
-    tiles = sum(any(value.shape for value in (*op.operands, *op.results)) for op in ops)
-    return not tiles or (tiles <= _MAX_TILE_OPS and _is_loaded(loop["count"]))
+    tiles = [op.name for op in ops if any(value.shape for value in (*op.operands, *op.results))]
+    passes = sum(name in ("reduce", "scan", "argsort", "concat", "put", "store", "atomic") for name in tiles)
+    return not tiles or (len(tiles) <= _MAX_TILE_OPS and passes <= _MAX_PASSES and _is_loaded(loop["count"]))
 
 
 def _is_loaded(scalar: Value) -> bool:
@@ -50,18 +52,18 @@ class Guesses:
         """Those of the loop's own range, and of the branches that are open in it."""
         self._facts = facts
         self._first_rank = facts.next_rank
-        self._ranges = RangeTests(facts, self.later, self._before_the_loop)
+        self._ranges = RangeTests(facts, self.later, self.before_the_loop)
         self._hoisted: dict[Value, Value | None] = {}
         self._has_tiles = any(value.shape for op in loop.regions[0].walk() for value in op.results)
 
-    def _before_the_loop(self, value: Value) -> Value | None:
+    def before_the_loop(self, value: Value) -> Value | None:
         if value.shape or self._facts.rank(value) < self._first_rank:
             return None if value.shape else value
         if value not in self._hoisted:
             self._hoisted[value] = None
             op = value.op
             if op and op.definition.effect is Effect.NONE and len(op.results) == 1:
-                operands = [found for each in op.operands if (found := self._before_the_loop(each))]
+                operands = [found for each in op.operands if (found := self.before_the_loop(each))]
                 if len(operands) == len(op.operands):
                     [self._hoisted[value]] = self.later.copy(op, operands)
         return self._hoisted[value]
@@ -73,7 +75,7 @@ class Guesses:
         if (margin := self._facts.margin(condition)) is not None:
             tests = self._ranges.sufficient(margin, [*self._facts.margins_of(given), *self.margins])
         else:
-            tests = [fixed] if (fixed := self._before_the_loop(condition)) else None
+            tests = [fixed] if (fixed := self.before_the_loop(condition)) else None
         if tests is not None:
             self.tests += tests
             self._facts.learn(Claim([condition], tuple(given)))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tegula.backends.cpu.loops import For, Let, Program, Statement, all_bodies
+from tegula.backends.cpu.loops import For, If, Let, Program, Statement, all_bodies
 from tegula.ir.index import Var
 
 
@@ -27,6 +27,9 @@ def take_steady(body: list[Statement], moving: set[Var]) -> list[Statement]:
     rest: list[Statement] = []
     for statement in body:
         if not isinstance(statement, Let):
+            # Such a branch may be the usual version of a loop.
+            if isinstance(statement, If) and any(isinstance(each, For) for each in statement.then):
+                steady += take_steady(statement.then, moving)
             rest.append(statement)
         elif statement.value.memories or not moving.isdisjoint(statement.value.variables):
             moving.add(statement.variable)
