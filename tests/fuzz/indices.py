@@ -69,6 +69,7 @@ def _scalar_access(p):
         f"total += tg.load(x, offsets=[{index}], pad_value=7)",
         f"total += square[b, {index}]",
         f"out[{index}] += 1",
+        f"out[i + {p.pick(0, 1)}] = out[i - {p.pick(0, 1, 2, -1)}] * 3 + i",
         f"tg.store(i, out, offsets=[{index}])",
     )
     guard = p.pick(None, None, None, "i > 0", "i + 1 < n", "i >= a and i < b", "i < 1 or i > 5")
@@ -77,9 +78,11 @@ def _scalar_access(p):
 
 def _scalar_loop(p):
     body = [line for _ in range(p.pick(1, 2, 3)) for line in _scalar_access(p)]
-    # The ends may be very far apart.
-    body += ["turns += 1", "if turns > 50:", "    break"]
-    return [f"for i in range({p.pick(*_RANGES)}):", *(f"    {line}" for line in body)]
+    ends = p.pick(*_RANGES)
+    # These ends may be very far apart.
+    if "a" in ends or "ids" in ends:
+        body += ["turns += 1", "if turns > 50:", "    break"]
+    return [f"for i in range({ends}):", *(f"    {line}" for line in body)]
 
 
 def _ragged_loop(p):
@@ -89,7 +92,7 @@ def _ragged_loop(p):
     return [
         f"start, stop = tg.clamp({start} + z, -20, 40), tg.clamp({stop} + z, -20, 40)",
         f"for i in range(start, stop, {p.pick(1, 4)}):",
-        f"    total += ({row} * {other}).sum()",
+        f"    total += {p.pick(f'({row} * {other})', f'tg.gather(x, [{row}])')}.sum()",
     ]
 
 
@@ -118,7 +121,7 @@ def generate(seed, edits=None):
     p, lines = Choices(seed, edits), ["n, z, total, turns = x.shape[0], sums[0] * 0, 0, 0"]
     for _ in range(p.pick(1, 1, 2)):
         with p.node("statement", 1) as node:
-            lines += p.pick(*[_tile_access] * 4, *[_scalar_loop] * 4, _ragged_loop)(p) if node else []
+            lines += p.pick(*[_tile_access] * 4, *[_scalar_loop] * 4, *[_ragged_loop] * 2)(p) if node else []
     body = "".join(f"    {line}\n" for line in (*lines, "sums[0] = total"))
     id_dtype = p.pick("int64", "int32", "int8", "uint8", "uint32")
     launches = [_launch(p, number, id_dtype) for number in range(_LAUNCHES)]

@@ -115,8 +115,30 @@ def test_a_ragged_row_has_one_clamp():
     for start, stop, expected in (1, 7, 91), (-3, 3, 5), (7, 20, 113), (-4, -1, 0), (5, 2, 0):
         kernel[1](out, np.int32([start, stop]), x, x.copy())
         assert out[0] == expected
-    [loop] = (op for op in _usual_ops(kernel, out, np.int32([0, 0]), x, x.copy()) if op.name == "loop")
-    assert [op.name for op in loop.walk() if op.name in ("minimum", "maximum", "check")] == ["minimum"]
+    ops = _usual_ops(kernel, out, np.int32([0, 0]), x, x.copy())
+    assert [op.name for op in ops if op.name in ("minimum", "maximum", "loop")] == ["minimum"]
+
+
+@pytest.mark.parametrize("width", [8, 64])
+def test_a_short_row_checks_each_index_as_it_gathers(width):
+    body = f"out[0] = tg.gather(x, [tg.load(ids, [{width}], offsets=[0])]).sum()"
+    kernel, out, x = kernel_of(["out", "x", "ids"], body), np.empty(1), np.arange(5.0)
+    for count in 0, 3, 8, 50:
+        kernel[1](out, x, ids := np.arange(count, dtype=np.int32) % 5)
+        assert out[0] == ids[:width].sum()
+        with pytest.raises(tg.LaunchError, match="index 5 is outside axis 0 of x"):
+            kernel[1](out, x, np.int32([*ids[: width - 2], 5, -1]))
+    assert ("vectors along" in kernel.compile(out, x, ids).text("loops")) == (width > 32)
+
+
+def test_a_recurrence_stays_in_a_register(backend):
+    kernel = kernel_of(["x"], "for i in range(2, x.shape[0]):\n    x[i] = x[i - 1] + x[i - 2]")
+    for count in 0, 2, 7:
+        kernel[1](x := np.ones(count, np.int64))
+        assert x.tolist() == [1, 1, 2, 3, 5, 8, 13][:count]
+    with tg.backend("cpu"):
+        [loop] = (op for op in _usual_ops(kernel, x) if op.name == "loop")
+    assert [op.name for op in loop.walk()].count("load") == 1
 
 
 @pytest.mark.parametrize("seed", range(30))

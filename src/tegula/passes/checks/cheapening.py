@@ -88,10 +88,14 @@ def _merged(builder: Builder, conditions: Sequence[Value]) -> list[Value]:
         return [builder.apply("less", *unsigned)] if lower else [last]
     index = _as_it_came(index)
     dtype = DTYPES[f"uint{index.dtype.bits}"]
-    greatest = builder.apply("sub", builder.apply("maximum", extent, 1), 1)
-    greatest = builder.apply("minimum", greatest, min(index.dtype.limits[1], extent.dtype.limits[1]))
+    unsigned, top = builder.convert(index, dtype), min(index.dtype.limits[1], extent.dtype.limits[1])
+    if index.dtype is not dtype:
+        limit = builder.apply("minimum", extent, min(top + 1, extent.dtype.limits[1]))
+        return [builder.apply("less", unsigned, builder.convert(limit, dtype))]
+    # The dtype may not hold the extent.
+    greatest = builder.clamp(builder.apply("sub", builder.apply("maximum", extent, 1), 1), 0, top)
     return [
-        builder.apply("less_equal", builder.convert(index, dtype), builder.convert(greatest, dtype)),
+        builder.apply("less_equal", unsigned, builder.convert(greatest, dtype)),
         builder.apply("less", 0, extent),
     ]
 

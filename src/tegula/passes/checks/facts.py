@@ -101,12 +101,12 @@ class Knowledge:
         for margin in self.margins(condition, False):
             self.learn_margin(margin)
 
-    def learn_turn(self, counter: Value, count: Value) -> Linear:
+    def learn_turn(self, turn: Linear, count: Value) -> Linear:
         """Works back from the count of a loop to the ends of its range. Gives the plainest exact margin."""
-        exact = margin = shifted(added(self.form(count), {counter: -1}), -1)
+        exact = margin = shifted(added(self.form(count), turn, -1), -1)
         while margin:
             self.learn_margin(margin)
-            last = max((term for term in margin if term is not counter), key=self.rank, default=None)
+            last = max((term for term in margin if term not in turn), key=self.rank, default=None)
             if not last or not (op := last.op) or margin[last] < 0:
                 break
             rest, times = added(margin, {last: -margin[last]}), margin[last]

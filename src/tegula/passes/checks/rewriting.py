@@ -58,8 +58,8 @@ class CheckRewriter:
             return simpler
         [result] = builder.copy(op, operands)
         is_new = builder.count > count and result.op is builder.region.ops[-1]
-        # A clamp that has gone also bounded what came after it. That is true only inside the loop.
-        if is_new and result.dtype.is_integer and self._guesses and not self._guesses.before_the_loop(result):
+        # A clamp that has gone also bounded what came after it. That is true only in the usual version.
+        if is_new and result.dtype.is_integer and self._guesses and self._guesses.confines(result):
             low, high = max(result.bounds[0], op.result.bounds[0]), min(result.bounds[1], op.result.bounds[1])
             result.bounds = (low, high) if low <= high else result.bounds
         return result
@@ -115,17 +115,24 @@ class CheckRewriter:
         for argument in body.arguments:
             self.facts.meet(argument)
         with self.builder.inside(body), self.facts.scope():
-            margin = self.facts.learn_turn(body.arguments[0], operands[0])
+            margin = self.facts.learn_turn({body.arguments[0]: 1}, operands[0])
             if self._guesses:
                 self._guesses.margins = [margin]
             body.yields = self._copier.inline(old)
         return self._with_regions(op, "loop", operands, [body], **op.attributes)
 
+    def _single_turn(self, op: Op, operands: list[Value]) -> list[Value]:
+        [old], (count, _, *carried) = op.regions, operands
+        self._copier.values.update(zip(old.arguments, [self.builder.constant(0), *carried]))
+        with self.facts.scope():
+            self.facts.learn_turn({}, count)
+            return self._copier.inline(old)[1:]
+
     def _versions(self, op: Op, operands: list[Value]) -> list[Value]:
         builder, usual, general = self.builder, Region(), Region()
-        guesses = self._guesses = Guesses(self.facts, op)
+        guesses = self._guesses = Guesses(self.facts, op, operands[0])
         with builder.inside(usual):
-            usual.yields = self._loop(op, operands)
+            usual.yields = (self._single_turn if guesses.has_one_turn else self._loop)(op, operands)
         self._guesses = None
         is_usual = guesses.later.emit(guesses.later.all(guesses.tests), builder)
         if is_usual.constant:

@@ -30,13 +30,15 @@ def deserves_versions(loop: Op) -> bool:
         return False
     tiles = [op.name for op in ops if any(value.shape for value in (*op.operands, *op.results))]
     passes = sum(name in ("reduce", "scan", "argsort", "concat", "put", "store", "atomic") for name in tiles)
-    return not tiles or (len(tiles) <= _MAX_TILE_OPS and passes <= _MAX_PASSES and _is_loaded(loop["count"]))
+    return not tiles or (
+        len(tiles) <= _MAX_TILE_OPS and passes <= _MAX_PASSES and _comes_from(loop["count"], "load")
+    )
 
 
-def _is_loaded(scalar: Value) -> bool:
+def _comes_from(scalar: Value, name: str) -> bool:
     ops = {scalar.op}
     for _ in range(_COUNT_DEPTH):
-        if any(op and op.name == "load" for op in ops):
+        if any(op and op.name == name for op in ops):
             return True
         ops = {each.op for op in ops if op and op.definition.elementwise for each in op.operands}
     return False
@@ -45,25 +47,35 @@ def _is_loaded(scalar: Value) -> bool:
 class Guesses:
     """What the usual version of a loop takes for granted. It is made just before that version is."""
 
-    def __init__(self, facts: Knowledge, loop: Op) -> None:
+    def __init__(self, facts: Knowledge, loop: Op, count: Value) -> None:
         self.later = DeferringBuilder()
         self.tests: list[Value] = []
         self.margins: list[Linear] = []
         """Those of the loop's own range, and of the branches that are open in it."""
         self._facts = facts
         self._first_rank = facts.next_rank
-        self._ranges = RangeTests(facts, self.later, self.before_the_loop)
+        self._ranges = RangeTests(facts, self.later, self._before_the_loop)
         self._hoisted: dict[Value, Value | None] = {}
         self._has_tiles = any(value.shape for op in loop.regions[0].walk() for value in op.results)
+        self.has_one_turn = (
+            self._has_tiles and bool(loop["proceed"].constant) and _comes_from(count, "floor_divide")
+        )
+        """Most ragged rows fit in one tile. The others have enough work to hide their scalars."""
+        if self.has_one_turn:
+            self.tests.append(self.later.apply("equal", count, 1))
 
-    def before_the_loop(self, value: Value) -> Value | None:
+    def confines(self, scalar: Value) -> bool:
+        """Whether no back end can compute it where the tests have failed, or the loop has no turn."""
+        return _comes_from(scalar, "load") if self.has_one_turn else not self._before_the_loop(scalar)
+
+    def _before_the_loop(self, value: Value) -> Value | None:
         if value.shape or self._facts.rank(value) < self._first_rank:
             return None if value.shape else value
         if value not in self._hoisted:
             self._hoisted[value] = None
             op = value.op
             if op and op.definition.effect is Effect.NONE and len(op.results) == 1:
-                operands = [found for each in op.operands if (found := self.before_the_loop(each))]
+                operands = [found for each in op.operands if (found := self._before_the_loop(each))]
                 if len(operands) == len(op.operands):
                     [self._hoisted[value]] = self.later.copy(op, operands)
         return self._hoisted[value]
@@ -75,7 +87,7 @@ class Guesses:
         if (margin := self._facts.margin(condition)) is not None:
             tests = self._ranges.sufficient(margin, [*self._facts.margins_of(given), *self.margins])
         else:
-            tests = [fixed] if (fixed := self.before_the_loop(condition)) else None
+            tests = [fixed] if (fixed := self._before_the_loop(condition)) else None
         if tests is not None:
             self.tests += tests
             self._facts.learn(Claim([condition], tuple(given)))
@@ -103,5 +115,5 @@ class Guesses:
         is_far = limit.constant is not None and abs(limit.constant) > LARGE
         if name == "maximum":
             return value if (is_far or limit.constant == 0) and self.grants_order(limit, value) else None
-        ends_slice = limit.op is None and limit.bounds[0] == 0 and _is_loaded(value)
+        ends_slice = limit.op is None and limit.bounds[0] == 0 and _comes_from(value, "load")
         return value if (is_far or ends_slice) and self.grants_order(value, limit) else None

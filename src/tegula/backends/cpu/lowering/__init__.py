@@ -14,6 +14,7 @@ from tegula.backends.cpu.lowering.prefetch import prefetch_next_tiles
 from tegula.backends.cpu.lowering.schedule import schedule_nests
 from tegula.backends.cpu.lowering.shared_sums import share_sums
 from tegula.backends.cpu.lowering.short_axes import unroll_short_axes
+from tegula.backends.cpu.lowering.short_rows import serialise_short_rows
 from tegula.backends.cpu.lowering.streaming import stream_large_outputs
 from tegula.backends.cpu.lowering.whole_tiles import add_whole_forms
 from tegula.backends.cpu.target import Target
@@ -26,6 +27,7 @@ def lower(function: Function, target: Target) -> Program:
 
 def finish(lowering: Lowering) -> Program:
     program, writer = lowering.program(), lowering.writer
+    serialise_short_rows(program, writer)
     index_one_hots(program, writer)
     choose_layouts(program, writer.target)
     expand_products(program, writer)

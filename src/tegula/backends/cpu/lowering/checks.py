@@ -42,11 +42,11 @@ def _passes(writer: Writer, condition: Expr, shape: Shape) -> Expr:
         writer.nest(index, Update("accumulate", memory, Const(0), value, mask, combine))
         return writer.let(result)
 
-    if isinstance(tile, Apply) and tile.name == "less_equal" and tile.args[0].dtype.kind == "u":
+    if isinstance(tile, Apply) and tile.name in ("less", "less_equal") and tile.args[0].dtype.kind == "u":
         value, limit = tile.args
         # Few processors have a maximum of 64-bit lanes.
         if limit.variables.isdisjoint(index) and value.dtype.bits < 64:
-            return every([*scalars, apply("less_equal", reduced("maximum", value), limit)])
+            return every([*scalars, apply(tile.name, reduced("maximum", value), limit)])
     return every([*scalars, tile if tile.constant is not None else reduced("minimum", tile)])
 
 

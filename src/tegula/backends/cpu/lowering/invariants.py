@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tegula.backends.cpu.loops import For, If, Let, Program, Statement, all_bodies
+from tegula.backends.cpu.loops import For, If, Let, Program, Statement, all_bodies, is_check
 from tegula.ir.index import Var
 
 
@@ -16,20 +16,18 @@ def hoist_invariants(program: Program) -> None:
                 statement,
             )
         ]
-    program.setup += take_steady(
-        program.body, {*program.block_index, program.has_next_block, program.blocks_left}
-    )
+    moving = {*program.block_index, program.has_next_block, program.blocks_left}
+    program.setup += take_steady(program.body, moving, into_branches=True)
 
 
-def take_steady(body: list[Statement], moving: set[Var]) -> list[Statement]:
+def take_steady(body: list[Statement], moving: set[Var], *, into_branches: bool = False) -> list[Statement]:
     """Removes the arithmetic that needs nothing moving. It cannot fault, so it may run anywhere."""
     steady: list[Statement] = []
     rest: list[Statement] = []
     for statement in body:
         if not isinstance(statement, Let):
-            # Such a branch may be the usual version of a loop.
-            if isinstance(statement, If) and any(isinstance(each, For) for each in statement.then):
-                steady += take_steady(statement.then, moving)
+            if isinstance(statement, If) and into_branches and not is_check(statement):
+                steady += take_steady(statement.then, moving, into_branches=True)
             rest.append(statement)
         elif statement.value.memories or not moving.isdisjoint(statement.value.variables):
             moving.add(statement.variable)

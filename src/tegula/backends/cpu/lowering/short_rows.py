@@ -52,10 +52,9 @@ def _join_its_check(done: list[Statement], nest: Statement, writer: Writer) -> b
     assert isinstance(nest, Nest)
     [axis], [effect] = nest.axes, nest.effects
     match check := done[-_CHECK_LENGTH - 1 :]:
-        case [Nest([]), Nest(_, [scan]) as doubt, Let(), If(_, [For() as search], []), Nest([], [clear])] if (
-            doubt.axes == nest.axes and scan.mask is effect.mask and clear.memory is effect.memory
-        ):
-            pass
+        case [Nest([]), Nest(axes, [doubt]), Let(), If(_, [For() as search], []), Nest([], [clear])]:
+            if axes != nest.axes or doubt.mask is not effect.mask or clear.memory is not effect.memory:
+                return False
         case _:
             return False
     match search.body:
