@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
 from tegula.backends.cpu import abi
 from tegula.backends.cpu.emit import access
@@ -11,7 +11,17 @@ from tegula.backends.cpu.emit.float_mode import default_float_mode
 from tegula.backends.cpu.emit.locks import define_own_locks
 from tegula.backends.cpu.emit.scratch import ScratchLayout
 from tegula.backends.cpu.emit.statements import Statements, Stop, is_long, slot_at
-from tegula.backends.cpu.llvm.builder import I32, I64, PTR, U64, LlvmBuilder, LlvmModule, Val, register_type
+from tegula.backends.cpu.llvm.builder import (
+    I32,
+    I64,
+    PTR,
+    U64,
+    LlvmBuilder,
+    LlvmModule,
+    Val,
+    Variable,
+    register_type,
+)
 from tegula.backends.cpu.loops import Program
 from tegula.backends.cpu.target import Target
 
@@ -66,12 +76,7 @@ def _emit_blocks(builder: LlvmBuilder, program: Program) -> int:
         emit.let(program.has_next_block, block + 1 < last_block)
         emit.let(program.blocks_left, last_block - block + later)
         statements(block, stop).block(program.body)
-        carry = builder.const(I64, 1)
-        for axis, extent in zip(position, extents):
-            following = axis.get() + carry
-            wraps = following.eq(extent)
-            axis.set(builder.select(wraps, 0, following))
-            carry = wraps.cast(I64)
+        _advance(position, extents)
     if program.ending:
         with builder.if_(later > 0):
             builder.return_(builder.const(I32, abi.Status.HOLDING))
@@ -79,3 +84,14 @@ def _emit_blocks(builder: LlvmBuilder, program: Program) -> int:
     statements(first_block, None).run(program.ending)
     builder.finish(status.get())
     return emit.scratch.size
+
+
+def _advance(position: Sequence[Variable], extents: Sequence[Val]) -> None:
+    """Steps to the next block. The last axis never wraps."""
+    axis, *slower = position
+    following = axis.get() + 1
+    axis.set(following)
+    if slower:
+        with axis.builder.if_(following.eq(extents[0]), rare=True):
+            axis.set(0)
+            _advance(slower, extents[1:])

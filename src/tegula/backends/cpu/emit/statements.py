@@ -17,7 +17,18 @@ from tegula.backends.cpu.emit.nests import emit_nest
 from tegula.backends.cpu.emit.polling import is_polled, work_of_turn
 from tegula.backends.cpu.emit.sorting import emit_argsort
 from tegula.backends.cpu.llvm.builder import I32, I64, PTR, VOID, LlvmBuilder, Val, Variable
-from tegula.backends.cpu.loops import For, If, Let, Nest, Report, RoutineCall, Statement, bodies_of, is_check
+from tegula.backends.cpu.loops import (
+    For,
+    If,
+    Let,
+    Nest,
+    Report,
+    RoutineCall,
+    Statement,
+    all_bodies,
+    bodies_of,
+    is_check,
+)
 from tegula.backends.cpu.routines import Argsort, DotKernel, MicroKernel, Prefetch
 from tegula.ir.index import Expr
 from tegula.ir.types import DType, int64
@@ -138,16 +149,20 @@ class Statements:
             return
         # It runs in stretches, which are counted afterwards, so that a turn pays nothing.
         builder, outer, work = self.builder, self._work_left, work_of_turn(loop)
-        self._work_left = left = outer or builder.variable(builder.const(I64, abi.POLL_WORK))
+        inside = (each for body in all_bodies(loop.body) for each in body)
+        if not outer and any(map(is_polled, inside)):
+            self._work_left = builder.variable(builder.const(I64, abi.POLL_WORK))
         position, stretch = builder.variable(start), builder.label()
         builder.fall_into(stretch)
         first = position.get()
         end = builder.minimum(stop, first + step * (abi.POLL_WORK // work + 1))
         self._turns(loop, first, end, step, position)
-        left.set(left.get() - (position.get() - first) // step * work)
+        if left := self._work_left:
+            left.set(left.get() - (position.get() - first) // step * work)
         # A whole stretch is more than POLL_WORK, so only after a poll can there be another.
-        with builder.if_(left.get() < 0, rare=True):
-            left.set(abi.POLL_WORK)
+        with builder.if_(left.get() < 0 if left else end < stop, rare=True):
+            if left:
+                left.set(abi.POLL_WORK)
             self._poll()
             builder.leave_unless((position.get() < end) | (end >= stop), stretch)
         self._work_left = outer

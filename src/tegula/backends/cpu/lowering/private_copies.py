@@ -29,7 +29,7 @@ class Reach(NamedTuple):
     """The offset of an array's lowest element, and how many offsets there are from it to the highest."""
 
     low: Expr
-    count: Expr
+    length: Expr
 
     @classmethod
     def of(cls, shape: Sequence[Expr], strides: Sequence[Expr], parts: int) -> Reach:
@@ -66,7 +66,7 @@ class PrivateCopy:
         self._blocks_left = program.blocks_left
         self.lowest = self._array + self._low
         """The array's lowest address."""
-        self.count = count = writer.let(reach.count)
+        self.count = count = writer.let(reach.length)
         self.is_tiny = writer.let(count <= _TINY)
         self._replicas = writer.let(where(count <= _REPLICA_BYTES // size, replicas, as_expr(1)))
         # An odd number of lines keeps an element's replicas out of one cache set.
