@@ -25,6 +25,11 @@ _IN_USE, _NEVER = -1, 2**62
 _MANY_BLOCKS = 2**20
 
 
+def state_word(writer: Writer) -> Memory:
+    """An int64 with an address, which explanations need not mention."""
+    return Memory(writer.variable("t").name, int64, int64.itemsize, count=2)
+
+
 class Reach(NamedTuple):
     """The offset of an array's lowest element, and how many offsets there are from it to the highest."""
 
@@ -75,7 +80,7 @@ class PrivateCopy:
         self._cleared = writer.let(count + self._distance * (self._replicas - 1) // size)
         enough = where(self.is_tiny & Const(is_locked, bool_), 0, count * _UPDATES_TO_REPAY)
         # How many more updates make the copy worth using, or `_IN_USE`.
-        self._state = writer.addressable(int64, 1, "the state of a private copy")
+        self._state = state_word(writer)
         self._due = Read(self._state, Const(0))
         self.is_used = self._due < 0
         with writer.when(apply("bitwise_not", program.resumes)):

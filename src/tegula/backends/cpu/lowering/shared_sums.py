@@ -30,7 +30,7 @@ from tegula.backends.cpu.loops import (
     written_by,
 )
 from tegula.backends.cpu.lowering.atomics import LEAST_BATCH, row_axis
-from tegula.backends.cpu.lowering.private_copies import REPLICAS, PrivateCopy, Reach
+from tegula.backends.cpu.lowering.private_copies import REPLICAS, PrivateCopy, Reach, state_word
 from tegula.backends.cpu.lowering.scattered import grouped_axis, spans_of, write_in_groups
 from tegula.backends.cpu.lowering.writer import Writer
 from tegula.backends.cpu.ranges import ValueRange, assuming, own_range, rewritten, shared_conditions
@@ -154,7 +154,7 @@ class _SharedSum:
             return
         writer, array, needs_lock = self._writer, self._array.address, apply("bitwise_not", needs_no_lock)
         assert array is not None
-        answer = writer.addressable(int64, 1, "the state of a lock")
+        answer = state_word(writer)
         writer.write(answer, (), apply("convert", otherwise, dtype=int64))
         with writer.when(needs_lock):
             writer.call(Locking.ENTER_ARRAY, [array, Address(answer)])
@@ -188,7 +188,7 @@ class _SharedSum:
         writer, target = self._writer, self._target(is_private)
         effect = nest.effects[0]._replace(memory=target, guard=self._guard)
         # A prefetch for each element would cost as much as its update.
-        elements = replace(nest, effects=[effect], prefetches=())
+        elements = replace(nest, effects=[effect], prefetches=(), is_scalar=True)
         if column := row_axis(nest):
             axes = *(axis for axis in nest.axes if axis is not column), column
             writer.body.append(replace(nest, axes=axes, effects=[_in_vectors(effect)]))
