@@ -33,7 +33,7 @@ def operands(terms):
 
 
 def is_joined(kernel):
-    return bool(re.search(r"for i1 < 256, i0", kernel.compile(*operands(99), 1).text("loops")))
+    return bool(re.search(r"for i1 < 128, i0", kernel.compile(*operands(99), 1).text("loops")))
 
 
 @pytest.mark.parametrize(
@@ -50,7 +50,7 @@ def is_joined(kernel):
 def test_consecutive_slices_are_one_product(turns, step):
     kernel = loop(turns, step)
     assert is_joined(kernel)
-    for terms in 1, 32, 65, 256, 257, 600:
+    for terms in 1, 32, 65, 128, 129, 600:
         a, b, out = operands(terms)
         kernel[1](a, b, out, terms)
         assert np.array_equal(out, a @ b)

@@ -78,6 +78,8 @@ class MicroKernel(Multiplier):
     """Some blocks are one row shorter, so that they add up to the rows that there are."""
     missing: int = 0
     """The lanes that the last vector lacks, in a tile that is narrower than the block."""
+    known: tuple[int | None, ...] = ()
+    """The first arguments, where they are always the same."""
     is_edge: bool = False
     """It serves only the last few columns."""
     restarts: bool = False

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import zip_longest
 
 from tegula.backends.cpu.costs import LONG_CHAIN
 from tegula.backends.cpu.emit import access
@@ -27,7 +28,10 @@ _AHEAD_BYTES = 512
 
 
 def emit_micro_kernel(builder: LlvmBuilder, kernel: MicroKernel) -> None:
-    a, a_stride, b, b_stride, c, rows, depth, columns, fresh, *upcoming = builder.parameters
+    a, a_stride, b, b_stride, c, rows, depth, columns, fresh, *upcoming = (
+        parameter if value is None else parameter.like(value)
+        for parameter, value in zip_longest(builder.parameters, kernel.known)
+    )
     a, b, c = (address.cast(PTR) for address in (a, b, c))
     item, vector = kernel.dtype.itemsize, register_type(kernel.dtype, kernel.lanes)
     zero = builder.const(vector, 0)

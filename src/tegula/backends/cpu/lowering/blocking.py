@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -24,6 +25,8 @@ _WORTH_SHORT_BLOCKS = 50
 # For a low tile, B is packed in slabs of several panels, whose rows use whole lines of the cache.
 _SLAB_BYTES, _SLAB_ROWS = 256, 64
 _STREAMING_DEPTH = 32
+# A product this small spends its time on its arguments, unless it has a routine of its own.
+_TINY_TERMS = 8**3
 # Columns of A that lie this close spread over enough sets of that cache to be read without a transpose.
 _NEAR_COLUMN_BYTES = 512
 _PAGE_BYTES, _CROWDING_BYTES, _CACHE_WAYS = 4096, 1024, 12
@@ -159,7 +162,11 @@ class _Blocking:
         def call(routine: MicroKernel, skip: Expr, count: Expr, *more: Expr) -> None:
             panel = right.address + skip * itemsize, right.stride
             corner = product.c + rows.start * kernel.c_stride + (columns.start + skip) * itemsize
-            writer.call(routine, [*left, *panel, corner, rows.count, words, count, first, *more])
+            arguments = [*left, *panel, corner, rows.count, words, count, first, *more]
+            if math.prod(product.shape) * product.length <= _TINY_TERMS:
+                known = tuple(None if each.constant is None else int(each.constant) for each in arguments)
+                routine = replace(routine, known=known)
+            writer.call(routine, arguments)
 
         # A last panel with whole vectors to spare goes a vector at a time.
         is_narrow = count <= (kernel.vectors - 1) * kernel.lanes if kernel.vectors > 1 else FALSE

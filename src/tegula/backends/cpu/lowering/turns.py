@@ -24,12 +24,14 @@ from tegula.backends.cpu.loops import (
     written_by,
 )
 from tegula.backends.cpu.lowering.indices import index_of, variables
+from tegula.backends.cpu.lowering.product import FEW_ROWS
 from tegula.backends.cpu.lowering.writer import Writer
 from tegula.ir.index import FALSE, TRUE, Apply, Const, Expr, Var, apply, every, substitute, throughout, walk
 from tegula.ir.types import Shape, int64
 
-# More would only push the next operands, which are being prefetched, out of the cache.
-_JOINED_TERMS = 256
+# More terms would push the next operands, which are being prefetched, out of the cache. Narrow integers take
+# less room, and thin products have more to do after each sum.
+_USUAL_TERMS, _MOST_TERMS = 128, 256
 
 
 def join_turns(program: Program, writer: Writer) -> None:
@@ -56,12 +58,16 @@ class _Turns:
     def join(self, writer: Writer) -> None:
         loop, multiply, depth = self.loop, self.multiply, self.depth
         (left, right, shape), (rows, (start, stop), columns) = multiply.shapes, multiply.ranges
-        turns = min(_JOINED_TERMS // depth, loop.stop.bounds[1] - loop.start.bounds[0])
-        if turns < 2 or depth == 1 or start.constant != 0 or stop.bounds[0] < 0 or not self._can_wait():
+        if depth == 1 or start.constant != 0 or stop.bounds[0] < 0 or not self._can_wait():
             return
         sides = (multiply.a, left, -1), (multiply.b, right, -2)
         whole = every([stop >= depth, *(self._continues(*side) for side in sides)])
-        if whole is FALSE:
+        multiply.continues = whole is not FALSE
+        is_usual = multiply.memory.dtype.is_float and min(shape[-2:]) > FEW_ROWS
+        turns = min(
+            (_USUAL_TERMS if is_usual else _MOST_TERMS) // depth, loop.stop.bounds[1] - loop.start.bounds[0]
+        )
+        if turns < 2 or not multiply.continues:
             return
         waiting, length = writer.register(int64), turns * depth
         writer.write(waiting, (), Const(0))
@@ -77,7 +83,7 @@ class _Turns:
             )
             with writer.when(apply("bitwise_not", waits)):
                 ranges = [rows, (start, writer.let(earlier + stop)), columns]
-                writer.body.append(replace(multiply, a=a, b=b, shapes=shapes, ranges=ranges, continues=True))
+                writer.body.append(replace(multiply, a=a, b=b, shapes=shapes, ranges=ranges))
         loop.body[self.place : self.place + 1] = joined
 
     def _can_wait(self) -> bool:
@@ -98,7 +104,7 @@ class _Turns:
         """Whether this turn's operand is what the next turn's would be at the positions before its first."""
         index, turn = index_of(shape), self.loop.variable
         term, box = index[axis], {each: (Const(0), Const(extent(each) - 1)) for each in variables(index)}
-        before = {term: Var("before", bounds=(-_JOINED_TERMS, -1))}
+        before = {term: Var("before", bounds=(-_MOST_TERMS, -1))}
         ends = [each for each in _comparisons(operand, term) if substitute(each, before) is TRUE]
         plain = self._inline(substitute(operand, dict.fromkeys(ends, TRUE)))
         tests = [throughout(each, box) or FALSE for each in ends]
@@ -107,7 +113,7 @@ class _Turns:
             is_free = every(apply("equal", *pair) for pair in limited.items())
             tests += [is_free, substitute(is_free, {turn: turn + 1})]
             plain = substitute(plain, limited)
-        anywhere = Var("term", bounds=(-_JOINED_TERMS, self.depth - 1))
+        anywhere = Var("term", bounds=(-_MOST_TERMS, self.depth - 1))
         later = substitute(plain, {term: anywhere, turn: turn + 1})
         if plain.memories & self.changed or later is not substitute(plain, {term: anywhere + self.depth}):
             return FALSE
