@@ -112,7 +112,10 @@ class _Blocking:
         return block.rows(writer, size, lambda _: whole_words, apply("bitwise_not", whole_words))
 
     def _right(self, rows: _Span, terms: _Span, columns: _Span) -> ByteRows:
-        kernel, is_ragged = self.kernel, columns.count % self.kernel.width > 0
+        kernel = self.kernel
+        is_ragged = (
+            columns.count < self.slab if self.slab == kernel.width else columns.count % kernel.width > 0
+        )
 
         def suits(stride: Expr) -> Expr:
             # Rows that span more than the cache crowd into a few of its sets.
@@ -130,26 +133,27 @@ class _Blocking:
             return slab.words(self.writer, size, kernel.group)
         return slab.rows(self.writer, size, suits, is_ragged)
 
-    def _upcoming(self, m: Expr, k: Expr, n: Expr, skip: Expr) -> list[BlockMemory]:
+    def _upcoming(self, rows: _Span, terms: _Span, columns: _Span, skip: Expr) -> list[BlockMemory]:
         """While a panel is multiplied, its share of the next slab is fetched, and of A's next chunk."""
-        (n0, n1), width, chunk = self.product.ranges[2], self.kernel.width, self.chunk
-        if self.streams or not (
-            self.product.continues or self.product.length > chunk or self.product.shape[1] > self.slab
-        ):
+        product, width, chunk = self.product, self.kernel.width, self.chunk
+        _, (_, k1), (n0, n1) = product.ranges
+        if self.streams or not (product.continues or product.length > chunk or product.shape[1] > self.slab):
             return []
-        more, panels = n + self.slab < n1, self.slab // width
-        corner = where(more, k, k + chunk), where(more, n + self.slab, n0)
-        a, b = (each.unmasked() if self.product.continues else each for each in (self.a, self.b))
-        shares = [
-            (MatrixBlock(b, corner, (chunk, self.slab)), skip // width, panels),
-            (
-                MatrixBlock(a, (m, k + chunk), (self.height, chunk)),
-                (n - n0 + skip) // width,
-                ceildiv(self.product.shape[1], width),
-            ),
-        ]
-        sources = ((block.source(), *share) for block, *share in shares)
-        return [source.share(*share) for source, *share in sources if source]
+        a, b = (each.unmasked() if product.continues else each for each in (self.a, self.b))
+        k, n = terms.start, columns.start
+        more_columns, more_terms = n + self.slab < n1, k + chunk < k1
+        if product.continues:
+            more_terms |= k1 >= product.length
+        corner = where(more_columns, k, k + chunk), where(more_columns, n + self.slab, n0)
+        fetches = []
+        if right := MatrixBlock(b, corner, (chunk, self.slab)).source():
+            depth = where(more_columns, terms.count, where(more_terms, chunk, 0))
+            right = right.within(depth, where(more_columns | more_terms, self.slab, 0))
+            fetches.append(right.share(skip // width, self.slab // width))
+        if left := MatrixBlock(a, (rows.start, k + chunk), (self.height, chunk)).source():
+            left = left.within(where(more_terms, rows.count, 0), where(more_terms, chunk, 0))
+            fetches.append(left.share((n - n0 + skip) // width, ceildiv(product.shape[1], width)))
+        return fetches
 
     def _multiply(
         self, left: ByteRows, right: ByteRows, rows: _Span, terms: _Span, columns: _Span, panel: _Span
@@ -171,9 +175,9 @@ class _Blocking:
         # A last panel with whole vectors to spare goes a vector at a time.
         is_narrow = count <= (kernel.vectors - 1) * kernel.lanes if kernel.vectors > 1 else FALSE
         with writer.when(apply("bitwise_not", is_narrow)):
-            fetches = self._upcoming(rows.start, terms.start, columns.start, skip)
+            fetches = self._upcoming(rows, terms, columns, skip)
             fetching = replace(kernel, fetch_bytes=tuple(fetch.row_bytes for fetch in fetches))
-            call(fetching, skip, count, *(e for each in fetches for e in (*each.rows, Const(each.height))))
+            call(fetching, skip, count, *(e for each in fetches for e in (*each.rows, each.height)))
         with writer.when(is_narrow), writer.steps(0, count, kernel.lanes) as lane:
             narrow = replace(kernel, rows=min(self.height, _MAX_ROWS), vectors=1, is_edge=True)
             narrow = replace(narrow, lines_ahead=0, has_short_blocks=False, missing=0)

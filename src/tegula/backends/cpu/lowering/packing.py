@@ -70,13 +70,18 @@ class BlockMemory(NamedTuple):
     """The memory that a block will be made from."""
 
     rows: ByteRows
-    height: int
+    height: Expr
     row_bytes: int
+    is_transposed: bool
+
+    def within(self, rows: Expr, columns: Expr) -> BlockMemory:
+        """For a block of which there are only so many rows and columns."""
+        return self._replace(height=columns if self.is_transposed else rows)
 
     def share(self, number: Expr, parts: int) -> BlockMemory:
         """One of so many bands of its rows."""
-        height, (address, stride) = -(-self.height // parts), self.rows
-        return BlockMemory(ByteRows(address + number * height * stride, stride), height, self.row_bytes)
+        height, (address, stride) = (self.height + parts - 1) // parts, self.rows
+        return self._replace(rows=ByteRows(address + number * height * stride, stride), height=height)
 
 
 def _rows_of(read: Read, shape: Shape, along: int) -> ByteRows | None:
@@ -118,7 +123,8 @@ class MatrixBlock:
                     and (rows := _rows_of(read, self.shape, along))
                     and rows.stride.constant != 0
                 ):
-                    return BlockMemory(rows, self.shape[1 - along], self.shape[along] * read.dtype.itemsize)
+                    row_bytes = self.shape[along] * read.dtype.itemsize
+                    return BlockMemory(rows, Const(self.shape[1 - along]), row_bytes, along == 0)
         return None
 
     def rows(self, writer: Writer, size: Range, suits: Callable[[Expr], Expr], has_gaps: Expr) -> ByteRows:
