@@ -93,5 +93,10 @@ def test_narrow_integers_are_multiplied_in_pairs_and_wrap_as_int32(dtypes):
     )
     kernel[1](a, b, out)
     assert np.array_equal(out, a.astype("i4") @ b.astype("i4"))
-    for target in ("x86-64", "avx2", "avx512") * host_target().is_x86:
-        assert "pmaddwd" in kernel.compile(a, b, out, target=target).text("asm")
+
+
+@pytest.mark.skipif(not host_target().is_x86, reason="reads x86 assembly")
+@pytest.mark.parametrize("target", ["x86-64", "avx2", "avx512"])
+def test_every_x86_has_the_instruction_for_pairs(target):
+    a, out = np.zeros((8, 8), "i1"), np.zeros((8, 8), "i4")
+    assert "pmaddwd" in one_product(2, 8, 16).compile(a, a, out, target=target).text("asm")

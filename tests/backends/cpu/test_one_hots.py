@@ -1,5 +1,7 @@
 """A one-hot mask reads or writes only what it marks, wherever its index points."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -46,7 +48,8 @@ def test_a_row_is_replaced_in_place():
             if 0 <= i + step < 11:
                 expected[i + step] = expected[step] + 1
         assert np.array_equal(out, expected, equal_nan=True)
-    assert passes(kernel, out.copy(), out, 0) == 2
+    [loop] = re.findall(r"\n  for n.*(?:\n    .*)+", kernel.compile(ragged(), out, 0).text("loops"))
+    assert "i1 < 12" not in loop
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.int32, np.int64])

@@ -25,6 +25,7 @@ from tegula.backends.cpu.target import LINE_BYTES
 
 _TOP_BITS = 0x80808080
 _AHEAD_BYTES = 512
+_MAX_UNROLLED_SUMS = 12
 
 
 def emit_micro_kernel(builder: LlvmBuilder, kernel: MicroKernel) -> None:
@@ -64,8 +65,9 @@ def emit_micro_kernel(builder: LlvmBuilder, kernel: MicroKernel) -> None:
         _Fetch(row_bytes, *upcoming[3 * place : 3 * place + 3], stretches)
         for place, row_bytes in enumerate(kernel.fetch_bytes)
     ]
-    # Two terms a turn halve the loop's own work, which counts unless it waits for memory.
-    is_unrolled = not kernel.lines_ahead and not kernel.is_edge
+    # Two terms a turn halve the loop's own work, which counts in a small block that does not wait for memory.
+    is_small = kernel.rows * kernel.vectors <= _MAX_UNROLLED_SUMS
+    is_unrolled = is_small and not kernel.lines_ahead and not kernel.is_edge
 
     def add_term(k: Val, lefts: list[Val], sums: list[Variable], turn: Val) -> None:
         rights = row_of_b(k)
