@@ -30,6 +30,8 @@ class Memory:
     """The elements of constant memory."""
     shape: Shape = ()
     """That of the tile which scratch was made for."""
+    in_registers: bool = False
+    """It is a few vectors of scratch, which are only ever read and written whole."""
 
     def overlaps(self, other: Memory) -> bool:
         return self is other or not self.origins.isdisjoint(other.origins)
@@ -176,6 +178,8 @@ class Nest:
     """The reads are dense along the last axis but one, so square blocks are transposed in registers."""
     is_scalar: bool = False
     """It goes an element at a time, as suits a thin border."""
+    is_one_step: bool = False
+    """Its only axis is a power of two, and goes as one vector of that many lanes."""
     is_prefetched: bool = False
     """Something else already prefetches what it reads."""
     prefetches: Sequence[Hint] = ()
