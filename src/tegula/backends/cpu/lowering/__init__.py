@@ -16,6 +16,7 @@ from tegula.backends.cpu.lowering.shared_sums import share_sums
 from tegula.backends.cpu.lowering.short_axes import unroll_short_axes
 from tegula.backends.cpu.lowering.short_rows import serialise_short_rows
 from tegula.backends.cpu.lowering.streaming import stream_large_outputs
+from tegula.backends.cpu.lowering.strips import cut_into_strips
 from tegula.backends.cpu.lowering.whole_tiles import add_whole_forms
 from tegula.backends.cpu.target import Target
 from tegula.ir.nodes import Function
@@ -32,8 +33,9 @@ def finish(lowering: Lowering) -> Program:
     choose_layouts(program, writer.target)
     expand_products(program, writer)
     unroll_short_axes(program, writer.target)
-    # Fusion needs each nest's axes in their natural order, which scheduling then changes.
+    # These two need each nest's axes in their natural order, which scheduling then changes.
     fuse_nests(program, writer.target)
+    cut_into_strips(program, writer)
     schedule_nests(program, writer)
     narrow_integers(program)
     # These two look at what is dense along the vector axis.

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from tegula.backends.cpu.loops import For, Memory, Multiply, Statement, bodies_of, extent, is_check, reads
 from tegula.backends.cpu.lowering.indices import element
 from tegula.backends.cpu.lowering.plans import Motion
+from tegula.backends.cpu.lowering.product import FEW_ROWS
 from tegula.backends.cpu.target import Target
 from tegula.ir.index import Expr, Var
 
@@ -16,7 +17,8 @@ Place = tuple[Memory, Expr, Sequence[Var], bool]
 TERM = "term"
 """The name of the axis that a product sums over."""
 _USUAL_TURNS = 16
-_PACKING_COST = 3
+_PACKING_COST = _FOLD_COST = 3
+_LONG_SUM = 8
 
 
 def weighted(body: Sequence[Statement], weight: float = 1) -> Iterator[tuple[Statement, float]]:
@@ -59,6 +61,10 @@ def product_cost(product: Multiply, accesses: Sequence[Motion], target: Target) 
     # With few vectors to a row of the result, each multiply-add needs a load of its own.
     cost = extent(across) * (1 + 0.5 * (vectors == 1))
     for access in operands:
-        if along in access.steps and 0 not in access.steps.values() and access.steps[along] != 1:
+        # With few rows, vectors can run along the sum instead.
+        is_dotted = extent(across) <= FEW_ROWS and length >= _LONG_SUM * lanes and 1 in access.steps.values()
+        if is_dotted:
+            cost += extent(across) * _FOLD_COST * lanes / length * (access.steps.get(along, 1) != 1)
+        elif along in access.steps and 0 not in access.steps.values() and access.steps[along] != 1:
             cost += access.cost(along, lanes) + _PACKING_COST
     return cost * vectors * length * math.prod(product.shapes[2][:-2])

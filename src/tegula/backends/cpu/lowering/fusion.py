@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 
+from tegula.backends.cpu.costs import arithmetic, computed
 from tegula.backends.cpu.loops import (
     Let,
     Memory,
@@ -31,6 +32,7 @@ from tegula.ir.index import Expr, Var
 _MAX_EFFECTS = 4
 _MAX_DISTANCE = 64
 _MAX_TRIES = 3
+_LEAST_SHARED_WORK = 8
 
 
 def fuse_nests(program: Program, target: Target) -> None:
@@ -106,7 +108,11 @@ def _can_fuse(first: Nest, second: Nest) -> bool:
         return False
     if first.ordered or second.ordered or _overlap(written_by(first), written_by(second)):
         return False
-    if read_by(second).isdisjoint(read_by(first) | written_by(first)):
+    shared = set(computed(e.value for e in first.effects)).intersection(
+        computed(e.value for e in second.effects)
+    )
+    shares_work = arithmetic(node for node in shared if node.variables) >= _LEAST_SHARED_WORK
+    if not shares_work and read_by(second).isdisjoint(read_by(first) | written_by(first)):
         return False
     first = _renamed(first, second.axes)
     first_reads, second_reads, forwarded = (
@@ -114,7 +120,7 @@ def _can_fuse(first: Nest, second: Nest) -> bool:
         set(reads(second.inputs)),
         _forwarded(first),
     )
-    if second_reads.isdisjoint(first_reads | forwarded.keys()):
+    if not shares_work and second_reads.isdisjoint(first_reads | forwarded.keys()):
         return False
     if _overlap({read.memory for read in second_reads if read not in forwarded}, written_by(first)):
         return False

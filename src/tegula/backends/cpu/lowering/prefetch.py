@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 
 from tegula.backends.cpu.costs import LONG_ROW_BYTES, Pattern, arithmetic, pattern
 from tegula.backends.cpu.loops import (
@@ -25,6 +26,8 @@ from tegula.backends.cpu.loops import (
     extent,
     reads,
 )
+from tegula.backends.cpu.lowering.invariants import take_steady
+from tegula.backends.cpu.lowering.streaming import can_stream
 from tegula.backends.cpu.lowering.writer import Writer
 from tegula.backends.cpu.target import LINE_BYTES
 from tegula.ir.index import FALSE, TRUE, Const, Expr, Sum, Var, apply, slope, substitute, walk, where
@@ -37,7 +40,7 @@ _NEAR_BYTES = 64 << 10
 _ROWS_AHEAD = 8
 _AHEAD_BYTES = 4096
 _COPY_WORK = 1
-_TAPS = 8
+_TAPS = _MOST_HINTS = 8
 # A tile this small takes less time than a trip to memory, so the tile after next is fetched.
 _BRIEF_BYTES = 4096
 _MAX_AHEAD_BYTES = 48 << 10
@@ -72,6 +75,8 @@ def prefetch_next_tiles(program: Program, writer: Writer) -> None:
                             _prefetch(read, nests[:_REACH], _taps(read, nests[0], loops), program, writer)
                 with writer.into(body):
                     _prefetch_short_rows(nests[0], moving, program, writer)
+                if loops:
+                    _prefetch_long_rows(nests[0], body)
                 del nests[0]
             body.append(statement)
 
@@ -81,9 +86,9 @@ def prefetch_next_tiles(program: Program, writer: Writer) -> None:
 def _leading_reads(nest: Nest) -> Iterator[Read]:
     """A stencil's taps, or a pixel's channels, share their lines. The furthest stands for them all."""
     by_memory = defaultdict(list)
-    for read in reads(nest.inputs, usual=True):
-        by_memory[read.memory].append(read)
-    for memory, found in by_memory.items():
+    for read in (each for each in reads(nest.inputs, usual=True) if each.memory.origins):
+        by_memory[read.memory, read.offset.variables].append(read)
+    for (memory, _), found in islice(by_memory.items(), _MOST_HINTS):
         gaps = [(read.offset - found[0].offset).constant for read in found]
         is_near = all(gap is not None and abs(gap) * memory.step < LINE_BYTES for gap in gaps)
         yield from [max(found, key=_lead)] if is_near or len(found) > 2 else found
@@ -115,6 +120,26 @@ def _prefetch_short_rows(nest: Nest, moving: set[Var], program: Program, writer:
         ahead = (1 + _is_brief(effect.memory, nest)) * _hop(effect.offset, nest, program, writer)
         hint = Hint(effect.memory, effect.offset + ahead, apply("bitwise_not", effect.streaming))
         nest.prefetches = [*nest.prefetches, hint]
+
+
+def _prefetch_long_rows(nest: Nest, before: list[Statement]) -> None:
+    """In a loop no store is deferred, so the heaviest of the earlier passes fetches its lines."""
+    effect, column = nest.effects[0], nest.axes[-1]
+    if (
+        not can_stream(effect, column)
+        or effect.offset.memories
+        or any(h.memory is effect.memory for h in nest.prefetches)
+    ):
+        return
+    hosts = [each for each in before[-_REACH:] if isinstance(each, Nest) and each.axes == nest.axes]
+    if host := max(hosts, key=lambda each: arithmetic(e.value for e in each.effects), default=None):
+        place = next(place for place, each in enumerate(before) if each is host)
+        rest = before[place:]
+        before[place:] = [*take_steady(rest, set()), *rest]
+        later = {each.variable for each in rest if isinstance(each, Let)}
+        if later.isdisjoint(effect.offset.variables | effect.streaming.variables):
+            hint = Hint(effect.memory, effect.offset, apply("bitwise_not", effect.streaming))
+            host.prefetches = [*host.prefetches, hint]
 
 
 def _prefetch(
