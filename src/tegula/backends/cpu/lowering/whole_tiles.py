@@ -7,8 +7,9 @@ where rows are short, and it is worth the code only in a nest that takes a fair 
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 
-from tegula.backends.cpu.loops import If, Nest, Program, all_bodies, extent, reads
+from tegula.backends.cpu.loops import If, Nest, Program, all_bodies, extent, is_check, reads
 from tegula.backends.cpu.lowering.estimates import weighted
 from tegula.backends.cpu.lowering.plans import Planner
 from tegula.backends.cpu.lowering.writer import Writer
@@ -24,6 +25,8 @@ _LEAST_SHARE = 0.04
 
 def add_whole_forms(program: Program, writer: Writer) -> None:
     nests = [(each, runs) for each, runs in weighted(program.body) if isinstance(each, Nest) and runs]
+    testing = {id(nest) for nest in _tests_of_checks(program)}
+    nests = [(nest, runs) for nest, runs in nests if id(nest) not in testing]
     if not any(_has_rows(nest) for nest, _ in nests):
         return
     costs, short = {}, set()
@@ -42,6 +45,15 @@ def add_whole_forms(program: Program, writer: Writer) -> None:
                     _write_both(each, writer)
                 else:
                     body.append(each)
+
+
+def _tests_of_checks(program: Program) -> Iterator[Nest]:
+    """Nests that reduce a mask in a branch that ends with a check. Whole tiles do not take such a branch."""
+    for branch, _ in weighted(program.body):
+        if isinstance(branch, If) and branch.then and not branch.otherwise and is_check(branch.then[-1]):
+            for each in branch.then:
+                if isinstance(each, Nest) and all(effect.memory.dtype.is_bool for effect in each.effects):
+                    yield each
 
 
 def _has_rows(nest: Nest) -> bool:
