@@ -34,6 +34,7 @@ _BORDERS = {
     "tg.where(i < 0, -i, tg.where(i >= n, 2 * n - 2 - i, i))": np.minimum(abs(_AT), 18 - abs(_AT)),
     "(i + 2) >> 1": (_AT + 2) >> 1,
     "i & 7": _AT & 7,
+    "abs(i[:, None] - tg.arange(10)).argmin(1)": np.clip(_AT, 0, 9),
     "(i + 2) // 8 * (n // 2) + (i & 3)": (_AT + 2) // 8 * 5 + (_AT & 3),
 }
 

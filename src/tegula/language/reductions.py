@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from numbers import Real
 from typing import TYPE_CHECKING
@@ -170,7 +171,9 @@ def _first_extreme(combine: str, tile: Tile, axes: tuple[int, ...], keep_dims: b
     found = (tile == _reduce(combine, tile, axes, True)) | tile.isnan()
     nowhere = int32.limits[1]
     first = _reduce("minimum", where(found, position.to(int32), nowhere), axes, keep_dims)
-    return where(first == nowhere, 0, first).to(int64)
+    found_or_0 = to_value(where(first == nowhere, 0, first))
+    # The clamp changes nothing, but shows the range to the check of an access by this position.
+    return wrap(ir().clamp(found_or_0, 0, math.prod(tile.shape[axis] for axis in axes) - 1)).to(int64)
 
 
 @builtin

@@ -84,8 +84,8 @@ def _merged(builder: Builder, conditions: Sequence[Value]) -> list[Value]:
     ):
         return list(conditions)
     if not index.shape:
-        unsigned = [builder.convert(each, uint64) for each in (index, extent)]
-        return [builder.apply("less", *unsigned)] if lower else [last]
+        sides = (builder.convert(each, uint64) for each in (index, extent))
+        return [builder.apply("less", *sides)] if lower else [last]
     index = _as_it_came(index)
     dtype = DTYPES[f"uint{index.dtype.bits}"]
     unsigned, top = builder.convert(index, dtype), min(index.dtype.limits[1], extent.dtype.limits[1])

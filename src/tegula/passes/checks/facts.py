@@ -12,6 +12,7 @@ from tegula.passes.checks.linear import Linear, LinearForms, added, extremes, sc
 
 # A proof is given up after so many steps, since most attempts are at what is false.
 _STEPS = 24
+_MAX_MARGINS = 8
 LARGE = 2**30
 """A bound beyond this comes from a dtype, and says nothing of use."""
 _GAPS = {"less": 1, "less_equal": 0}
@@ -144,7 +145,7 @@ class Knowledge:
             self._bounds[term] = (low, high) if low <= high else self.bounds(term)
         if len(terms) > 1:
             last = max(terms, key=self.rank)
-            self._margins[last] = margin, *self._margins.get(last, ())
+            self._margins[last] = margin, *self._margins.get(last, ())[: _MAX_MARGINS - 1]
 
     def holds(self, condition: Value, given: Collection[Value] = ()) -> bool:
         """Whether a condition is known to hold wherever all the given ones do."""

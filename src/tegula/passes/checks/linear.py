@@ -10,6 +10,7 @@ from tegula.ir.nodes import Value
 Linear = dict[Value | None, int]
 """The coefficient of each value, and under None a constant. One is never changed once it is made."""
 _MAX_TERMS = 8
+_MAX_DEPTH = 32
 
 
 def added(a: Linear, b: Linear, times: int = 1) -> Linear:
@@ -40,10 +41,11 @@ def extremes(form: Linear, bounds_of: Callable[[Value], Bounds]) -> Bounds:
 
 
 class LinearForms:
-    """Values must be added in the order of their definitions, if the recursion is to stay shallow."""
+    """It sees through a long chain only if the values are asked for in the order of their definitions."""
 
     def __init__(self) -> None:
         self._wrapped: dict[Value, Linear] = {}
+        self._depth = 0
 
     def _exact(self, value: Value) -> Linear:
         form = self.wrapped(value)
@@ -52,7 +54,9 @@ class LinearForms:
     def wrapped(self, value: Value) -> Linear:
         """A form that equals the value once it is wrapped into the value's dtype."""
         if value not in self._wrapped:
-            form = self._expanded(value)
+            self._depth += 1
+            form = self._expanded(value) if self._depth < _MAX_DEPTH else None
+            self._depth -= 1
             self._wrapped[value] = {value: 1} if form is None or len(form) > _MAX_TERMS else form
         return self._wrapped[value]
 

@@ -117,7 +117,7 @@ class RangeTests:
             return self._floor(added(rest, unwrapped, times), margins)
         if op.name in _REARRANGING:
             # Its elements no longer line up with those of the other tiles.
-            tiles = {term: each for term, each in rest.items() if term and term.shape}
+            tiles: Linear = {term: each for term, each in rest.items() if term and term.shape}
             own = self._floor(added(added(rest, tiles, -1), facts.form(op["a"]), times), ())
             return [floor for each in own for floor in self._floor(added(each, tiles), margins)]
         return [
@@ -166,7 +166,8 @@ class RangeTests:
         if op.name in ("mul", "left_shift"):
             # Neither the operation nor the test may wrap.
             self._require(shifted(scaled(b, -1), 2**31 if op.name == "mul" else 31), margins)
-            for each in (a, *({end: 1} for end in ends)):
+            factors: list[Linear] = [{end: 1} for end in ends]
+            for each in (a, *factors):
                 self._require(shifted(each, 2**31), margins)
                 self._require(shifted(scaled(each, -1), 2**31), margins)
         return [self._later.apply(op.name, end, fixed) for end in ends]
