@@ -7,12 +7,19 @@ from contextlib import nullcontext
 from typing import NamedTuple
 
 from tegula.backends.cpu.elementwise.lanes import any_lane
-from tegula.backends.cpu.emit.partial_copies import copy_lanes, lane_bits
+from tegula.backends.cpu.emit.masks import (
+    FirstLanes,
+    copy_lanes,
+    has_masked_loads,
+    has_masked_stores,
+    lane_bits,
+    masked_load,
+    masked_store,
+)
 from tegula.backends.cpu.emit.scratch import OVERRUN_BYTES
 from tegula.backends.cpu.emit.shuffles import block_lanes, joined, picked, separated, woven
 from tegula.backends.cpu.llvm.builder import (
     BOOL,
-    F32,
     I32,
     I64,
     PTR,
@@ -57,12 +64,6 @@ class Place(NamedTuple):
     @property
     def may_overrun(self) -> bool:
         return self.is_padded and self.lanes * self.pitch <= OVERRUN_BYTES
-
-    @property
-    def has_masks(self) -> bool:
-        """Whether the target has masked loads and stores of such elements."""
-        target = self.address.builder.target
-        return target.has_avx512 or ("avx2" in target.features and self.dtype.itemsize >= 4)
 
     def backward(self) -> Place:
         """The same lanes, last first."""
@@ -116,8 +117,8 @@ def load(place: Place, mask: Val | None, other: Val) -> Val:
         if mask is not None and not place.is_padded:
             address = builder.select(any_lane(mask), address, _nothing(builder))
         value = builder.splat(builder.load(type.times(1), address), place.lanes)
-    elif place.stride == 1 and mask is not None and place.has_masks:
-        return _masked_load(place.address, mask, other)
+    elif place.stride == 1 and mask is not None and has_masked_loads(builder.target, place.dtype.itemsize):
+        return masked_load(place.address, mask, other)
     else:
         (value,) = load_group(place, [0], mask)
     return value if mask is None else builder.select(mask, value, other)
@@ -144,23 +145,6 @@ def _gather(place: Place, mask: Val | None, other: Val) -> Val:
     return value if mask is None or chosen is mask else builder.select(mask, value, other)
 
 
-def _masked_load(address: Val, mask: Val, other: Val) -> Val:
-    builder, type = mask.builder, other.type
-    if builder.target.has_avx512:
-        return builder.call(f"llvm.masked.load.{type.suffix}.p0", type, address, mask, other)
-    # For AVX2, LLVM 22 may drop a constant mask whose lanes go unused, and so read past an array.
-    lanes = min(max(type.lanes, 128 // type.bits), 256 // type.bits)
-    name = f"llvm.x86.avx.maskload.p{'s' if type.bits == 32 else 'd'}{'.256' * (lanes * type.bits == 256)}"
-    signs = builder.select(mask, builder.const(Type("i", type.bits, type.lanes), -1), 0)
-    parts = []
-    for first in range(0, type.lanes, lanes):
-        wanted = builder.shuffle(signs, signs.like(0), [min(first + n, type.lanes) for n in range(lanes)])
-        start = builder.offset(address, first, type.bits // 8)
-        parts.append(builder.call(name, Type("f", type.bits, lanes), start, wanted))
-    value = picked(joined(parts), range(type.lanes)).bitcast(type.times(1))
-    return value if other.text == other.like(0).text else builder.select(mask, value, other)
-
-
 def load_group(place: Place, members: Sequence[int], mask: Val | None) -> list[Val]:
     """The vectors that start so many elements on, each within one stride. Lanes outside the mask are junk.
 
@@ -175,20 +159,28 @@ def load_group(place: Place, members: Sequence[int], mask: Val | None) -> list[V
         return [_reversed(value) for value in values]
     gap = 0 if place.may_overrun else stride - 1 - max(members)
     mask = None if place.may_overrun else mask
-    if mask is not None and not place.has_masks:
-        place, mask = _staged(place, mask, gap), None
     size, block = stride * place.lanes, block_lanes(type, builder.target) if stride > 1 else place.lanes
-    if mask is None and not gap and _is_one_instruction(place):
+    end = size - gap
+    if isinstance(mask, FirstLanes) and not builder.target.has_avx512:
+        end, mask = stride * mask.count - gap, None
+    elif mask is not None and not has_masked_loads(builder.target, place.dtype.itemsize):
+        place, mask = _staged(place, mask, gap), None
+    if mask is None and end == size and _is_one_instruction(place):
         span = builder.load(type.times(size), place.address)
         return [picked(span, range(member, size, stride)) for member in members]
 
     def piece(start: int) -> Val:
         if mask is not None:
             wanted = _span_mask(mask, stride, members, range(start, start + block))
-            return _masked_load(place.at(start), wanted, builder.const(type.times(block), 0))
-        back = max(0, start + block - (size - gap))
-        loaded = builder.load(type.times(block), place.at(start - back))
-        return picked(loaded, [(lane + back) % block for lane in range(block)])
+            return masked_load(place.at(start), wanted, builder.const(type.times(block), 0))
+        count = min(block, end)
+        first = min(start, end - count)
+        loaded = builder.load(type.times(count), place.at(first))
+        if count == 1:
+            return builder.splat(loaded, block)
+        # Zeros, since junk may be slow to compute with.
+        picks = [min(lane + start - first, count) for lane in range(block)]
+        return loaded if picks == list(range(count)) else builder.shuffle(loaded, loaded.like(0), picks)
 
     pieces = [piece(start) for start in range(0, size, block)]
     vectors = separated([joined(pieces[first::stride]) for first in range(stride)], block)
@@ -233,7 +225,7 @@ def _store_apart(value: Val, place: Place, mask: Val | None) -> None:
         span = range(power_of_two(stride * (lanes - 1) + 1))
         picks = [item // stride if item % stride == 0 and item < stride * lanes else lanes for item in span]
         value, mask = (builder.shuffle(each, each.like(0), picks) for each in (value, mask))
-        _masked_store(value, place.address, mask)
+        masked_store(value, place.address, mask)
         return
     addresses = place.address
     if stride is not None:
@@ -252,10 +244,14 @@ def store_group(values: Sequence[Val], place: Place, mask: Val | None) -> None:
     if stride < 0:
         store_group([*map(_reversed, values)], place.backward(), None if mask is None else _reversed(mask))
         return
-    if mask is not None and not place.has_masks:
-        buffer = place.buffer()
-        store_group(values, buffer, None)
-        copy_lanes(place.address, buffer.address, mask, place.pitch)
+    is_short = isinstance(mask, FirstLanes) and not builder.target.has_avx512
+    if mask is not None and not is_short and not has_masked_stores(builder.target, place.dtype.itemsize):
+        buffer, is_partial = place.buffer(), lane_bits(mask).ne(-1)
+        store_group(
+            values, place._replace(address=builder.select(is_partial, buffer.address, place.address)), None
+        )
+        with builder.if_(is_partial):
+            copy_lanes(place.address, buffer.address, mask, place.pitch)
         return
     if mask is None and _is_one_instruction(place):
         order = [lane + member * lanes for lane in range(lanes) for member in range(stride)]
@@ -268,21 +264,13 @@ def store_group(values: Sequence[Val], place: Place, mask: Val | None) -> None:
         vector = values[0] if stride == 1 else joined(pieces[start // block :][: lanes // block])
         if mask is None:
             builder.store(vector, place.at(start))
+        elif isinstance(mask, FirstLanes) and is_short:
+            if (count := min(stride * mask.count - start, lanes)) > 0:
+                builder.store(picked(vector, range(count)), place.at(start))
         else:
-            _masked_store(
+            masked_store(
                 vector, place.at(start), _span_mask(mask, stride, range(stride), range(start, start + lanes))
             )
-
-
-def _masked_store(value: Val, address: Val, mask: Val) -> None:
-    builder, type = value.builder, value.type
-    if builder.target.has_avx512 and type.kind != "f" and type.bits < 64:
-        # LLVM 22 folds a truncation into the store, and if the mask then proves to be one lane, it writes
-        # that lane at its full width. A fence keeps the two apart, but only floats have one.
-        if type.bits * type.lanes < 32:
-            value, mask = (joined([vector, vector.like(0)]) for vector in (value, mask))
-        value = builder.intrinsic("arithmetic.fence", value.bitcast(F32)).bitcast(type.times(1))
-    builder.call(f"llvm.masked.store.{value.type.suffix}.p0", VOID, value, address, mask)
 
 
 def stream(value: Val, address: Val, piece_bytes: int) -> None:

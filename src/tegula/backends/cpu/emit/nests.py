@@ -15,6 +15,7 @@ from tegula.backends.cpu.emit.reductions import Carrier, Partials, RowGroup, Run
 from tegula.backends.cpu.emit.rows import RowEmitter
 from tegula.backends.cpu.emit.runs import in_boxes
 from tegula.backends.cpu.emit.transposes import emit_transposing
+from tegula.backends.cpu.emit.versions import gains_nothing_from_vectors, whole_row_tests
 from tegula.backends.cpu.llvm.builder import Val
 from tegula.backends.cpu.loops import Nest, Update, extent
 from tegula.backends.cpu.ranges import (
@@ -26,22 +27,39 @@ from tegula.backends.cpu.ranges import (
     shared_conditions,
     solve,
 )
+from tegula.backends.cpu.widths import vector_widths
 from tegula.ir.index import TRUE, Const, Expr, Var, apply, conjuncts, every, slope, substitute
 
 
 def emit_nest(emit: Emitter, nest: Nest) -> None:
     with emit.scope():
-        if nest.is_scalar:
-            _Loops(emit, nest).run()
+        if nest.is_scalar or not nest.axes:
+            _Loops(emit, nest, [1]).run()
         else:
-            in_boxes(emit, nest, lambda box: _Loops(emit, box).run())
+            in_boxes(emit, nest, partial(_emit_box, emit))
+
+
+def _emit_box(emit: Emitter, nest: Nest) -> None:
+    target = emit.builder.target
+    widths = [1] if gains_nothing_from_vectors(nest, target) else vector_widths(nest, target)
+    is_plain = widths[0] > 1 and not (nest.transposing or nest.rider or target.has_avx512)
+    tests = whole_row_tests(nest, widths[-1]) if is_plain and not summed_axes(nest, widths[0]) else {}
+    if not tests:
+        _Loops(emit, nest, widths).run()
+        return
+    for is_whole in emit.builder.if_else(emit(every(tests.values()))):
+        with emit.scope():
+            # Rows that are cut short are better off in narrow vectors.
+            (
+                _Loops(emit, assuming(nest, tests), widths) if is_whole else _Loops(emit, nest, widths[:1])
+            ).run()
 
 
 class _Loops:
-    def __init__(self, emit: Emitter, nest: Nest) -> None:
+    def __init__(self, emit: Emitter, nest: Nest, widths: list[int]) -> None:
         self.emit = emit
         self.builder = emit.builder
-        self.rows = RowEmitter(emit, nest)
+        self.rows = RowEmitter(emit, widths)
         self._nest = nest
         self._summed = summed_axes(nest, self.rows.widths[0])
         self._groups: dict[int, tuple[RowGroup, Val]] = {}
@@ -90,7 +108,7 @@ class _Loops:
         emit, (axis, *inner) = self.emit, axes
         if nest.is_scalar:
             self._count(nest, axes, emit(span.start), emit(span.stop))
-        elif not inner and self.rows.widths != [1]:
+        elif not inner and (self.rows.widths != [1] or nest.effects[0].kind != "atomic"):
             self.rows.cover(nest, span)
         elif nest.transposing and len(inner) == 1:
             columns, facts = own_range(nest, inner[0], [axis])
@@ -98,7 +116,7 @@ class _Loops:
             emit_transposing(emit, nest, span, columns, partial(self.rows.masked_step, nest))
         elif grouped := self._grouped(nest, axis, inner):
             self._in_groups(nest, axes, span, grouped)
-        elif len(inner) == 1 and (tests := _whole_row_tests(nest, axis, inner[0])):
+        elif len(inner) == 1 and (tests := _padded_row_tests(nest, axis, inner[0])):
             self._mostly_whole(nest, axes, span, tests)
         else:
             start, stop = emit(span.start), emit(span.stop)
@@ -138,7 +156,7 @@ class _Loops:
 
     def _grouped(self, nest: Nest, axis: Var, inner: Sequence[Var]) -> list[int]:
         """The reductions that give adjacent results for neighbouring positions of the axis."""
-        if not inner or extent(axis) < self.rows.widths[0] or self.rows.widths[0] > 16:
+        if not inner or extent(axis) < self.rows.widths[0] or not 1 < self.rows.widths[0] <= 16:
             return []
         return [
             place
@@ -166,7 +184,7 @@ def _sums_over(effect: Update, axes: Sequence[Var]) -> bool:
     return effect.kind == "accumulate" and effect.offset.variables.isdisjoint(axes)
 
 
-def _whole_row_tests(nest: Nest, row: Var, column: Var) -> dict[Expr, Expr]:
+def _padded_row_tests(nest: Nest, row: Var, column: Var) -> dict[Expr, Expr]:
     """For a copy through a padded view, whose conditions are costly: when each holds for a whole row."""
     columns, conditions = own_range(nest, column, ())[0], likely_conditions(nest)
     is_padded = any(row in c.variables and not c.memories and not solve(c, row) for c in conditions)

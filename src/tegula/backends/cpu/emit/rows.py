@@ -9,29 +9,30 @@ from tegula.backends.cpu.emit.effects import Effects
 from tegula.backends.cpu.emit.expressions import Emitter
 from tegula.backends.cpu.emit.hoisting import hoisted
 from tegula.backends.cpu.emit.lane_sums import LaneSums, strip_lanes
+from tegula.backends.cpu.emit.masks import FirstLanes
 from tegula.backends.cpu.emit.reductions import first_lanes
 from tegula.backends.cpu.emit.runs import each_run
 from tegula.backends.cpu.llvm.builder import I64, Val, Variable
 from tegula.backends.cpu.loops import Nest, Update, extent, read_by
 from tegula.backends.cpu.ranges import ValueRange, assuming, likely_conditions, narrowed, own_range, rewritten
 from tegula.backends.cpu.target import LINE_BYTES
-from tegula.backends.cpu.widths import vector_widths
 from tegula.ir.index import TRUE, Const, Ramp, Var, every, substitute, where
 from tegula.ir.index.runs import run_quotients
 
 # From this length on, stores in line repay the masked step that gets them there.
 _ALIGNED_ROW_BYTES = 1024
+_LONG_ROW = _ALIGNED_ROW_BYTES // 4
 _VERY_LONG_ROW_BYTES = 4 * LONG_ROW_BYTES
 # What allocators give.
 _ARRAY_ALIGNMENT = 16
 
 
 class RowEmitter:
-    def __init__(self, emit: Emitter, nest: Nest) -> None:
+    def __init__(self, emit: Emitter, widths: list[int]) -> None:
         self.emit = emit
         self.builder = emit.builder
         self.effects = Effects(emit)
-        self.widths = vector_widths(nest, emit.builder.target)
+        self.widths = widths
         self._sums: LaneSums | None = None
 
     def cover(self, nest: Nest, span: ValueRange) -> None:
@@ -66,8 +67,15 @@ class RowEmitter:
         fast = assuming(nest, [c for c, test in tests.items() if test in {*solved, *uniform}])
         cursor, stop = builder.variable(emit(span.start)), emit(span.stop)
         length = (span.stop - span.start).constant if interior == span else None
-        if length is not None and length % wide == 0:
-            self._interior(fast, cursor, stop - wide)
+        overlaps = extent(axis) >= wide > 1 and not builder.target.has_avx512 and _may_repeat(nest)
+        if wide == 1 and interior == span:
+            self._interior(fast, cursor, stop - 1)
+            return
+        if length is not None and length % wide <= (narrow if length < _LONG_ROW and not nest.rider else 0):
+            if length >= wide:
+                self._interior(fast, cursor, stop - wide)
+            if rest := length % wide:
+                self._last_step(fast, stop, rest, overlaps and length >= narrow)
             return
 
         if extent(axis) < narrow + builder.target.has_avx512 and not nest.rider:
@@ -76,7 +84,6 @@ class RowEmitter:
             return
 
         first, last = self._aligned_start(fast, interior), emit(interior.stop - wide)
-        overlaps = extent(axis) >= wide and not builder.target.has_avx512 and _may_repeat(nest)
         with builder.loop() as done:
             if overlaps:
                 self._overlapping(fast, cursor, interior, first, last)
@@ -128,7 +135,7 @@ class RowEmitter:
         emit, effect = self.emit, nest.effects[0]
         start, size = emit(interior.start), effect.memory.dtype.itemsize
         long_enough = extent(nest.axes[-1]) * size >= _ALIGNED_ROW_BYTES
-        if not long_enough or any(each.kind != "write" for each in nest.effects):
+        if not long_enough or self.widths == [1] or any(each.kind != "write" for each in nest.effects):
             return start
         address = self._address(nest, 0, start)
         if address is None:
@@ -186,8 +193,19 @@ class RowEmitter:
         return ride
 
     def masked_step(self, nest: Nest, position: Val, stop: Val) -> None:
+        self._narrow_step(nest, position, first_lanes(stop - position, self.widths[0]))
+
+    def _last_step(self, nest: Nest, stop: Val, count: int, overlaps: bool) -> None:
+        """The last few indices of a row whose length is known."""
+        lanes = self.widths[0]
+        if overlaps or count == lanes:
+            self._narrow_step(nest, stop - lanes, None)
+        else:
+            self._narrow_step(nest, stop - count, FirstLanes(self.builder, count, lanes))
+
+    def _narrow_step(self, nest: Nest, position: Val, active: Val | None) -> None:
         emit, lanes = self.emit, self.widths[0]
-        emit.active = first_lanes(stop - position, lanes)
+        emit.active = active
         with emit.scope({nest.axes[-1]: position}):
             self._step(_vectorised(nest, lanes), lanes)
         emit.active = None
@@ -204,4 +222,4 @@ def _may_repeat(nest: Nest) -> bool:
 
 
 def _vectorised(nest: Nest, lanes: int) -> Nest:
-    return rewritten(nest, {nest.axes[-1]: Ramp(nest.axes[-1], Const(1), lanes)})
+    return nest if lanes == 1 else rewritten(nest, {nest.axes[-1]: Ramp(nest.axes[-1], Const(1), lanes)})
