@@ -30,6 +30,8 @@ class Emitter:
         """The lanes that vector accesses may touch, if not all."""
         self.groups: dict[Read, dict[int, Read]] = {}
         """The reads that share their loads with each read."""
+        self.anchors: dict[tuple[Memory, Expr], tuple[Val, Expr]] = {}
+        """For an offset in the innermost loop: an address from before the loop, and the offset from there."""
         self.scratch = scratch
         self._start = start
         self._registers: dict[Memory, Val] = {}
@@ -237,7 +239,8 @@ class Emitter:
         pointer, itemsize = self.pointer(memory), memory.dtype.itemsize
 
         def at(start: Expr, stride: int | None) -> Place:
-            address = pointer if start is Const(0) else self.builder.offset(pointer, self(start), memory.step)
+            base, rest = self.anchors.get((memory, start), (pointer, start))
+            address = base if rest is Const(0) else self.builder.offset(base, self(rest), memory.step)
             return Place(address, stride, memory.dtype, lanes, is_padded=_is_padded(memory, start))
 
         if offset.lanes == 1 or isinstance(offset, Broadcast):

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 
 from tegula.backends.cpu.emit.expressions import Emitter
-from tegula.backends.cpu.loops import Nest
-from tegula.ir.index import Apply, Expr, Sum, Var, as_expr, substitute, walk
-from tegula.ir.index.polynomials import from_terms
+from tegula.backends.cpu.llvm.builder import PTR
+from tegula.backends.cpu.loops import Hint, Nest, Read, Update, reads
+from tegula.ir.index import Apply, Broadcast, Expr, Ramp, Sum, Var, as_expr, substitute, walk
+from tegula.ir.index.polynomials import from_terms, terms_of
 
 # LLVM's strength reduction does better with a short polynomial left whole.
 _FEW_TERMS = 5
@@ -18,8 +21,7 @@ _FEW_TERMS = 5
 def hoisted(emit: Emitter, nest: Nest, axes: Sequence[Var]) -> Nest:
     """The nest with each polynomial's coefficients, as a polynomial in the axes, named and computed."""
 
-    def is_steady(expr: Expr) -> bool:
-        return not expr.memories and expr.variables.isdisjoint(axes)
+    is_steady = partial(_is_steady, axes=axes)
 
     def named(expr: Expr) -> Expr:
         if not expr.args:
@@ -51,3 +53,32 @@ def hoisted(emit: Emitter, nest: Nest, axes: Sequence[Var]) -> Nest:
             )
             replacements[node] = sum(parts, start=as_expr(0))
     return nest.mapped(lambda expr: substitute(expr, replacements, memo))
+
+
+@contextmanager
+def anchored(emit: Emitter, nest: Nest, axes: Sequence[Var]) -> Iterator[None]:
+    """Around the loops over some axes: gives each access an address that holds all that they leave alone."""
+    builder, bases = emit.builder, {}
+    accesses: list[Read | Update | Hint] = [*reads(nest.inputs, usual=True), *nest.effects, *nest.prefetches]
+    for access in accesses:
+        memory, offset = access.memory, access.offset
+        start = offset.args[0] if isinstance(offset, Ramp | Broadcast) else offset
+        if start.lanes > 1 or start.variables.isdisjoint(axes):
+            continue
+        steady = from_terms(
+            (product, number)
+            for product, number in terms_of(start).items()
+            if product and all(_is_steady(factor, axes) for factor in product)
+        )
+        if steady.constant is None:
+            if (memory, steady) not in bases:
+                # LLVM's strength reduction would take the sum apart, and add it up again in each turn.
+                address = builder.offset(emit.pointer(memory), emit(steady), memory.step)
+                bases[memory, steady] = builder.emit(PTR, f"freeze {address}")
+            emit.anchors[memory, start] = bases[memory, steady], start - steady
+    yield
+    emit.anchors = {}
+
+
+def _is_steady(expr: Expr, axes: Sequence[Var]) -> bool:
+    return not expr.memories and expr.variables.isdisjoint(axes)

@@ -7,11 +7,12 @@ from collections.abc import Callable, Sequence
 from tegula.backends.cpu.costs import LONG_ROW_BYTES
 from tegula.backends.cpu.emit.effects import Effects
 from tegula.backends.cpu.emit.expressions import Emitter
-from tegula.backends.cpu.emit.hoisting import hoisted
+from tegula.backends.cpu.emit.hoisting import anchored, hoisted
 from tegula.backends.cpu.emit.lane_sums import LaneSums, strip_lanes
 from tegula.backends.cpu.emit.masks import FirstLanes
 from tegula.backends.cpu.emit.reductions import first_lanes
 from tegula.backends.cpu.emit.runs import each_run
+from tegula.backends.cpu.emit.versions import step_work
 from tegula.backends.cpu.llvm.builder import I64, Val, Variable
 from tegula.backends.cpu.loops import Nest, Update, extent, read_by
 from tegula.backends.cpu.ranges import ValueRange, assuming, likely_conditions, narrowed, own_range, rewritten
@@ -22,6 +23,7 @@ from tegula.ir.index.runs import run_quotients
 # From this length on, stores in line repay the masked step that gets them there.
 _ALIGNED_ROW_BYTES = 1024
 _LONG_ROW = _ALIGNED_ROW_BYTES // 4
+_UNROLLED_WORK = 12
 _VERY_LONG_ROW_BYTES = 4 * LONG_ROW_BYTES
 # What allocators give.
 _ARRAY_ALIGNMENT = 16
@@ -72,7 +74,10 @@ class RowEmitter:
             self._interior(fast, cursor, stop - 1)
             return
         if length is not None and length % wide <= (narrow if length < _LONG_ROW and not nest.rider else 0):
-            if length >= wide:
+            if not self._sums and _unrolls(fast, length // wide):
+                for start in range(0, length - wide + 1, wide):
+                    self._one_step(fast, stop - (length - start), wide, None)
+            elif length >= wide:
                 self._interior(fast, cursor, stop - wide)
             if rest := length % wide:
                 self._last_step(fast, stop, rest, overlaps and length >= narrow)
@@ -150,9 +155,10 @@ class RowEmitter:
         emit, builder, axis, wide = self.emit, self.builder, nest.axes[-1], self.widths[-1]
         self.effects.streams = self._streams(nest, cursor.get())
         vectors = _vectorised(nest, wide)
-        emit.hoist(vectors.inputs, axis, *(self._sums.ranges if self._sums else ()))
+        inner = [axis, *(self._sums.ranges if self._sums else ())]
+        emit.hoist(vectors.inputs, *inner)
         ride = self._rider(nest, cursor.get())
-        with builder.loop() as done:
+        with anchored(emit, vectors, inner), builder.loop() as done:
             position = cursor.get()
             with emit.scope({axis: position}):
                 self._step(vectors, wide, ride)
@@ -193,22 +199,28 @@ class RowEmitter:
         return ride
 
     def masked_step(self, nest: Nest, position: Val, stop: Val) -> None:
-        self._narrow_step(nest, position, first_lanes(stop - position, self.widths[0]))
+        self._one_step(nest, position, self.widths[0], first_lanes(stop - position, self.widths[0]))
 
     def _last_step(self, nest: Nest, stop: Val, count: int, overlaps: bool) -> None:
         """The last few indices of a row whose length is known."""
         lanes = self.widths[0]
         if overlaps or count == lanes:
-            self._narrow_step(nest, stop - lanes, None)
+            self._one_step(nest, stop - lanes, lanes, None)
         else:
-            self._narrow_step(nest, stop - count, FirstLanes(self.builder, count, lanes))
+            self._one_step(nest, stop - count, lanes, FirstLanes(self.builder, count, lanes))
 
-    def _narrow_step(self, nest: Nest, position: Val, active: Val | None) -> None:
-        emit, lanes = self.emit, self.widths[0]
+    def _one_step(self, nest: Nest, position: Val, lanes: int, active: Val | None) -> None:
+        emit = self.emit
         emit.active = active
         with emit.scope({nest.axes[-1]: position}):
             self._step(_vectorised(nest, lanes), lanes)
         emit.active = None
+
+
+def _unrolls(nest: Nest, steps: int) -> bool:
+    """Whether the loop over a row would cost as much as its steps."""
+    is_plain = not nest.rider and all(effect.streaming.constant is False for effect in nest.effects)
+    return is_plain and (steps == 1 or (len(nest.axes) > 1 and steps * step_work(nest) <= _UNROLLED_WORK))
 
 
 def _may_repeat(nest: Nest) -> bool:

@@ -16,11 +16,16 @@ _LIGHT_ROW_WORK = 96
 _SHORT_SUM = 64
 
 
+def step_work(nest: Nest) -> int:
+    accesses = len(nest.effects) + len(list(reads(nest.inputs, usual=True)))
+    return accesses + arithmetic(effect.value for effect in nest.effects)
+
+
 def whole_row_tests(nest: Nest, lanes: int) -> dict[Expr, Expr]:
     """When each condition holds all over, if rows are so short that looking for their edges would show."""
     *outer, column = nest.axes
     steps = -(-extent(column) // lanes)
-    work = arithmetic(effect.value for effect in nest.effects) + len(list(reads(nest.inputs, usual=True)))
+    work = step_work(nest)
     if (
         math.prod(map(extent, outer)) < _MANY_ROWS
         or steps > _SHORT_ROW_STEPS
