@@ -196,7 +196,7 @@ def _staged(place: Place, mask: Val, gap: int) -> Place:
     """A place that is safe to read whole, and has the chosen lanes."""
     builder, buffer = mask.builder, place.buffer()
     is_partial = lane_bits(mask).ne(-1)
-    with builder.if_(is_partial):
+    with builder.if_(is_partial & any_lane(mask)):
         copy_lanes(buffer.address, place.address, mask, place.pitch, gap * place.dtype.itemsize)
     return place._replace(address=builder.select(is_partial, buffer.address, place.address))
 

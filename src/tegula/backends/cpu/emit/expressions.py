@@ -11,8 +11,9 @@ from tegula.backends.cpu.emit import access
 from tegula.backends.cpu.emit.access import Place, stored_type
 from tegula.backends.cpu.emit.gathers import gathered, goes_by_lanes, looked_up, own_items
 from tegula.backends.cpu.emit.groups import shuffled_stride
+from tegula.backends.cpu.emit.masks import nonnegative_lanes
 from tegula.backends.cpu.emit.scratch import OVERRUN_BYTES, ScratchLayout
-from tegula.backends.cpu.llvm.builder import BOOL, I32, I64, PTR, U16, U32, U64, Type, Val, register_type
+from tegula.backends.cpu.llvm.builder import BOOL, I64, PTR, U16, U32, U64, Type, Val, register_type
 from tegula.backends.cpu.loops import Address, Memory, Read
 from tegula.ir import semantics
 from tegula.ir.bounds import fits
@@ -191,12 +192,7 @@ class Emitter:
                 and first.stride.constant
                 and abs(first.stride.constant) * first.lanes < 2**30
             ):
-                # Lanes of 32 bits halve the work, and a clamped base gives the same answers.
-                base = apply("maximum", apply("minimum", first.base, 2**30), -(2**30))
-                limits = [-lane * int(first.stride.constant) for lane in range(first.lanes)]
-                return builder.splat(self(base).cast(I32), first.lanes) >= builder.const(
-                    I32.times(first.lanes), limits
-                )
+                return nonnegative_lanes(self(first.base), int(first.stride.constant), first.lanes)
             return self(first) >= 0
         unsigned = first.dtype is int64 and all(arg.bounds[0] >= 0 for arg in expr.args)
         if (

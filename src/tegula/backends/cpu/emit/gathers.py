@@ -31,18 +31,16 @@ def _terms(offset: Expr) -> list[Expr]:
 
 
 def _by_lane(emit: Emitter, vector: Expr) -> Callable[[int], Val]:
-    """What gives a lane of an int64 vector. Its arithmetic is scalar, as vectors multiply int64 badly."""
+    """What gives a lane of a vector of integers, as an int64."""
     builder = emit.builder
-    if isinstance(vector, Broadcast):
-        return lambda _: emit(vector.value)
     if isinstance(vector, Ramp):
-        return lambda lane: emit(vector.base) + emit(vector.stride) * lane
-    if isinstance(vector, Apply) and vector.name in ("add", "sub", "mul"):
-        left, right = (_by_lane(emit, arg) for arg in vector.args)
-        operation = getattr(Val, f"__{vector.name}__")
-        return lambda lane: operation(left(lane), right(lane))
-    if isinstance(vector, Apply) and vector.name == "convert" and vector.args[0].dtype.is_integer:
-        vector = vector.args[0]
+        return lambda lane: emit(vector.base + vector.stride * lane).cast(I64)
+    if isinstance(vector, Apply) and vector.name == "mul":
+        number, factor = sorted(vector.args, key=lambda arg: arg.constant is None)
+        if (scale := number.constant) is not None:
+            unscaled = _by_lane(emit, factor)
+            return lambda lane: unscaled(lane) * scale
+    vector = _unwidened(vector)
     type = stored_type(vector.dtype)
     if isinstance(vector, Read) and vector.mask.constant and isinstance(vector.offset, Ramp):
         address = lane_addresses(emit, vector.memory, vector.offset)
@@ -55,6 +53,11 @@ def _by_lane(emit: Emitter, vector: Expr) -> Callable[[int], Val]:
     return lambda lane: builder.load(type, builder.offset(emit(spilled), lane, type.bits // 8)).cast(I64)
 
 
+def _unwidened(index: Expr) -> Expr:
+    is_widened = isinstance(index, Apply) and index.name == "convert" and index.args[0].dtype.is_integer
+    return index.args[0] if is_widened else index
+
+
 def lane_addresses(emit: Emitter, memory: Memory, offset: Expr) -> Callable[[int], Val]:
     """What gives each lane's address. Accesses a fixed distance apart share the work of a lane."""
     start, moving = as_expr(0), []
@@ -62,14 +65,9 @@ def lane_addresses(emit: Emitter, memory: Memory, offset: Expr) -> Callable[[int
         if isinstance(term, Ramp | Broadcast):
             start += term.args[0]
         if not isinstance(term, Broadcast):
-            moving.append(
-                _by_lane(emit, Ramp(0, term.stride, term.lanes) if isinstance(term, Ramp) else term)
-            )
-    builder = emit.builder
-    first = builder.offset(emit.pointer(memory), emit(start), memory.step)
-    return lambda lane: builder.offset(
-        first, reduce(Val.__add__, (part(lane) for part in moving)), memory.step
-    )
+            moving.append(Ramp(0, term.stride, term.lanes) if isinstance(term, Ramp) else term)
+    first, rest = emit.place(memory, start, 1).address, _by_lane(emit, reduce(Expr.__add__, moving))
+    return lambda lane: emit.builder.offset(first, rest(lane), memory.step)
 
 
 def goes_by_lanes(emit: Emitter, memory: Memory, offset: Expr) -> bool:
@@ -114,10 +112,7 @@ def looked_up(emit: Emitter, read: Read) -> Val | None:
         return None
     if not 1 < own_items(memory) <= _MOST_TABLE_REGISTERS * width:
         return None
-    index = read.offset
-    if isinstance(index, Apply) and index.name == "convert" and index.args[0].dtype.is_integer:
-        index = index.args[0]
-    indices, register = emit(index).cast(index_type), index_type.times(width)
+    indices, register = emit(_unwidened(read.offset)).cast(index_type), index_type.times(width)
     starts = range(0, own_items(memory), width)
     tables = [builder.load(register, builder.offset(emit.pointer(memory), start, size)) for start in starts]
     parts = []

@@ -33,6 +33,17 @@ class FirstLanes(Val):
         self.count = count
 
 
+def nonnegative_lanes(base: Val, stride: int, lanes: int) -> Val:
+    """Where `base + stride * lane >= 0`, compared in lanes narrow enough to share a register."""
+    builder, reach = base.builder, abs(stride) * lanes
+    bits = 32 if builder.target.has_avx512 else min(max(8 * builder.target.vector_bytes // lanes, 8), 32)
+    element = Type("i", bits if reach < 1 << bits - 1 else 32)
+    # A clamped base gives the same answers.
+    clamped = builder.maximum(builder.minimum(base, reach), -reach).cast(element)
+    limits = builder.const(element.times(lanes), [-lane * stride - 1 for lane in range(lanes)])
+    return builder.splat(clamped, lanes) > limits
+
+
 def has_masked_loads(target: Target, itemsize: int) -> bool:
     return target.has_avx512 or ("avx2" in target.features and itemsize >= 4)
 

@@ -9,8 +9,7 @@ from tegula.backends.cpu.emit.effects import Effects
 from tegula.backends.cpu.emit.expressions import Emitter
 from tegula.backends.cpu.emit.hoisting import anchored, hoisted
 from tegula.backends.cpu.emit.lane_sums import LaneSums, strip_lanes
-from tegula.backends.cpu.emit.masks import FirstLanes
-from tegula.backends.cpu.emit.reductions import first_lanes
+from tegula.backends.cpu.emit.masks import FirstLanes, nonnegative_lanes
 from tegula.backends.cpu.emit.runs import each_run
 from tegula.backends.cpu.emit.versions import step_work
 from tegula.backends.cpu.llvm.builder import I64, Val, Variable
@@ -199,7 +198,9 @@ class RowEmitter:
         return ride
 
     def masked_step(self, nest: Nest, position: Val, stop: Val) -> None:
-        self._one_step(nest, position, self.widths[0], first_lanes(stop - position, self.widths[0]))
+        self._one_step(
+            nest, position, self.widths[0], nonnegative_lanes(stop - position - 1, -1, self.widths[0])
+        )
 
     def _last_step(self, nest: Nest, stop: Val, count: int, overlaps: bool) -> None:
         """The last few indices of a row whose length is known."""
