@@ -15,7 +15,7 @@ from tegula.backends.cpu.emit.groups import read_groups, update_groups
 from tegula.backends.cpu.emit.reductions import Carrier, Partials, RunningResult, combined, is_product
 from tegula.backends.cpu.llvm.builder import Val, Variable
 from tegula.backends.cpu.loops import Nest, Update
-from tegula.backends.cpu.target import LINE_BYTES
+from tegula.backends.cpu.target import LINE_BYTES, Target
 from tegula.ir.index import Const
 
 
@@ -102,6 +102,9 @@ class Effects:
             values = [accumulated(*member, old) for member, old in zip(group.values(), olds)]
         if len(group) > 1:
             access.store_group(values, where, mask)
+        elif mask is None and where.stride == 1 and _may_keep_old(first, emit.builder.target):
+            # LLVM would make a slow masked store of a choice between a new value and the old one.
+            emit.builder.do(f"store volatile {values[0]}, {where.address}, align 1")
         else:
             self._store(values[0], where, mask, place)
 
@@ -130,6 +133,13 @@ def accumulated(effect: Update, operands: list[Val], old: Val) -> Val:
     if len(operands) == 2:
         return old.builder.multiply_add(operands[0], operands[1], old)
     return combined(effect, operands[0], old)
+
+
+def _may_keep_old(effect: Update, target: Target) -> bool:
+    memory = effect.memory
+    if target.has_avx512 or memory.in_registers or memory.dtype.itemsize < 4:
+        return False
+    return effect.kind == "accumulate" or any(map(memory.overlaps, effect.value.memories))
 
 
 def _reads_its_places(nest: Nest, effect: Update) -> bool:

@@ -220,12 +220,12 @@ class Emitter:
             return self(memory.address).cast(PTR)
         if memory.contents:
             return self.builder.data(memory.name, memory.contents + bytes(OVERRUN_BYTES))
-        if memory.count > 1:
+        if memory.count > 1 and (self.scratch.holds_scalars or not memory.in_registers):
             return self.builder.offset(self._start, self.scratch.tiles[memory])
         if self.scratch.holds_scalars:
             return self._cell(memory)
         if memory not in self._registers:
-            self._registers[memory] = self.builder.allocate(stored_type(memory.dtype))
+            self._registers[memory] = self.builder.allocate(stored_type(memory.dtype, max(memory.count, 1)))
         return self._registers[memory]
 
     def _cell(self, scalar: Var | Memory) -> Val:

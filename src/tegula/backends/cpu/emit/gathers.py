@@ -22,7 +22,8 @@ _MOST_TABLE_REGISTERS = 4
 
 def own_items(memory: Memory) -> int:
     """How many elements a tile of scratch or a table has. It is safe to run a little over their end."""
-    return (len(memory.contents) // memory.step or memory.count) * (memory.address is None)
+    is_own = memory.address is None and not memory.in_registers
+    return (len(memory.contents) // memory.step or memory.count) * is_own
 
 
 def _terms(offset: Expr) -> list[Expr]:

@@ -6,11 +6,10 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import TypeVar
 
+from tegula.backends.cpu.costs import MAX_SHUFFLED_STRIDE
 from tegula.backends.cpu.loops import Memory, Read, Update, reads
 from tegula.ir.index import Expr, Ramp
 from tegula.ir.index.polynomials import terms_of
-
-_MAX_SHUFFLED_STRIDE = 8
 
 Member = TypeVar("Member")
 
@@ -20,7 +19,7 @@ def shuffled_stride(memory: Memory, offset: Expr) -> int | None:
     if not isinstance(offset, Ramp) or not offset.stride.constant:
         return None
     items, spare = divmod(int(offset.stride.constant) * memory.step, memory.dtype.itemsize)
-    return items if not spare and abs(items) <= _MAX_SHUFFLED_STRIDE else None
+    return items if not spare and abs(items) <= MAX_SHUFFLED_STRIDE else None
 
 
 def _groups(

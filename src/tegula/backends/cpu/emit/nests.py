@@ -8,14 +8,15 @@ from dataclasses import replace
 from functools import partial, reduce
 
 from tegula.backends.cpu.costs import JAMMED_ROWS, LONG_CHAIN, can_jam
+from tegula.backends.cpu.emit.effects import Effects
 from tegula.backends.cpu.emit.expressions import Emitter
 from tegula.backends.cpu.emit.hoisting import hoisted
 from tegula.backends.cpu.emit.lane_sums import summed_axes
 from tegula.backends.cpu.emit.reductions import Carrier, Partials, RowGroup, RunningResult, is_product
 from tegula.backends.cpu.emit.rows import RowEmitter
 from tegula.backends.cpu.emit.runs import in_boxes
+from tegula.backends.cpu.emit.steps import row_widths
 from tegula.backends.cpu.emit.transposes import emit_transposing
-from tegula.backends.cpu.emit.versions import gains_nothing_from_vectors, whole_row_tests
 from tegula.backends.cpu.llvm.builder import Val
 from tegula.backends.cpu.loops import Nest, Update, extent
 from tegula.backends.cpu.ranges import (
@@ -24,35 +25,22 @@ from tegula.backends.cpu.ranges import (
     assuming,
     likely_conditions,
     own_range,
+    rewritten,
     shared_conditions,
     solve,
 )
-from tegula.backends.cpu.widths import vector_widths
-from tegula.ir.index import TRUE, Const, Expr, Var, apply, conjuncts, every, slope, substitute
+from tegula.ir.index import TRUE, Const, Expr, Ramp, Var, apply, conjuncts, every, slope, substitute
 
 
 def emit_nest(emit: Emitter, nest: Nest) -> None:
     with emit.scope():
         if nest.is_scalar or not nest.axes:
             _Loops(emit, nest, [1]).run()
+        elif nest.is_one_step:
+            lanes = extent(nest.axes[0])
+            Effects(emit).perform(rewritten(nest, {nest.axes[0]: Ramp(0, 1, lanes)}), lanes)
         else:
-            in_boxes(emit, nest, partial(_emit_box, emit))
-
-
-def _emit_box(emit: Emitter, nest: Nest) -> None:
-    target = emit.builder.target
-    widths = [1] if gains_nothing_from_vectors(nest, target) else vector_widths(nest, target)
-    is_plain = widths[0] > 1 and not (nest.transposing or nest.rider or target.has_avx512)
-    tests = whole_row_tests(nest, widths[-1]) if is_plain and not summed_axes(nest, widths[0]) else {}
-    if not tests:
-        _Loops(emit, nest, widths).run()
-        return
-    for is_whole in emit.builder.if_else(emit(every(tests.values()))):
-        with emit.scope():
-            # Rows that are cut short are better off in narrow vectors.
-            (
-                _Loops(emit, assuming(nest, tests), widths) if is_whole else _Loops(emit, nest, widths[:1])
-            ).run()
+            in_boxes(emit, nest, lambda box: _Loops(emit, box, row_widths(box, emit.builder.target)).run())
 
 
 class _Loops:
@@ -116,7 +104,7 @@ class _Loops:
             emit_transposing(emit, nest, span, columns, partial(self.rows.masked_step, nest))
         elif grouped := self._grouped(nest, axis, inner):
             self._in_groups(nest, axes, span, grouped)
-        elif len(inner) == 1 and (tests := _padded_row_tests(nest, axis, inner[0])):
+        elif len(inner) == 1 and (tests := _whole_row_tests(nest, axis, inner[0])):
             self._mostly_whole(nest, axes, span, tests)
         else:
             start, stop = emit(span.start), emit(span.stop)
@@ -184,7 +172,7 @@ def _sums_over(effect: Update, axes: Sequence[Var]) -> bool:
     return effect.kind == "accumulate" and effect.offset.variables.isdisjoint(axes)
 
 
-def _padded_row_tests(nest: Nest, row: Var, column: Var) -> dict[Expr, Expr]:
+def _whole_row_tests(nest: Nest, row: Var, column: Var) -> dict[Expr, Expr]:
     """For a copy through a padded view, whose conditions are costly: when each holds for a whole row."""
     columns, conditions = own_range(nest, column, ())[0], likely_conditions(nest)
     is_padded = any(row in c.variables and not c.memories and not solve(c, row) for c in conditions)

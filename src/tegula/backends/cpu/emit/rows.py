@@ -11,7 +11,7 @@ from tegula.backends.cpu.emit.hoisting import anchored, hoisted
 from tegula.backends.cpu.emit.lane_sums import LaneSums, strip_lanes
 from tegula.backends.cpu.emit.masks import FirstLanes, nonnegative_lanes
 from tegula.backends.cpu.emit.runs import each_run
-from tegula.backends.cpu.emit.versions import step_work
+from tegula.backends.cpu.emit.steps import step_work
 from tegula.backends.cpu.llvm.builder import I64, Val, Variable
 from tegula.backends.cpu.loops import Nest, Update, extent, read_by
 from tegula.backends.cpu.ranges import ValueRange, assuming, likely_conditions, narrowed, own_range, rewritten

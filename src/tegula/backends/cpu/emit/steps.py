@@ -1,4 +1,4 @@
-"""Chooses how a nest's rows are covered, where that differs from whole vectors and masked steps."""
+"""How wide the steps along a row are, given what its edges and its gathers cost."""
 
 from __future__ import annotations
 
@@ -6,13 +6,13 @@ import math
 
 from tegula.backends.cpu.costs import arithmetic
 from tegula.backends.cpu.loops import Nest, Read, Update, extent, reads
-from tegula.backends.cpu.ranges import likely_conditions, narrowed, shared_conditions, whole
+from tegula.backends.cpu.ranges import likely_conditions
 from tegula.backends.cpu.target import Target
-from tegula.ir.index import Apply, Expr, throughout, walk
+from tegula.backends.cpu.widths import vector_widths
+from tegula.ir.index import Apply, walk
 
 _MANY_ROWS = 8
-_SHORT_ROW_STEPS = 4
-_LIGHT_ROW_WORK = 96
+_SHORT_ROW_STEPS = 2
 _SHORT_SUM = 64
 
 
@@ -21,34 +21,19 @@ def step_work(nest: Nest) -> int:
     return accesses + arithmetic(effect.value for effect in nest.effects)
 
 
-def whole_row_tests(nest: Nest, lanes: int) -> dict[Expr, Expr]:
-    """When each condition holds all over, if rows are so short that looking for their edges would show."""
-    *outer, column = nest.axes
-    steps = -(-extent(column) // lanes)
-    work = step_work(nest)
-    if (
-        math.prod(map(extent, outer)) < _MANY_ROWS
-        or steps > _SHORT_ROW_STEPS
-        or steps * work > _LIGHT_ROW_WORK
-    ):
-        return {}
-    box, bounding = {column: (whole(column).start, whole(column).stop - 1)}, set()
-    for axis in outer:
-        others = set(nest.axes) - {axis}
-        own = (c for c in shared_conditions(nest) if not c.memories and c.variables.isdisjoint(others))
-        (start, stop), solved = narrowed(whole(axis), own, axis)
-        box[axis] = start, stop - 1
-        bounding.update(solved)
-    conditions = [c for c in likely_conditions(nest) if c not in bounding and not c.memories]
-    tests = {condition: test for condition in conditions if (test := throughout(condition, box)) is not None}
-    return (
-        tests
-        if any(column in condition.variables for condition in tests) and len(tests) == len(conditions)
-        else {}
-    )
+def row_widths(nest: Nest, target: Target) -> list[int]:
+    """The lanes of a step at an edge, then those of a step in the interior if they are more."""
+    if _gains_nothing_from_vectors(nest, target):
+        return [1]
+    widths, (*outer, column) = vector_widths(nest, target), nest.axes
+    if target.has_avx512 or nest.rider or any(effect.kind != "write" for effect in nest.effects):
+        return widths
+    # Whole tiles of short rows have a nest of their own, and a row that is cut may not fill a wide step.
+    is_short = math.prod(map(extent, outer)) >= _MANY_ROWS and extent(column) <= _SHORT_ROW_STEPS * widths[-1]
+    return widths[:1] if is_short and any(column in c.variables for c in likely_conditions(nest)) else widths
 
 
-def gains_nothing_from_vectors(nest: Nest, target: Target) -> bool:
+def _gains_nothing_from_vectors(nest: Nest, target: Target) -> bool:
     """Whether it does little but move elements to or from places that data gives."""
     column = nest.axes[-1]
     accesses: list[Read | Update] = [*nest.effects, *reads(nest.inputs, usual=True)]
