@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import reduce
 
 from tegula.backends.cpu.emit.expressions import Emitter
@@ -22,7 +23,7 @@ def grouped_terms(emit: Emitter, value: Expr, mask: Val | None) -> Val | None:
     """Fewer and wider lanes with the same total as those of `value` under the mask, if that is quick."""
     if not (value.dtype.is_integer and value.lanes >= 8 and emit.builder.target.is_x86):
         return None
-    term = _unwidened(value)
+    term = _unwidened(value, value.dtype.bits)
 
     def lanes_of(part: Expr, element: Type) -> Val:
         vector = emit(part).cast(element)
@@ -47,11 +48,11 @@ def grouped_terms(emit: Emitter, value: Expr, mask: Val | None) -> Val | None:
     return None
 
 
-def _unwidened(value: Expr) -> Expr:
-    """The same numbers, before any conversions that kept them."""
+def _unwidened(value: Expr, bits: float = math.inf) -> Expr:
+    """What there was before any conversions that kept the numbers, or at least so many low bits."""
     while isinstance(value, Apply) and value.name in ("convert", "bitcast"):
         source = value.args[0]
-        if not (source.dtype.is_integer and fits(source.bounds, value.dtype)):
+        if not source.dtype.is_integer or not (value.dtype.bits >= bits or fits(source.bounds, value.dtype)):
             break
         value = source
     return value
