@@ -123,3 +123,9 @@ def test_the_textbook_count_of_bits_is_one_operation():
     np.testing.assert_array_equal(compute(["v"], setup, a=tile(a))[0], np.bitwise_count(a))
     body = f"\n        a = tg.load(x, [64], offsets=[0]){setup}    tg.store(v, x, offsets=[0])"
     assert "bitwise_count" in kernel_of(["x"], body).compile(a).text("loops")
+
+
+def test_scratch_holds_narrow_integers():
+    assert "scan add <- int16(" in loops_of("tg.cumsum(a > b, 0)", np.uint8, np.int64)
+    a = tile(with_extremes(np.int32, 75))
+    agree_with_the_interpreter(["(tg.cumsum(a, 0) + 5).to(tg.int32)", "tg.cumsum(a & 7, 0) % 9"], a=a)
