@@ -62,7 +62,7 @@ def emit_micro_kernel(builder: LlvmBuilder, kernel: MicroKernel) -> None:
     turns = (rows + (kernel.rows - 1)).cast(U64) // kernel.rows
     stretches = turns * ((depth + (LONG_CHAIN - 1)).cast(U64) // LONG_CHAIN)
     fetches = [
-        _Fetch(row_bytes, *upcoming[3 * place : 3 * place + 3], stretches)
+        _Fetch(row_bytes, stretches, *upcoming[3 * place : 3 * place + 3])
         for place, row_bytes in enumerate(kernel.fetch_bytes)
     ]
     # Two terms a turn halve the loop's own work, which counts in a small block that does not wait for memory.
@@ -144,7 +144,7 @@ def _stretches(
 class _Fetch:
     """Prefetches rows a few at a time, since a burst would wait for the memory."""
 
-    def __init__(self, row_bytes: int, address: Val, stride: Val, count: Val, parts: Val) -> None:
+    def __init__(self, row_bytes: int, parts: Val, address: Val, stride: Val, count: Val) -> None:
         builder = address.builder
         self._row_bytes, self._address, self._stride, self._count = row_bytes, address, stride, count
         self._share = (count.cast(U64) + parts - 1) // parts

@@ -34,7 +34,7 @@ _PAGE_BYTES, _CROWDING_BYTES, _CACHE_WAYS = 4096, 1024, 12
 
 class _Span(NamedTuple):
     start: Expr
-    count: Expr
+    size: Expr
 
 
 @contextmanager
@@ -91,7 +91,7 @@ class _Blocking:
             left = self._left(rows, terms)
             with _spans(writer, *all_columns, self.slab) as columns:
                 right = self._right(rows, terms, columns)
-                with _spans(writer, Const(0), columns.count, self.kernel.width) as panel:
+                with _spans(writer, Const(0), columns.size, self.kernel.width) as panel:
                     self._multiply(left, right, rows, terms, columns, panel)
 
     def _step(self) -> Expr:
@@ -107,21 +107,19 @@ class _Blocking:
             corner, size = zip(terms, rows)
             block = MatrixBlock(self.a.transposed(), corner, (self.chunk, self.height), is_prefetched)
             return block.rows(writer, size, lambda s: apply("abs", s) <= _NEAR_COLUMN_BYTES, FALSE)
-        whole_words, (corner, size) = terms.count % self.kernel.group <= 0, zip(rows, terms)
+        whole_words, (corner, size) = terms.size % self.kernel.group <= 0, zip(rows, terms)
         block = MatrixBlock(self.a, corner, (self.height, self.chunk), is_prefetched)
         return block.rows(writer, size, lambda _: whole_words, apply("bitwise_not", whole_words))
 
     def _right(self, rows: _Span, terms: _Span, columns: _Span) -> ByteRows:
         kernel = self.kernel
-        is_ragged = (
-            columns.count < self.slab if self.slab == kernel.width else columns.count % kernel.width > 0
-        )
+        is_ragged = columns.size < self.slab if self.slab == kernel.width else columns.size % kernel.width > 0
 
         def suits(stride: Expr) -> Expr:
             # Rows that span more than the cache crowd into a few of its sets.
             close = apply("abs", stride) <= self.writer.target.near_caches[0] // self.chunk
             spreads = TRUE if self.streams else stride % _CROWDING_BYTES > 0
-            is_brief = (rows.count <= kernel.rows) | (rows.count <= FEW_ROWS) & spreads
+            is_brief = (rows.size <= kernel.rows) | (rows.size <= FEW_ROWS) & spreads
             return apply("bitwise_not", is_ragged) & (close | is_brief)
 
         # An odd number of lines in each row spreads a panel over all the sets.
@@ -147,11 +145,11 @@ class _Blocking:
         corner = where(more_columns, k, k + chunk), where(more_columns, n + self.slab, n0)
         fetches = []
         if right := MatrixBlock(b, corner, (chunk, self.slab)).source():
-            depth = where(more_columns, terms.count, where(more_terms, chunk, 0))
+            depth = where(more_columns, terms.size, where(more_terms, chunk, 0))
             right = right.within(depth, where(more_columns | more_terms, self.slab, 0))
             fetches.append(right.share(skip // width, self.slab // width))
         if left := MatrixBlock(a, (rows.start, k + chunk), (self.height, chunk)).source():
-            left = left.within(where(more_terms, rows.count, 0), where(more_terms, chunk, 0))
+            left = left.within(where(more_terms, rows.size, 0), where(more_terms, chunk, 0))
             fetches.append(left.share((n - n0 + skip) // width, ceildiv(product.shape[1], width)))
         return fetches
 
@@ -159,14 +157,14 @@ class _Blocking:
         self, left: ByteRows, right: ByteRows, rows: _Span, terms: _Span, columns: _Span, panel: _Span
     ) -> None:
         writer, kernel, product = self.writer, self.kernel, self.product
-        words = (terms.count + kernel.group - 1) // kernel.group
+        words = (terms.size + kernel.group - 1) // kernel.group
         first = where(product.fresh & (terms.start <= product.ranges[1][0]), 1, 0)
         (skip, count), itemsize = panel, kernel.dtype.itemsize
 
         def call(routine: MicroKernel, skip: Expr, count: Expr, *more: Expr) -> None:
             panel = right.address + skip * itemsize, right.stride
             corner = product.c + rows.start * kernel.c_stride + (columns.start + skip) * itemsize
-            arguments = [*left, *panel, corner, rows.count, words, count, first, *more]
+            arguments = [*left, *panel, corner, rows.size, words, count, first, *more]
             if math.prod(product.shape) * product.length <= _TINY_TERMS:
                 known = tuple(None if each.constant is None else int(each.constant) for each in arguments)
                 routine = replace(routine, known=known)

@@ -129,7 +129,8 @@ class MatrixBlock:
 
     def rows(self, writer: Writer, size: Range, suits: Callable[[Expr], Expr], has_gaps: Expr) -> ByteRows:
         """The block as rows in memory. `suits` says whether to read it in place, given its stride there."""
-        read, conditions = self.tile, TRUE
+        read = self.tile
+        conditions: Expr = TRUE
         while isinstance(read, Apply) and read.name == "where" and not read.args[0].memories:
             read, conditions = read.args[1], conditions & read.args[0]
         own = _rows_of(read, self.shape, 1) if isinstance(read, Read) else None
