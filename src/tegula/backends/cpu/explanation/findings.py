@@ -126,7 +126,8 @@ class _Findings:
 
     def _computed(self, sources: Sequence[SourceWork]) -> Iterator[Value]:
         """The tiles that are computed where the sources' are: each once for every place it is sliced at."""
-        pending = [(value, (), each.stores_before) for each in sources for value in each.values]
+        start: tuple[int, ...] = ()
+        pending = [(value, start, each.stores_before) for each in sources for value in each.values]
         seen: set[tuple[Value, tuple[int, ...]]] = set()
         while pending:
             value, shift, stores = pending.pop()

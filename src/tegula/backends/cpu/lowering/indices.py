@@ -36,11 +36,6 @@ def row_major(index: Sequence[Expr | int], shape: Shape) -> Expr:
     )
 
 
-def column_major(index: Sequence[Expr | int], shape: Shape) -> Expr:
-    """Each matrix of a batch lies column after column."""
-    return row_major([*index[:-2], *index[:-3:-1]], (*shape[:-2], *shape[:-3:-1]))
-
-
 def unravel(position: Expr, shape: Shape) -> list[Expr]:
     return [position // math.prod(shape[axis + 1 :]) % n for axis, n in enumerate(shape)]
 

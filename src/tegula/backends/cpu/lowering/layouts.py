@@ -57,7 +57,7 @@ def _turned(memory: Memory, offset: Expr, axis: int | None) -> Expr | None:
     if axis is None:
         return offset
     length, inner = memory.shape[axis], math.prod(memory.shape[axis + 1 :])
-    parts = []
+    parts: list[Expr] = []
     for size in inner, length:
         terms = terms_of(offset)
         low = from_terms((product, c) for product, c in terms.items() if product and c % size)

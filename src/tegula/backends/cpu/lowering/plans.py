@@ -27,7 +27,7 @@ _LEAST_REPEATS = 4
 
 
 class Motion(NamedTuple):
-    """A read or a write, with the elements that it moves along each axis of a nest."""
+    """How many elements a read or a write moves along each axis of a nest."""
 
     steps: dict[Var, float | None]
     is_write: bool
@@ -44,6 +44,10 @@ class Motion(NamedTuple):
             return None
         wide = [other for other in self.steps if extent(other) >= MIN_TRANSPOSED_EXTENT]
         return next((other for dense in (1, 2) for other in wide if self.steps[other] == dense), None)
+
+    def runs_on(self, axis: Var, length: int, outer: Var) -> bool:
+        """Whether one step of an outer axis goes on where so many along this one end."""
+        return (self.steps[axis], self.steps[outer]) in ((0, 0), (1, length))
 
     def repeats(self, axis: Var) -> int:
         """How many uses a dense copy of a read would serve, or 1 if none is made."""
@@ -107,10 +111,7 @@ class Planner:
             fitting = (
                 outer
                 for outer in self.nest.axes
-                if outer not in axes
-                and all(
-                    a.steps[axis] in (0, 1) and a.steps[outer] == length * a.steps[axis] for a in accesses
-                )  # type: ignore[operator]
+                if outer not in axes and all(a.runs_on(axis, length, outer) for a in accesses)
             )
             if not (outer := next(fitting, None)):
                 return
@@ -122,7 +123,7 @@ class Planner:
     def _other_uses(self) -> tuple[set[Var], set[Var]]:
         """Apart from placing accesses: the axes that conditions bound, and those with any other use."""
         if self._uses is None:
-            axes, bounded, used = set(self.nest.axes), set(), set()
+            axes, bounded, used = set(self.nest.axes), set[Var](), set[Var]()
             pending = [expr for effect in self.nest.effects for expr in (effect.value, effect.mask)]
             pending += [arg for read in reads(self.nest.inputs) for arg in read.args[1:]]
 

@@ -21,7 +21,7 @@ from tegula.backends.cpu.lowering.writer import stored_tile
 from tegula.backends.cpu.routines import Argsort, Prefetch
 from tegula.backends.cpu.target import LINE_BYTES
 from tegula.ir.folding import identity
-from tegula.ir.index import Const, Expr, apply, walk, where
+from tegula.ir.index import Const, Expr, apply, as_expr, walk, where
 from tegula.ir.nodes import Op
 from tegula.ir.tables import elements_of
 from tegula.ir.types import bool_, float64, int64, uint64
@@ -87,7 +87,10 @@ def _reduce(tiles: Tiles, op: Op, tile: Expr, mask: Expr) -> Expr:
     shape, dtype, combine = op.result.shape, op.result.dtype, op.attributes["combine"]
     whole, nothing = op["a"].shape, Const(identity(combine, dtype), dtype)
     if is_lazy(op) and SHORT_AXIS * sum(1 for _ in walk([tile, mask])) <= MAX_WRITTEN_OUT:
-        positions = (range(n) if kept == 1 else [i] for i, n, kept in zip(index_of(shape), whole, shape))
+        positions = (
+            [*map(as_expr, range(n))] if kept == 1 else [i]
+            for i, n, kept in zip(index_of(shape), whole, shape)
+        )
         terms = [(element(tile, whole, at), element(mask, whole, at)) for at in product(*positions)]
         total, wanted = combined(combine, terms)
         return where(wanted, total, nothing)

@@ -27,7 +27,7 @@ def combined(combine: str, terms: Sequence[tuple[Expr, Expr]]) -> tuple[Expr, Ex
     """The reduction of some values, each under its mask; and what all the masks ask for, which it ignores."""
     dtype = terms[0][0].dtype
     shared = [c for c in conjuncts(terms[0][1]) if all(c in conjuncts(mask) for _, mask in terms)]
-    nothing = total = Const(identity(combine, dtype), dtype)
+    total: Expr = (nothing := Const(identity(combine, dtype), dtype))
     for value, mask in terms:
         own = every(c for c in conjuncts(mask) if c not in shared)
         if combine == "add" and dtype.is_float and isinstance(value, Apply) and value.name == "mul":
@@ -106,7 +106,7 @@ def _written_out(nest: Nest, axis: Var) -> Nest:
     copies = [rewritten(nest, {axis: Const(position)}).effects for position in range(extent(axis))]
     effects: list[Update] = []
     for versions in zip(*copies):
-        by_place = defaultdict(list)
+        by_place: dict[Expr | int, list[Update]] = defaultdict(list)
         for each in versions:
             if each.mask.constant is not False:
                 by_place[each.offset if each.kind == "accumulate" else len(by_place)].append(each)

@@ -36,7 +36,6 @@ class Tiles:
         self.writer = writer
         self.usage = TileUsage(function)
         self.ordering = Ordering(function)
-        self.layout = row_major
         self.expressions: dict[Value, Expr] = {}
         self.buffers: dict[Value, Memory] = {}
         self.homes: dict[Value, Memory] = {}
@@ -122,7 +121,7 @@ class Tiles:
             if memory
             else self.writer.scratch(value.dtype, value.shape, reason)
         )
-        self.expressions[value] = self.writer.write(memory, value.shape, tile, every(conditions), self.layout)
+        self.expressions[value] = self.writer.write(memory, value.shape, tile, every(conditions))
         self.writer.source = outer
         self.stored.setdefault(value, (len(self.stored), memory))
         self._readers[value] = None
@@ -150,7 +149,7 @@ class Tiles:
         """Scratch that `tile` can overwrite in a step: the value's destination, or what only it reads."""
         slot = self.usage.slots.get(value)
         home = self.homes.get(slot) if slot else None
-        offset = self.layout(index_of(value.shape), value.shape)
+        offset = row_major(index_of(value.shape), value.shape)
         for memory in filter(None, [home, *(read.memory for read in reads([tile]))]):
             fitting = (
                 memory.count == math.prod(value.shape) and memory.dtype is value.dtype and not memory.origins

@@ -26,6 +26,13 @@ class Within(NamedTuple):
     shifts: tuple[int, int] = (0, 0)
     """What is added to that start and to that stop."""
 
+    def hull(self, other: Within) -> Within:
+        starts, stops = (
+            tuple(dict.fromkeys(e)) for e in (self.starts + other.starts, self.stops + other.stops)
+        )
+        shifts = min(self.shifts[0], other.shifts[0]), max(self.shifts[1], other.shifts[1])
+        return Within(self.axis, starts, stops, shifts)
+
 
 Demand = frozenset[Within | Value]
 """Conditions that hold at every element which is ever used: intervals, and bool scalars."""
@@ -120,14 +127,7 @@ class TileUsage:
             for demand in (some, other)
         ]
         pairs = ((spans[0][axis], spans[1][axis]) for axis in spans[0].keys() & spans[1].keys())
-        hulls = (
-            Within(
-                a.axis,
-                *(tuple(dict.fromkeys(ends)) for ends in (a.starts + b.starts, a.stops + b.stops)),
-                (min(a.shifts[0], b.shifts[0]), max(a.shifts[1], b.shifts[1])),
-            )
-            for a, b in pairs
-        )
+        hulls = (a.hull(b) for a, b in pairs)
         return common.union(hull for hull in hulls if len(hull.starts + hull.stops) <= _MAX_HULL_ENDS)
 
     def order(self, condition: Within | Value) -> tuple[int, ...]:
@@ -174,9 +174,11 @@ class TileUsage:
         elif op.name in ("store", "atomic"):
             demands[3] = frozenset(_conditions(op["mask"]))
         elif op.name == "matmul":
-            m, k, n = ([(op[f"{axis}_start"],), (op[f"{axis}_stop"],)] for axis in "mkn")
             demands[:2] = (
-                frozenset([Within(-2, *rows), Within(-1, *columns)]) for rows, columns in ((m, k), (k, n))
+                frozenset(
+                    Within(axis, (op[f"{n}_start"],), (op[f"{n}_stop"],)) for axis, n in zip((-2, -1), names)
+                )
+                for names in ("mk", "kn")
             )
         return demands
 
