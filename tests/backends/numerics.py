@@ -14,7 +14,9 @@ from tegula.ir.semantics import Array, as_array, evaluate
 from tegula.ir.type_rules import ROUND_MODES
 from tegula.ir.types import DTYPES, DType, bool_, float64, int32
 
-ELEMENTWISE = [name for name, op in OPS.items() if op.elementwise and not op.early]
+INTERNAL = ["multiply_high", "philox_low", "philox_high"]
+"""The elementwise ops that a kernel cannot call by name."""
+ELEMENTWISE = [name for name, op in OPS.items() if op.elementwise and not op.early and name not in INTERNAL]
 ELEMENTARY = [name for name in ELEMENTWISE if OPS[name].approximate and OPS[name].operands == ("a",)]
 
 

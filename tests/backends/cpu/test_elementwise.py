@@ -23,6 +23,7 @@ from tegula.passes.elementwise import EXPANSIONS
 from tests.backends.numerics import (
     ELEMENTARY,
     ELEMENTWISE,
+    INTERNAL,
     Case,
     check,
     conversion_cases,
@@ -106,12 +107,12 @@ def check_all(cases: Sequence[Case], target: Target) -> None:
 
 
 def plain_cases(dtype: DType, target: Target) -> list[Case]:
-    names = [name for name in ELEMENTWISE if name not in ("convert", "bitcast", "multiply_add")]
+    names = [name for name in ELEMENTWISE + INTERNAL if name not in ("convert", "bitcast", "multiply_add")]
     return [native(name, dtype, target) for name in names if dtype.kind in OPS[name].kinds]
 
 
 def test_every_elementwise_op_has_an_expansion() -> None:
-    assert set(EXPANSIONS) == set(ELEMENTWISE)
+    assert set(EXPANSIONS) == set(ELEMENTWISE + INTERNAL)
     assert cost("add", float32) < cost("exp", float32) < cost("exp", float64)
 
 
