@@ -165,6 +165,13 @@ def test_assertions_reach_the_device_and_users_text_stays_text(target):
         kernel[1](np.zeros(4))
 
 
+def test_a_checked_load_keeps_its_mask():
+    body = "tg.store(tg.load(x, offsets=[tg.load(i, offsets=[0])]), out, offsets=[0])"
+    arguments = np.zeros(9), np.zeros(9), np.zeros(9, int)
+    source = kernel_of(["out", "x", "i"], body).compile(*arguments, target=NVIDIA).text("triton")
+    assert "device_assert" in source and len(re.findall(r"tl\.load\(\w+, ", source)) == 2
+
+
 def test_stages_step_down_until_the_kernel_fits():
     function = product.compile(*matrices(3), target=NVIDIA).function
     facts, target = Facts(frozenset(range(len(function.parameters))), True), named_target(NVIDIA)

@@ -146,15 +146,10 @@ class Parameter(NamedTuple):
 
 def launch_checks(function: Function) -> list[Op]:
     """The checks on the arguments and the grid alone. The host carries them out, and the kernel does not."""
-    uniform, checks, last_on_device = set(function.parameters), [], None
+    uniform, checks = set(function.parameters), []
     for op in function.body.ops:
         computable = op.definition.elementwise or op.name in ("constant", "block_num", "check")
-        # The checks of one access go from the most telling message to the least, and keep that order.
-        if op.name == "check" and last_on_device and op.span and op.span == last_on_device.span:
-            continue
         if computable and uniform.issuperset(op.operands) and not any(result.shape for result in op.results):
             uniform.update(op.results)
             checks += [op] if op.name == "check" else []
-        elif op.name == "check":
-            last_on_device = op
     return checks

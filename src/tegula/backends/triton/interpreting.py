@@ -59,6 +59,7 @@ def _require_whole_words(function: Function, arguments: Sequence[Any]) -> None:
 
 def run(function: Function, grid: Grid, arguments: Sequence[Any]) -> None:
     """Runs every block. `arguments` holds a NumPy array for each buffer and a number for each scalar."""
+    function = function.with_masks()
     _require_whole_words(function, arguments)
     facts, values = host_facts(function, grid, arguments)
     program = _kernel(function, facts).program

@@ -42,6 +42,8 @@ class GpuCode:
     """It gets launches whose arguments fit the signature, and whose writes are known to be safe."""
 
     def __init__(self, function: Function, signature: Signature, gpu: Gpu) -> None:
+        # A GPU loads ahead of its checks, so a check cannot stand for a mask.
+        function = function.with_masks()
         self._function, self._signature, self.gpu = function, signature, gpu
         self._checks = LaunchChecks(function)
         self._read = slots_reader(function)

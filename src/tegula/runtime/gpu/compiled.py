@@ -30,6 +30,7 @@ class GpuKernel(CompiledKernel):
 
     def __init__(self, function: Function, target: str | None, examples: Arguments) -> None:
         kind: Any = target_of(gpu_for(examples.arrays)) if target is None else named_target(target)
+        function = function.with_masks()
         super().__init__(function, kind, examples)
         self._facts = launch_facts(function, examples.signature, (1, 1, 1), examples.numbers())
 
