@@ -20,6 +20,8 @@ from tegula.language.tile import Tile
 from tegula.language.tracing import ir
 
 ENDLESS = int64.limits[1]
+# The distance between two numbers this small does not wrap.
+_NEAR = 2**62
 
 
 def trip_count(steps: Range) -> Tile:
@@ -28,6 +30,8 @@ def trip_count(steps: Range) -> Tile:
     least, greatest = step.value.bounds
     if least > 0 or greatest < 0:
         low, high, stride = (start, stop, steps.step) if least > 0 else (stop, start, -steps.step)
+        if max(map(abs, (*low.value.bounds, *high.value.bounds, least))) < _NEAR:
+            return (maximum(high - low, 0) - 1) // stride + 1
         if low.value.bounds[0] >= 0 and least > int64.limits[0]:
             return (maximum(maximum(high, 0) - low, 0) - 1) // stride + 1
     # The distance may be past int64.
