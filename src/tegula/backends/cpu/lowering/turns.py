@@ -29,9 +29,9 @@ from tegula.backends.cpu.lowering.writer import Writer
 from tegula.ir.index import FALSE, TRUE, Apply, Const, Expr, Var, apply, every, substitute, throughout, walk
 from tegula.ir.types import Shape, int64
 
-# More terms would push the next operands, which are being prefetched, out of the cache. Narrow integers take
+# More terms would push the next operands, which are being prefetched, out of the cache. Bytes take
 # less room, and thin products have more to do after each sum.
-_USUAL_TERMS, _MOST_TERMS = 128, 256
+_USUAL_TERMS, _THIN_TERMS, _MOST_TERMS = 128, 256, 512
 
 
 def join_turns(program: Program, writer: Writer) -> None:
@@ -63,10 +63,9 @@ class _Turns:
         sides = (multiply.a, left, -1), (multiply.b, right, -2)
         whole = every([stop >= depth, *(self._continues(*side) for side in sides)])
         multiply.continues = whole is not FALSE
-        is_usual = multiply.memory.dtype.is_float and min(shape[-2:]) > FEW_ROWS
-        turns = min(
-            (_USUAL_TERMS if is_usual else _MOST_TERMS) // depth, loop.stop.bounds[1] - loop.start.bounds[0]
-        )
+        terms = _THIN_TERMS if min(shape[-2:]) <= FEW_ROWS else _USUAL_TERMS
+        terms = _MOST_TERMS if multiply.a.dtype.itemsize == 1 else terms
+        turns = min(terms // depth, loop.stop.bounds[1] - loop.start.bounds[0])
         if turns < 2 or not multiply.continues:
             return
         waiting, length = writer.register(int64), turns * depth
