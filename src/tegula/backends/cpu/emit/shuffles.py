@@ -16,11 +16,10 @@ def block_lanes(type: Type, target: Target) -> int:
 
 
 def picked(vector: Val, lanes: Sequence[int]) -> Val:
-    return (
-        vector
-        if list(lanes) == list(range(vector.type.lanes))
-        else vector.builder.shuffle(vector, vector, lanes)
-    )
+    if list(lanes) == list(range(vector.type.lanes)):
+        return vector
+    # LLVM finds NEON's structure loads only in shuffles of one operand.
+    return vector.builder.shuffle(vector, Val(vector.builder, vector.type, "poison"), lanes)
 
 
 def joined(parts: Sequence[Val]) -> Val:
