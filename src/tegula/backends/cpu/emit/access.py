@@ -245,6 +245,9 @@ def store_group(values: Sequence[Val], place: Place, mask: Val | None) -> None:
         store_group([*map(_reversed, values)], place.backward(), None if mask is None else _reversed(mask))
         return
     is_short = isinstance(mask, FirstLanes) and not builder.target.has_avx512
+    if mask is not None and stride == 1 and place.may_overrun and not (is_short or builder.target.has_avx512):
+        store_chosen(builder.select(mask, values[0], builder.load(place.type, place.address)), place.address)
+        return
     if mask is not None and not is_short and not has_masked_stores(builder.target, place.dtype.itemsize):
         buffer, is_partial = place.buffer(), lane_bits(mask).ne(-1)
         store_group(
@@ -271,6 +274,11 @@ def store_group(values: Sequence[Val], place: Place, mask: Val | None) -> None:
             masked_store(
                 vector, place.at(start), _span_mask(mask, stride, range(stride), range(start, start + lanes))
             )
+
+
+def store_chosen(value: Val, address: Val) -> None:
+    """Stores what may be a choice of the old value, of which LLVM would make a slow masked store."""
+    value.builder.do(f"store volatile {value}, {address}, align 1")
 
 
 def stream(value: Val, address: Val, piece_bytes: int) -> None:

@@ -103,8 +103,7 @@ class Effects:
         if len(group) > 1:
             access.store_group(values, where, mask)
         elif mask is None and where.stride == 1 and _may_keep_old(first, emit.builder.target):
-            # LLVM would make a slow masked store of a choice between a new value and the old one.
-            emit.builder.do(f"store volatile {values[0]}, {where.address}, align 1")
+            access.store_chosen(values[0], where.address)
         else:
             self._store(values[0], where, mask, place)
 

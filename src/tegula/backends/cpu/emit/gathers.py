@@ -35,7 +35,8 @@ def _by_lane(emit: Emitter, vector: Expr) -> Callable[[int], Val]:
     """What gives a lane of a vector of integers, as an int64."""
     builder = emit.builder
     if isinstance(vector, Ramp):
-        return lambda lane: emit(vector.base + vector.stride * lane).cast(I64)
+        base, stride = vector.args
+        return lambda lane: emit(base + stride * lane).cast(I64)
     if isinstance(vector, Apply) and vector.name == "mul":
         number, factor = sorted(vector.args, key=lambda arg: arg.constant is None)
         if (scale := number.constant) is not None:

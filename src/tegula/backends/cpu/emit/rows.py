@@ -1,4 +1,4 @@
-"""The innermost loop of a nest: unmasked vectors in the interior, and one masked step for every edge."""
+"""The innermost loop of a nest: unmasked vectors in the interior, and one masked step for what is left."""
 
 from __future__ import annotations
 
@@ -67,19 +67,13 @@ class RowEmitter:
         interior = interior._replace(stop=where(every(uniform), interior.stop, 0))
         fast = assuming(nest, [c for c, test in tests.items() if test in {*solved, *uniform}])
         cursor, stop = builder.variable(emit(span.start)), emit(span.stop)
-        length = (span.stop - span.start).constant if interior == span else None
+        length = int((span.stop - span.start).constant or 0) if interior == span else 0
         overlaps = extent(axis) >= wide > 1 and not builder.target.has_avx512 and _may_repeat(nest)
         if wide == 1 and interior == span:
             self._interior(fast, cursor, stop - 1)
             return
-        if length is not None and length % wide <= (narrow if length < _LONG_ROW and not nest.rider else 0):
-            if not self._sums and _unrolls(fast, length // wide):
-                for start in range(0, length - wide + 1, wide):
-                    self._one_step(fast, stop - (length - start), wide, None)
-            elif length >= wide:
-                self._interior(fast, cursor, stop - wide)
-            if rest := length % wide:
-                self._last_step(fast, stop, rest, overlaps and length >= narrow)
+        if length and length % wide <= (narrow if length < _LONG_ROW and not nest.rider else 0):
+            self._known_row(fast, cursor, stop, length, overlaps)
             return
 
         if extent(axis) < narrow + builder.target.has_avx512 and not nest.rider:
@@ -95,7 +89,7 @@ class RowEmitter:
                 position = cursor.get()
                 with builder.if_((position >= first) & (position <= last)), emit.scope():
                     self._interior(fast, cursor, last)
-            if overlaps and length is not None and length >= wide:
+            if overlaps and length >= wide:
                 builder.jump(done)
                 return
             builder.leave_unless(cursor.get() < stop, done)
@@ -104,6 +98,20 @@ class RowEmitter:
             self.masked_step(nest, position, limit)
             cursor.set(builder.minimum(position + narrow, limit))
             builder.leave_unless(cursor.get() < stop, done)
+
+    def _known_row(self, nest: Nest, cursor: Variable, stop: Val, length: int, overlaps: bool) -> None:
+        """A row with no edges, which ends with at most one narrow step."""
+        narrow, wide = self.widths[0], self.widths[-1]
+        steps, rest = divmod(length, wide)
+        if not self._sums and _unrolls(nest, steps):
+            for step in range(steps):
+                self._one_step(nest, stop - (length - step * wide), wide, None)
+        elif steps:
+            self._interior(nest, cursor, stop - wide)
+        if rest == narrow or (rest and overlaps and length > narrow):
+            self._one_step(nest, stop - narrow, narrow, None)
+        elif rest:
+            self._one_step(nest, stop - rest, narrow, FirstLanes(self.builder, rest, narrow))
 
     def _overlapping(self, nest: Nest, cursor: Variable, interior: ValueRange, first: Val, last: Val) -> None:
         """Runs all of an interior that holds a vector. Those at its ends overlap their neighbours."""
@@ -201,14 +209,6 @@ class RowEmitter:
         self._one_step(
             nest, position, self.widths[0], nonnegative_lanes(stop - position - 1, -1, self.widths[0])
         )
-
-    def _last_step(self, nest: Nest, stop: Val, count: int, overlaps: bool) -> None:
-        """The last few indices of a row whose length is known."""
-        lanes = self.widths[0]
-        if overlaps or count == lanes:
-            self._one_step(nest, stop - lanes, lanes, None)
-        else:
-            self._one_step(nest, stop - count, lanes, FirstLanes(self.builder, count, lanes))
 
     def _one_step(self, nest: Nest, position: Val, lanes: int, active: Val | None) -> None:
         emit = self.emit
