@@ -10,8 +10,7 @@ from tegula.backends.cpu.elementwise.lanes import any_lane
 from tegula.backends.cpu.emit.masks import (
     FirstLanes,
     copy_lanes,
-    has_masked_loads,
-    has_masked_stores,
+    has_masks,
     lane_bits,
     masked_load,
     masked_store,
@@ -117,7 +116,7 @@ def load(place: Place, mask: Val | None, other: Val) -> Val:
         if mask is not None and not place.is_padded:
             address = builder.select(any_lane(mask), address, _nothing(builder))
         value = builder.splat(builder.load(type.times(1), address), place.lanes)
-    elif place.stride == 1 and mask is not None and has_masked_loads(builder.target, place.dtype.itemsize):
+    elif place.stride == 1 and mask is not None and has_masks(builder.target, place.dtype.itemsize):
         return masked_load(place.address, mask, other)
     else:
         (value,) = load_group(place, [0], mask)
@@ -163,7 +162,7 @@ def load_group(place: Place, members: Sequence[int], mask: Val | None) -> list[V
     end = size - gap
     if isinstance(mask, FirstLanes) and not builder.target.has_avx512:
         end, mask = stride * mask.count - gap, None
-    elif mask is not None and not has_masked_loads(builder.target, place.dtype.itemsize):
+    elif mask is not None and not has_masks(builder.target, place.dtype.itemsize):
         place, mask = _staged(place, mask, gap), None
     if mask is None and end == size and _is_one_instruction(place):
         span = builder.load(type.times(size), place.address)
@@ -238,24 +237,31 @@ def _store_apart(value: Val, place: Place, mask: Val | None) -> None:
 
 def store_group(values: Sequence[Val], place: Place, mask: Val | None) -> None:
     """Stores as many vectors as the stride, each one element after the one before."""
-    builder, stride, lanes = place.address.builder, place.stride, place.lanes
+    builder, stride = place.address.builder, place.stride
     assert stride
     values = [value.cast(U8) if place.dtype.is_bool else value for value in values]
     if stride < 0:
         store_group([*map(_reversed, values)], place.backward(), None if mask is None else _reversed(mask))
         return
-    is_short = isinstance(mask, FirstLanes) and not builder.target.has_avx512
-    if mask is not None and stride == 1 and place.may_overrun and not (is_short or builder.target.has_avx512):
+    if mask is None or builder.target.has_avx512 or isinstance(mask, FirstLanes):
+        _store_woven(values, place, mask)
+    elif stride == 1 and place.may_overrun:
         store_chosen(builder.select(mask, values[0], builder.load(place.type, place.address)), place.address)
-        return
-    if mask is not None and not is_short and not has_masked_stores(builder.target, place.dtype.itemsize):
-        buffer, is_partial = place.buffer(), lane_bits(mask).ne(-1)
-        store_group(
-            values, place._replace(address=builder.select(is_partial, buffer.address, place.address)), None
+    elif has_masks(builder.target, place.dtype.itemsize):
+        # On AMD's processors a masked store takes some 30 cycles, whatever its mask.
+        for is_partial in builder.if_else(lane_bits(mask).ne(-1)):
+            _store_woven(values, place, mask if is_partial else None)
+    else:
+        buffer, is_cut = place.buffer(), lane_bits(mask).ne(-1)
+        _store_woven(
+            values, place._replace(address=builder.select(is_cut, buffer.address, place.address)), None
         )
-        with builder.if_(is_partial):
+        with builder.if_(is_cut):
             copy_lanes(place.address, buffer.address, mask, place.pitch)
-        return
+
+
+def _store_woven(values: Sequence[Val], place: Place, mask: Val | None) -> None:
+    builder, stride, lanes = place.address.builder, len(values), place.lanes
     if mask is None and _is_one_instruction(place):
         order = [lane + member * lanes for lane in range(lanes) for member in range(stride)]
         builder.store(picked(joined(values), order), place.address)
@@ -267,13 +273,12 @@ def store_group(values: Sequence[Val], place: Place, mask: Val | None) -> None:
         vector = values[0] if stride == 1 else joined(pieces[start // block :][: lanes // block])
         if mask is None:
             builder.store(vector, place.at(start))
-        elif isinstance(mask, FirstLanes) and is_short:
-            if (count := min(stride * mask.count - start, lanes)) > 0:
-                builder.store(picked(vector, range(count)), place.at(start))
-        else:
+        elif builder.target.has_avx512 or not isinstance(mask, FirstLanes):
             masked_store(
                 vector, place.at(start), _span_mask(mask, stride, range(stride), range(start, start + lanes))
             )
+        elif (count := min(stride * mask.count - start, lanes)) > 0:
+            builder.store(picked(vector, range(count)), place.at(start))
 
 
 def store_chosen(value: Val, address: Val) -> None:

@@ -102,7 +102,7 @@ def looked_up(emit: Emitter, read: Read) -> Val | None:
     """A read from a tile or a table so small that shuffles of registers do it. Masked lanes are junk."""
     builder, memory, size = emit.builder, read.memory, read.dtype.itemsize
     target, type = builder.target, stored_type(read.dtype)
-    if read.offset.lanes == 1 or isinstance(read.offset, Ramp | Broadcast) or read.dtype.is_bool:
+    if read.offset.lanes == 1 or isinstance(read.offset, Ramp | Broadcast):
         return None
     if size == 4 and "avx2" in target.features:
         width = target.vector_bytes // size
@@ -125,4 +125,5 @@ def looked_up(emit: Emitter, read: Read) -> Val | None:
         for start, found in zip(starts[1:], later):
             part = builder.select(some > start - 1, found, part)
         parts.append(part)
-    return picked(joined(parts), range(read.lanes)).bitcast(type)
+    value = picked(joined(parts), range(read.lanes)).bitcast(type)
+    return value.ne(0) if read.dtype.is_bool else value

@@ -44,13 +44,8 @@ def nonnegative_lanes(base: Val, stride: int, lanes: int) -> Val:
     return builder.splat(clamped, lanes) > limits
 
 
-def has_masked_loads(target: Target, itemsize: int) -> bool:
+def has_masks(target: Target, itemsize: int) -> bool:
     return target.has_avx512 or ("avx2" in target.features and itemsize >= 4)
-
-
-def has_masked_stores(target: Target, itemsize: int) -> bool:
-    """On AMD's processors, those of AVX2 take longer than the routine."""
-    return target.has_avx512 or (has_masked_loads(target, itemsize) and not target.cpu.startswith("znver"))
 
 
 def masked_load(address: Val, mask: Val, other: Val) -> Val:
