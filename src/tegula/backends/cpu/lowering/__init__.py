@@ -1,6 +1,7 @@
 """Tile IR to loop IR. A tile stays a function of its index until something forces it into memory."""
 
 from tegula.backends.cpu.loops import Program
+from tegula.backends.cpu.lowering.carried import keep_in_registers
 from tegula.backends.cpu.lowering.control import Lowering
 from tegula.backends.cpu.lowering.deferral import defer_last_pass
 from tegula.backends.cpu.lowering.expansion import expand_products
@@ -36,6 +37,7 @@ def finish(lowering: Lowering) -> Program:
     # These two need each nest's axes in their natural order, which scheduling then changes.
     fuse_nests(program, writer.target)
     cut_into_strips(program, writer)
+    keep_in_registers(program, writer)
     schedule_nests(program, writer)
     narrow_integers(program)
     # These two look at what is dense along the vector axis.

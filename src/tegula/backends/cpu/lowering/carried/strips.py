@@ -1,0 +1,117 @@
+"""Cuts the tiles of a loop into strips of a few vectors, each of which stays in registers over all turns."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from itertools import islice, product
+
+from tegula.backends.cpu.costs import Pattern, arithmetic, pattern
+from tegula.backends.cpu.loops import Memory, Nest, Read, Statement, extent, reads
+from tegula.backends.cpu.lowering.plans import vector_axes
+from tegula.backends.cpu.lowering.short_axes import merged
+from tegula.backends.cpu.lowering.writer import Writer
+from tegula.backends.cpu.target import Target
+from tegula.backends.cpu.widths import native_lanes
+from tegula.ir.index import Const, Expr, Var, slope, substitute, where
+from tegula.ir.index.pieces import UsualPieces
+
+# Each turn waits for the last, so fewer vectors would leave the processor idle.
+_LEAST_VECTORS = 4
+_LEAST_LANES = 4
+_LIGHT_WORK = 4
+# A longer body gains nothing from registers, and its copies would take long to compile.
+_MOST_WORK = 64
+
+
+class Strips:
+    """`nests` are the passes of a loop, and `carried` the tiles that enter or leave it."""
+
+    def __init__(self, nests: Sequence[Nest], carried: Sequence[Memory], target: Target) -> None:
+        joint = Nest(nests[0].axes, [effect for nest in nests for effect in nest.effects])
+        *outer, column = vectors = vector_axes(joint, target)
+        if outer:
+            joint = merged(joint, vectors)
+            column = joint.axes[-1]
+        effects = iter(joint.effects)
+        self._effects = [list(islice(effects, len(nest.effects))) for nest in nests]
+        self._joint, self._column, self._carried = joint, column, carried
+        self._work = arithmetic(effect.value for effect in joint.effects)
+        self._native = native_lanes(joint, target)
+        wanted = _LEAST_VECTORS * (1 + (len(carried) == 1 and self._work <= _LIGHT_WORK))
+        self._lanes = math.gcd(extent(column), wanted * self._native)
+        left = wanted // max(self._lanes // self._native, 1)
+        self._steps: dict[Var, int] = {}
+        """How far a strip reaches along each axis."""
+        for axis in (column, *(each for each in reversed(joint.axes) if each is not column)):
+            unit = self._lanes if axis is column else 1
+            pieces = max(n for n in range(1, left + 1) if extent(axis) // unit % n == 0)
+            self._steps[axis], left = pieces * unit, left // pieces
+
+    @property
+    def count(self) -> int:
+        return math.prod(extent(axis) // step for axis, step in self._steps.items())
+
+    def pay(self) -> bool:
+        column, vectors = self._column, math.prod(self._steps.values()) // min(self._lanes, self._native)
+        is_narrow = self._lanes < min(self._native, _LEAST_LANES)
+        if self._work > _MOST_WORK or is_narrow or vectors < min(self.count, _LEAST_VECTORS - 1):
+            return False
+        # Other nests have better ways with clamps, quotients and reads across the grain.
+        found = list(reads(self._joint.inputs, usual=True))
+        return not UsualPieces([read.offset for read in found], column).affine and all(
+            slope(read.offset, column) and pattern(read.memory, read.offset, column) is not Pattern.GATHERED
+            for read in found
+            if not any(column in each.variables for each in reads([read.offset]))
+        )
+
+    def write(
+        self,
+        turns: Callable[[list[Nest]], list[Statement]],
+        initial: dict[Memory, Expr],
+        writer: Writer,
+    ) -> None:
+        """`turns` gives the loop around new passes. Tiles start as `initial` says, or else as they are."""
+        lane = Var("lane", bounds=(0, self._lanes - 1))
+        homes = {effect.memory: effect for effect in self._joint.effects}
+        loads, stores, passes = (Nest((lane,), [], is_one_step=True, is_prefetched=True) for _ in range(3))
+        nests = [replace(passes, effects=[], is_prefetched=self.count > 1) for _ in self._effects]
+        with ExitStack() as loops:
+            positions = {}
+            for axis, step in reversed(self._steps.items()):
+                first = step * loops.enter_context(writer.steps(0, extent(axis) // step))
+                unit, within = (self._lanes, lane) if axis is self._column else (1, Const(0))
+                positions[axis] = [first + start + within for start in range(0, step, unit)]
+            for piece in product(*positions.values()):
+                index = dict(zip(positions, piece))
+                registers = {memory: _registers(memory, self._lanes, writer) for memory in homes}
+                replacements = self._reading(registers, index, lane)
+                for nest, effects in zip(nests, self._effects):
+                    for effect in effects:
+                        value = substitute(effect.value, replacements)
+                        nest.effects.append(
+                            effect._replace(memory=registers[effect.memory], offset=lane, value=value)
+                        )
+                for memory in self._carried:
+                    home = homes[memory]._replace(offset=substitute(homes[memory].offset, index))
+                    first = initial.get(memory) or Read(memory, home.offset)
+                    loads.effects.append(home._replace(memory=registers[memory], offset=lane, value=first))
+                    stores.effects.append(home._replace(value=Read(registers[memory], lane)))
+            writer.body += [loads, *turns(nests), stores]
+
+    def _reading(
+        self, registers: dict[Memory, Memory], index: dict[Var, Expr], lane: Var
+    ) -> dict[Expr, Expr]:
+        """What makes the passes' values those of one piece of a strip."""
+        replacements: dict[Expr, Expr] = {**index}  # type: ignore[dict-item]
+        for read in sorted(reads(self._joint.inputs), key=lambda read: read.depth):
+            if read.memory in registers:
+                mask, other = (substitute(each, replacements) for each in read.args[1:])
+                replacements[read] = where(mask, Read(registers[read.memory], lane), other)
+        return replacements
+
+
+def _registers(tile: Memory, lanes: int, writer: Writer) -> Memory:
+    return Memory(writer.variable("v").name, tile.dtype, tile.step, lanes, shape=(lanes,), in_registers=True)

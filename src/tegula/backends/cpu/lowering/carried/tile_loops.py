@@ -1,0 +1,205 @@
+"""Loops whose turns only update tiles of scratch, element by element, as some scalars say."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from tegula.backends.cpu.loops import (
+    For,
+    If,
+    Let,
+    Memory,
+    Nest,
+    Report,
+    Statement,
+    bodies_of,
+    extent,
+    inputs_of,
+    read_by,
+    reads,
+    with_inputs,
+    written_by,
+)
+from tegula.backends.cpu.lowering.writer import Writer
+from tegula.ir.index import TRUE, Apply, Expr, Sum, Var, every, nonnegative, substitute, walk
+from tegula.ir.types import int64
+
+
+class Pass(NamedTuple):
+    """A nest that updates tiles."""
+
+    nest: Nest
+    loops: tuple[For, ...]
+    """Those around it that go a fixed number of turns, from 0 up."""
+    is_regular: bool
+    """It runs in each turn of those, and in no other loop."""
+    depth: int
+    """The number of all the loops around it."""
+
+
+class TileLoop:
+    def __init__(self, loop: For) -> None:
+        self.loop = loop
+        self.statements = list(within([loop]))
+        self.defined = {each.variable for each in self.statements if isinstance(each, Let | For)}
+        self.changed = {memory for each in self.statements for memory in written_by(each)}
+        self.tiles = {memory for memory in self.changed if memory.count != 1}
+        self._lets = {
+            s.variable: s.value for s in self.statements if isinstance(s, Let) and not s.value.memories
+        }
+        self._plain: dict[Expr, Expr] = {}
+        self.passes: list[Pass] = []
+
+    def is_elementwise(self) -> bool:
+        """Whether no scalar depends on the tiles, and no element of them on another."""
+        if any(memory.address is not None or not memory.count for memory in self.changed):
+            return False
+        places: dict[Memory, Expr] = {}
+        nests = [each for each in self.statements if self._is_pass(each) and isinstance(each, Nest)]
+        for each in self.statements:
+            if not (isinstance(each, Let | If | For | Nest) or (isinstance(each, Report) and each.fatal)):
+                return False
+            if any(memory.address in self.defined for memory in read_by(each)):
+                return False
+            if not (self._is_pass(each) or self.tiles.isdisjoint(read_by(each))):
+                return False
+        for nest in nests:
+            if nest.axes != nests[0].axes or nest.ordered or nest.is_scalar:
+                return False
+            for effect in nest.effects:
+                is_whole = effect.memory.count == math.prod(map(extent, nest.axes)) > 1
+                is_whole &= effect.offset.variables == set(nest.axes) and effect.offset.depth <= 1
+                if not (effect.kind == "write" and effect.mask is TRUE and is_whole):
+                    return False
+                if places.setdefault(effect.memory, effect.offset) is not effect.offset:
+                    return False
+        if any(places.get(r.memory, r.offset) is not r.offset for nest in nests for r in reads(nest.inputs)):
+            return False
+        self.passes = list(self._passes(self.loop, (), True, 0))
+        return bool(nests)
+
+    def _is_pass(self, statement: Statement) -> bool:
+        return not self.tiles.isdisjoint(written_by(statement))
+
+    def _passes(
+        self, statement: Statement, loops: tuple[For, ...], is_regular: bool, depth: int
+    ) -> Iterator[Pass]:
+        if isinstance(statement, Nest) and self._is_pass(statement):
+            yield Pass(statement, loops, is_regular, depth)
+        if isinstance(statement, For) and self._is_counted(statement):
+            loops = *loops, statement
+        else:
+            is_regular = False
+        for body in bodies_of(statement):
+            for each in body:
+                yield from self._passes(each, loops, is_regular, depth + isinstance(statement, For))
+
+    def _is_counted(self, loop: For) -> bool:
+        is_simple = loop.proceed is TRUE and (loop.start.constant, loop.step.constant) == (0, 1)
+        return is_simple and self.is_steady(self.plain(loop.stop))
+
+    def is_steady(self, expr: Expr) -> bool:
+        return expr.variables.isdisjoint(self.defined) and expr.memories.isdisjoint(self.changed)
+
+    def plain(self, expr: Expr) -> Expr:
+        """The expression without the arithmetic that the loop names, and with each edge tested by itself."""
+        if expr not in self._plain:
+            named = {each: self.plain(self._lets[each]) for each in expr.variables if each in self._lets}
+            inlined = substitute(expr, named)
+            tests = (n for n in walk([inlined]) if isinstance(n, Apply) and n.name == "nonnegative")
+            apart = {test: new for test in tests if (new := _without_limits(test)) is not test}
+            self._plain[expr] = substitute(inlined, apart)
+        return self._plain[expr]
+
+    def sliced(
+        self, instead: Callable[[Nest], Sequence[Statement]], writer: Writer, *, is_first: bool = False
+    ) -> list[Statement]:
+        """A copy with other statements for its passes, and only the scalars that those need.
+
+        The first run also makes the checks, and leaves all scalars as the loop does.
+        """
+        new = {id(each.nest): instead(each.nest) for each in self.passes}
+        needed: set[Var | Memory] = set(self.changed - self.tiles) if is_first else set()
+        live: set[int] = set()
+
+        def mark(statement: Statement) -> bool:
+            inner = [mark(each) for body in bodies_of(statement) for each in reversed(body)]
+            is_live = (
+                any(inner) or bool(new.get(id(statement))) or not needed.isdisjoint(written_by(statement))
+            )
+            is_live |= statement.variable in needed if isinstance(statement, Let) else False
+            is_live |= is_first and isinstance(statement, Report)
+            if is_live and id(statement) not in live:
+                live.add(id(statement))
+                for expr in (
+                    expr for each in new.get(id(statement), [statement]) for expr in inputs_of(each)
+                ):
+                    needed.update(expr.variables, expr.memories - self.tiles)
+            return is_live
+
+        count = -1
+        while count < len(live):
+            count = len(live)
+            mark(self.loop)
+        # Each copy has its own names, since arithmetic from several may be hoisted to one place.
+        names = {
+            each.variable: writer.variable("s", each.variable.dtype, each.variable.bounds)
+            for each in self.statements
+            if isinstance(each, Let) and id(each) in live
+        }
+        memo: dict[Expr, Expr] = {}
+
+        def copied(body: Sequence[Statement]) -> list[Statement]:
+            kept = (each for old in body if id(old) in live for each in new.get(id(old), [old]))
+            return [renamed(with_inputs(each, lambda expr: substitute(expr, names, memo))) for each in kept]
+
+        def renamed(statement: Statement) -> Statement:
+            match statement:
+                case Let():
+                    return replace(statement, variable=names[statement.variable])
+                case If():
+                    return replace(
+                        statement, then=copied(statement.then), otherwise=copied(statement.otherwise)
+                    )
+                case For():
+                    return replace(statement, body=copied(statement.body))
+            return statement
+
+        return copied([self.loop])
+
+
+def within(body: Sequence[Statement]) -> Iterator[Statement]:
+    for statement in body:
+        yield statement
+        for inner in bodies_of(statement):
+            yield from within(inner)
+
+
+def mentions_in(body: Sequence[Statement]) -> Counter[Memory]:
+    """How many statements use each memory."""
+    return Counter(memory for each in within(body) for memory in read_by(each) | written_by(each))
+
+
+def _without_limits(test: Expr) -> Expr:
+    """A test that involves a minimum or a maximum, as tests of its operands, if those must all hold."""
+    if not (
+        isinstance(test, Apply) and test.name == "nonnegative" and isinstance(margin := test.args[0], Sum)
+    ):
+        return test
+    for (limited, *others), sign in (term for term in margin.terms.items() if term[0]):
+        if others or not (isinstance(limited, Apply) and limited.name in ("minimum", "maximum")):
+            continue
+        margins = [margin + sign * (each - limited) for each in limited.args]
+        if limited.memories or any(each.bounds[0] == int64.limits[0] for each in margins):
+            continue
+        parts = [nonnegative(each, **test.attributes) for each in margins]
+        if (limited.name == "minimum") == (sign > 0):
+            return every(map(_without_limits, parts))
+        for part, other in parts, parts[::-1]:
+            if other.constant is False:
+                return _without_limits(part)
+    return test

@@ -1,0 +1,58 @@
+"""Loops that only update the tiles which they carry: the taps of a filter, or the steps of a recurrence."""
+
+from contextlib import ExitStack
+
+from tests.fuzz.expressions import tile
+from tests.fuzz.program import Tile, listed
+
+_PADDINGS = [", pad_value=1"] * 3 + [', pad_mode="edge"', ', pad_mode="wrap"', ', pad_mode="reflect"', ""]
+_RANGES = ["-1, 2", "3", "-2, 3", "n", "-n, n + 1", "i, 3", "2, -2, -1", "0, 6, 2", "70"]
+
+
+def _tap(p, image, places):
+    if p.chance(0.7):
+        return f"tg.load({image}, {list(p.shape)}, offsets={listed(places)}{p.pick(*_PADDINGS)})"
+    indices = []
+    for axis, (place, extent) in enumerate(zip(places, p.shape)):
+        x = f"{place} + tg.arange({extent})[:{', None' * (len(p.shape) - axis - 1)}]"
+        indices.append(p.pick(*[f"tg.clamp({x}, 0, {image}.shape[{axis}] - 1)"] * 5, x))
+    return f"tg.gather({image}, {listed(indices)})"
+
+
+def taps(p, depth):
+    dtype, total = p.dtype("iuf"), p.name("total")
+    image, places = p.array(dtype, p.shape), p.own_offsets(p.shape)
+    weights = p.array(dtype, (p.pick(5, 80, 80),), counts=["0"])
+    p.line(f"{total} = tg.full({list(p.shape)}, {p.pick(0, 1)}, dtype={image}.dtype)")
+    with ExitStack() as loops:
+        turns = []
+        for _ in range(p.pick(1, 2, 2)):
+            turns.append(turn := p.name("k"))
+            bounds = p.pick(*_RANGES[: -1 if len(turns) > 1 else None])
+            loops.enter_context(p.suite(f"for {turn} in range({bounds}):", turn))
+            places[p.pick(*range(len(places)))] += (
+                p.pick(" + ", " + ", " + ", " - ", " + 2 * ", " + 9 * ") + turn
+            )
+        if p.chance(0.15):
+            loops.enter_context(p.suite(f"if ({' + '.join(turns)}) % 3 != 1:"))
+        tap, weight = _tap(p, image, places), f"{weights}[abs({p.pick(*turns)})]"
+        steps = f"tg.maximum({total}, {tap})", f"{tap} - {total}", f"tg.minimum({weight}, {total}) + {tap}"
+        p.line(f"{total} = {p.pick(*steps)}")
+    p.output(Tile(f"{total}.fill(0)", dtype, p.shape))
+
+
+def recurrence(p, depth):
+    dtype, turn, phase = p.dtype("iuf"), p.name("k"), p.name("phase")
+    starts = (tile(p, dtype, p.shape, 0).small() for _ in range(2))
+    a, b = (p.let(each.filled() if p.chance(0.6) else each) for each in starts)
+    p.line(f"{phase} = i")
+    with p.suite(f"for {turn} in range({p.pick('n', 'n + 3', 5)}):", turn):
+        p.line(f"{phase} = ({phase} * 3 + {turn}) % 7")
+        if p.chance(0.3):
+            with p.suite(f"if {p.pick(f'{phase} == 2', f'not ({a} != {b}).fill(False).any()')}:"):
+                p.line(p.pick("break", "continue"))
+        steps = [f"{b}, {a}", f"{b}, {a} + {b}", f"{a} - {b}, tg.maximum({a}, {b})"]
+        p.line(f"{a}, {b} = {p.pick(*steps, f'tg.where({phase} > 2, {b}, {a}), {a} - {b}')}")
+    for each in (a, b):
+        p.variables.pop(each.text)
+        p.output(Tile(f"{each}.fill(0)", dtype, p.shape))
