@@ -19,7 +19,7 @@ _COMMON_SUITE = (
 )
 # The time that tests in progress get to finish in, after the last has started.
 _GRACE_SECONDS = 25
-_SHOWN_LINES = 25
+_SHOWN_LINES = 20
 
 
 @click.command(context_settings={"show_default": True})
@@ -31,7 +31,8 @@ def main(seconds, output, workers, rehearse):
     """Runs the benchmark, tests/gpu, and as much of the common suite on the GPU as there is time for.
 
     Logs and results.json go to the folder OUTPUT. The exit status is 1 if a test failed, a result was wrong,
-    or there was no time for all of the benchmark and tests/gpu. A missed target does not change it.
+    a kernel has too many instructions, or there was no time for all of the benchmark and tests/gpu.
+    A missed target of time does not change it.
     """
     output = output.resolve()
     output.mkdir(parents=True, exist_ok=True)
@@ -50,6 +51,7 @@ def main(seconds, output, workers, rehearse):
     # Each step may take this share of the time that is left.
     steps = {
         "benchmark": (0.45, ["benchmarks.gpu.measure", str(output), *["--rehearse"] * rehearse]),
+        "instructions": (0.3, ["benchmarks.gpu.instructions"]),
         "gpu-tests": (0.6, [*pytest, "tests/gpu"]),
         "common-suite": (1, [*pytest, *_COMMON_SUITE, "--device", "-k", "triton"]),
     }

@@ -1,7 +1,7 @@
 """Kernels written in Triton itself, as a measure of the code that Tegula generates.
 
 They take contiguous arrays with any count of rows, and use Triton's own approximate `exp` and division.
-Each function gives its result and the compiled kernel.
+Each function gives a kernel, its grid and its arguments, of which the first is the result.
 """
 
 import math
@@ -20,9 +20,9 @@ def _softmax(out, x, width, WIDTH: tl.constexpr):
     tl.store(out + places, weights / tl.sum(weights), columns < width)
 
 
-def softmax(x, tile, **options):
+def softmax(x, tile):
     out = torch.empty_like(x)
-    return out, _softmax[(len(x),)](out, x, x.shape[1], tile[1], **options)
+    return _softmax, (len(x),), (out, x, x.shape[1], tile[1])
 
 
 @triton.jit
@@ -45,10 +45,10 @@ def _matmul_gelu(out, a, b, bias, m, n, k, M: tl.constexpr, N: tl.constexpr, K: 
     tl.store(out + rows * n + columns, gelu, (rows < m) & (columns < n))
 
 
-def matmul_gelu(a, b, bias, tile, **options):
+def matmul_gelu(a, b, bias, tile):
     (m, k), n = a.shape, b.shape[1]
     out, grid = a.new_empty(m, n), (triton.cdiv(m, tile[0]) * triton.cdiv(n, tile[1]),)
-    return out, _matmul_gelu[grid](out, a, b, bias, m, n, k, *tile[:3], **options)
+    return _matmul_gelu, grid, (out, a, b, bias, m, n, k, *tile[:3])
 
 
 @triton.jit
@@ -73,7 +73,7 @@ def _attention(out, q, k, v, length, scale, QUERIES: tl.constexpr, KEYS: tl.cons
     tl.store(out + head + rows * DIM, acc / total[:, None], rows < length)
 
 
-def causal_attention(q, k, v, tile, **options):
+def causal_attention(q, k, v, tile):
     out, (batch, heads, length, dim) = torch.empty_like(q), q.shape
     grid, scale = (triton.cdiv(length, tile[0]), batch * heads), math.log2(math.e) / dim**0.5
-    return out, _attention[grid](out, q, k, v, length, scale, *tile[:3], **options)
+    return _attention, grid, (out, q, k, v, length, scale, *tile[:3])

@@ -5,7 +5,6 @@ import traceback
 from functools import partial
 from pathlib import Path
 from time import perf_counter
-from unittest import mock
 
 import click
 import torch
@@ -14,17 +13,15 @@ import triton.testing
 from rich.console import Console
 from rich.table import Table
 
-import tegula as tg
 from benchmarks.gpu import deadline
+from benchmarks.gpu.instructions import MOST_OVER_BY_HAND, choices
 from benchmarks.gpu.launch import launch_seconds
 from benchmarks.gpu.workloads import workloads
-from tests.backends.triton.assembling import assembled
 from tests.gpu.devices import the_gpu
 
 # Two roundings to bfloat16 differ by less than this, as a share of the result's norm.
 _TOLERANCE = 1.5e-2
 _LEAST_SHARE_OF_COPY = 0.9
-_MOST_OVER_BY_HAND = 1.2
 
 
 class _Bench:
@@ -63,8 +60,8 @@ class _Bench:
         )
         row = {"error": error, **_compared(ours, peer, workload.peer_name, workload.least_speedup)}
         if workload.by_hand and self.gpu.is_real:
-            row["by_hand"] = self.by_hand(workload, inputs, result)
-            row["missed"] += _behind_by_hand(ours, **row["by_hand"])
+            row["by_hand_seconds"] = theirs = self.by_hand(workload, inputs, result)
+            row["missed"] += [f"{MOST_OVER_BY_HAND}x by hand"] * (ours > MOST_OVER_BY_HAND * theirs)
         if workload.operations:
             return row | {"rate": f"{workload.operations / ours / 1e12:.0f} TFLOP/s"}
         share = sum(each.nbytes for each in (*inputs, result)) / ours / self.copy_rate
@@ -72,33 +69,12 @@ class _Bench:
         return row | {"rate": f"{share:.0%} of copy"}
 
     def by_hand(self, workload, inputs, result):
-        """A kernel written in Triton, with the tile, warps and stages that Tegula chose."""
-        launches = []
-        with mock.patch.object(tg.Kernel, "__getitem__", lambda kernel, _: partial(_note, launches, kernel)):
-            workload.ours(*inputs)
-        [(ours, tile)] = launches
-        call = partial(workload.by_hand, *inputs, tile, num_warps=ours.warps, num_stages=ours.stages)
-        found, theirs = call()
-        _check(found, result)
-        row = {"seconds": self.seconds(call)}
-        if ours.target.architecture == "sm_90":
-            codes = [assembled(ptx) for ptx in (ours.text("asm"), theirs.asm["ptx"])]
-            row["code"] = {name: [getattr(code, name) for code in codes] for name in codes[0]._fields}
-        return row
-
-
-def _note(launches, kernel, *arguments):
-    launches.append((kernel.compile(*arguments), next(each for each in arguments if type(each) is tuple)))
-
-
-def _behind_by_hand(ours, seconds, code=None):
-    ratios = {"time": ours / seconds}
-    if code:
-        # Attention has a second loop, for values that are not finite, so only its first counts.
-        counts = code["instructions"], code["loop_instructions"]
-        ratios["instructions"] = min(mine / theirs for mine, theirs in counts if theirs)
-    spills = ["no spills"] if code and code["spilled_bytes"][0] else []
-    return spills + [f"{name} by hand" for name, ratio in ratios.items() if ratio > _MOST_OVER_BY_HAND]
+        """The time of a kernel written in Triton, with the tile, warps and stages that Tegula chose."""
+        _, tile, options = choices(workload, inputs)
+        kernel, grid, arguments = workload.by_hand(*inputs, tile)
+        kernel[grid](*arguments, **options)
+        _check(arguments[0], result)
+        return self.seconds(lambda: kernel[grid](*arguments, **options))
 
 
 def _check(found, expected):
@@ -115,24 +91,17 @@ def _compared(ours, peer, peer_name, least_speedup):
 
 
 def _table(title, rows):
-    table = Table("workload", "µs", "peer", "its µs", "speed-up", "rate", "missed", title=title, box=None)
+    table = Table(
+        "workload", "µs", "peer", "its µs", "speed-up", "rate", "µs by hand", "missed", title=title, box=None
+    )
     for name, row in rows.items():
         if "failure" in row:
-            table.add_row(name, *[""] * 5, row["failure"].splitlines()[0][:50])
+            table.add_row(name, *[""] * 6, row["failure"].splitlines()[0][:50])
             continue
         ours, peer = row["seconds"], row["peer_seconds"]
         times = f"{ours * 1e6:.1f}", row["peer"], f"{peer * 1e6:.1f}", f"{peer / ours:.2f}x"
-        table.add_row(name, *times, row.get("rate", ""), ", ".join(row["missed"]))
-    return table
-
-
-def _by_hand_table(rows):
-    columns = "instructions", "loop_instructions", "registers", "spilled_bytes"
-    table = Table("workload", "µs", *columns, title="Tegula / Triton by hand", box=None)
-    for name, row in rows.items():
-        if theirs := row.get("by_hand"):
-            counts = ("{} / {}".format(*theirs["code"][each]) for each in columns if "code" in theirs)
-            table.add_row(name, f"{row['seconds'] * 1e6:.1f} / {theirs['seconds'] * 1e6:.1f}", *counts)
+        by_hand = f"{row['by_hand_seconds'] * 1e6:.1f}" if "by_hand_seconds" in row else ""
+        table.add_row(name, *times, row.get("rate", ""), by_hand, ", ".join(row["missed"]))
     return table
 
 
@@ -161,9 +130,7 @@ def main(output, rehearse, only):
             print(name, rows[name])
             results = {"machine": title, "copy_bytes_per_second": bench.copy_rate, "workloads": rows}
             (output / "results.json").write_text(json.dumps(results, indent=1), "utf-8")
-    Console(markup=False).print(
-        _table(f"{title}; copy {bench.copy_rate / 1e9:.0f} GB/s", rows), _by_hand_table(rows)
-    )
+    Console(markup=False).print(_table(f"{title}; copy {bench.copy_rate / 1e9:.0f} GB/s", rows))
     raise SystemExit(int(any("failure" in row for row in rows.values())))
 
 

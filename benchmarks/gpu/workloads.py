@@ -24,6 +24,8 @@ class Workload(NamedTuple):
     operations: float = 0
     """A workload without a count is bound by memory, and is held against the bandwidth of a copy."""
     by_hand: Callable[..., tuple] | None = None
+    only_loop: bool = False
+    """Only the first loop's instructions count. Attention has another, for values that are not finite."""
 
 
 @tg.jit
@@ -58,13 +60,13 @@ def _eager_rope(x, cos, sin):
     return torch.cat([a * cos - b * sin, a * sin + b * cos], -1)
 
 
-def workloads(device, is_tiny):
+def workloads(device, is_tiny, make=torch.randn):
     rows, width, side, length = (4, 64, 64, 64) if is_tiny else (32768, 4096, 8192, 4096)
     batch, heads = (1, 2) if is_tiny else (4, 32)
     x, vector = (rows, width), (width,)
 
     def normal(*shapes):
-        return lambda: [torch.randn(shape, dtype=torch.bfloat16, device=device) for shape in shapes]
+        return lambda: [make(shape, dtype=torch.bfloat16, device=device) for shape in shapes]
 
     def fused(name, shapes, ours, peer):
         return Workload(name, normal(*shapes), ours, peer, least_speedup=2)
@@ -118,6 +120,7 @@ def workloads(device, is_tiny):
             1,
             4 * batch * heads * length**2 * dim / (1 + causal),
             by_hand.causal_attention if causal else None,
+            only_loop=True,
         )
     yield Workload(
         "attention 128 causal ALiBi",
