@@ -191,7 +191,11 @@ class _SharedSum:
         elements = replace(nest, effects=[effect], prefetches=(), is_scalar=True)
         if column := row_axis(nest):
             axes = *(axis for axis in nest.axes if axis is not column), column
-            writer.body.append(replace(nest, axes=axes, effects=[_in_vectors(effect)]))
+            hints = list(nest.prefetches)
+            for axis in axes[-2:-1]:
+                stop = writer.let(spans_of(nest)[axis].stop)
+                hints += _later_row(nest, is_private, axis, axis, stop)
+            writer.body.append(replace(nest, axes=axes, effects=[_in_vectors(effect)], prefetches=hints))
         elif axis := grouped_axis(nest):
             others = (self._target(is_private, replica) for replica in range(1, REPLICAS))
             write_in_groups(writer, elements, axis, [target, *others])
@@ -201,7 +205,8 @@ class _SharedSum:
     def _rows(self, nest: Nest, is_private: Expr) -> None:
         """A tile that has no dense rows goes as rows of one element."""
         writer, column, target = self._writer, row_axis(nest), self._target(is_private)
-        axes, hints = (column,) if column else (), []
+        axes = (column,) if column else ()
+        hints: list[Hint] = []
         with ExitStack() as loops:
             waiting = [axis for axis in nest.axes if axis is not column]
             while waiting:
@@ -209,9 +214,8 @@ class _SharedSum:
                 span, facts = own_range(nest, axis, [*waiting, *axes])
                 start, stop = (writer.let(end, (0, extent(axis))) for end in _within(span, axis))
                 nest, row = assuming(nest, facts), loops.enter_context(writer.steps(start, stop))
-                if column and not waiting and nest.effects[0].offset.memories:
-                    later = rewritten(nest, {axis: writer.let(apply("minimum", row + _ROWS_AHEAD, stop - 1))})
-                    hints = [Hint(target, later.effects[0].offset, every(_of_whole_row(later, axes)))]
+                if column and not waiting:
+                    hints = _later_row(nest, is_private, axis, row, stop)
                 nest = rewritten(nest, {axis: row})
             settled = _of_whole_row(nest, axes)
             loops.enter_context(writer.when(every(settled)))
@@ -225,6 +229,19 @@ class _SharedSum:
             write = _in_vectors(effect._replace(memory=target, offset=offset, guard="rows"))
             with self._bytes_locked(is_private, address, (last - first) * target.dtype.itemsize):
                 writer.body.append(Nest(axes, [write], prefetches=[*nest.prefetches, *hints]))
+
+
+def _later_row(nest: Nest, is_private: Expr, axis: Var, row: Expr, stop: Expr) -> list[Hint]:
+    """Rows that data places are seldom in the cache, and the processor cannot guess them."""
+    [effect] = nest.effects
+    if axis not in effect.offset.variables or not effect.offset.memories:
+        return []
+    column = [each for each in [row_axis(nest)] if each]
+    # The loop's own range vouches for the conditions that bound it.
+    solved = assuming(nest, own_range(nest, axis, set(nest.axes) - {axis})[1])
+    later = rewritten(solved, {axis: apply("minimum", row + _ROWS_AHEAD, stop - 1)})
+    is_wanted = every([apply("bitwise_not", is_private), *_of_whole_row(later, column)])
+    return [Hint(effect.memory, later.effects[0].offset, is_wanted)]
 
 
 def _of_whole_row(nest: Nest, axes: Sequence[Var]) -> list[Expr]:
