@@ -7,6 +7,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+from tegula.backends.cpu.costs import arithmetic
 from tegula.backends.cpu.loops import Memory, Nest, extent
 from tegula.backends.cpu.lowering.atomics import LEAST_BATCH, row_axis
 from tegula.backends.cpu.lowering.indices import inside
@@ -15,6 +16,8 @@ from tegula.backends.cpu.ranges import ValueRange, assuming, likely_conditions, 
 from tegula.ir.index import Const, Expr, Var, apply, every, throughout, where
 
 _GROUP = 8
+_MOST_WORK = 24
+"""A costlier update gains nothing from a group, which would multiply its code."""
 
 
 def spans_of(nest: Nest) -> dict[Var, ValueRange]:
@@ -24,8 +27,10 @@ def spans_of(nest: Nest) -> dict[Var, ValueRange]:
 
 def grouped_axis(nest: Nest) -> Var | None:
     """The axis that is cut into groups. Those inside it are short, and each group holds them whole."""
+    if row_axis(nest) or arithmetic(nest.inputs) > _MOST_WORK:
+        return None
     inner = 1
-    for axis in () if row_axis(nest) else reversed(nest.axes):
+    for axis in reversed(nest.axes):
         if extent(axis) * inner >= LEAST_BATCH:
             return axis
         if (inner := inner * extent(axis)) > _GROUP:
