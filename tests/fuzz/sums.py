@@ -16,7 +16,9 @@ def shared_sums(p, depth):
         made = boxed(p, tile(p, dtype, shape, 1))
         is_dense = bool(shape) and p.chance(0.5)
         places = p.let(boxed(p, tile(p, INT64, (*shape[:-1], 1) if is_dense else shape, 1)))
-        columns = f"tg.arange({width})" if is_dense else f"({places} * 7) % {array}.shape[1]"
+        # The interpreter takes a round for each of a tile's equal places, so they must be few.
+        spread = f" + tg.arange({width}) // 3" if shape else ""
+        columns = f"tg.arange({width})" if is_dense else f"({places} * 7{spread}) % {array}.shape[1]"
         indices = listed([f"({places} * 37 + b) % {array}.shape[0]", columns])
         mask = f"({columns} < {array}.shape[1]) & ({array}.shape[0] > 0)"
         mask += p.pick("", "", f" & ({places} != 1)", f" & ({columns} % 3 != {p.index()})")
