@@ -116,8 +116,9 @@ def test_a_ragged_row_has_one_clamp():
     for start, stop, expected in (1, 7, 91), (-3, 3, 5), (7, 20, 113), (-4, -1, 0), (5, 2, 0):
         kernel[1](out, np.int32([start, stop]), x, x.copy())
         assert out[0] == expected
-    ops = _usual_ops(kernel, out, np.int32([0, 0]), x, x.copy())
-    assert [op.name for op in ops if op.name in ("minimum", "maximum", "loop")] == ["minimum"]
+    [versions] = (op for op in _usual_ops(kernel, out, np.int32([0, 0]), x, x.copy()) if op.name == "if")
+    names = [op.name for op in versions.regions[0].walk()]
+    assert [name for name in names if name in ("minimum", "maximum", "loop", "check")] == ["minimum"]
 
 
 @pytest.mark.parametrize("width", [8, 64])

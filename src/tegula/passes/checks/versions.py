@@ -112,8 +112,9 @@ class Guesses:
         if name == "maximum" and limit.constant == 0 and value.made_by("negative"):
             # The tile starts inside its tensor.
             return limit if self.grants_order(value, limit) else None
-        is_far = limit.constant is not None and abs(limit.constant) > LARGE
         if name == "maximum":
-            return value if (is_far or limit.constant == 0) and self.grants_order(limit, value) else None
+            is_floor = limit.constant is not None and (limit.constant == 0 or limit.constant < -LARGE)
+            return value if is_floor and self.grants_sign(value) else None
+        is_far = (limit.constant or 0) > LARGE
         ends_slice = limit.op is None and limit.bounds[0] == 0 and _comes_from(value, "load")
         return value if (is_far or ends_slice) and self.grants_order(value, limit) else None
