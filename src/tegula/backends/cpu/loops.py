@@ -134,8 +134,6 @@ class Update(NamedTuple):
     source: SourceWork | None = None
     expected: tuple[Expr, ...] = ()
     """What a compare-and-swap must find."""
-    paired: bool = False
-    """The nest's next effect writes the next element, under the same mask."""
     guard: Guard = ""
 
     @property
