@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from tegula.backends.cpu.costs import (
+    JAMMED_ROWS,
     MIN_TRANSPOSED_EXTENT,
     Pattern,
     arithmetic,
@@ -19,7 +20,7 @@ from tegula.backends.cpu.target import Target
 from tegula.backends.cpu.widths import native_lanes
 from tegula.ir.index import Expr, Var, walk
 
-_ROW_COST, _FOLD_COST = 4, 8
+_ROW_COST, _FOLD_COST = 4, 12
 # A row of this many vectors gains little from being joined to the next.
 _LONG_ROW = 4
 # A read that is repeated less often than this is not worth a copy that lies better.
@@ -61,7 +62,9 @@ class Motion(NamedTuple):
         if kind is Pattern.SHUFFLED:
             cost = max(cost, abs(step or 0))
         if self.is_write:
-            return 2 * cost
+            # A sum in each lane stays in a register for several terms.
+            terms = math.prod(extent(other) for other, each in self.steps.items() if each == 0)
+            return 2 * cost / min(terms, JAMMED_ROWS)
         if across := self.transposed_from(axis):
             cost = Pattern.TRANSPOSED.value + pattern_of(self.steps[across]).value - 1
         repeats = self.repeats(axis)
@@ -102,7 +105,8 @@ class Planner:
         # A step that is partly masked costs more than a whole one.
         steps = length // self.lanes + 1.5 * bool(length % self.lanes)
         rows = math.prod(map(extent, self.nest.axes)) // length
-        return rows * (per_vector * steps + _ROW_COST + _FOLD_COST * folds)
+        is_summing = not folds and all(0 in access.steps.values() for access in accesses if access.is_write)
+        return rows * (per_vector * steps + (1 if is_summing else _ROW_COST) + _FOLD_COST * folds)
 
     def _merges(self, axis: Var, accesses: Sequence[Motion]) -> Iterator[tuple[Var, ...]]:
         axes: tuple[Var, ...] = (axis,)
