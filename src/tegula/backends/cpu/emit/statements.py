@@ -43,7 +43,6 @@ _ROUTINES: dict[type, Callable[[LlvmBuilder, Any], None]] = {
     Locking: emit_locking,
     ClearCopy: emit_clear,
     MergeCopy: emit_merge,
-    Prefetch: lambda builder, _: access.prefetch(builder.parameters[0].cast(PTR)),
 }
 # Allocating registers takes time in proportion to a function's values times its loops.
 _LONG_WEIGHT = 1024
@@ -137,6 +136,8 @@ class Statements:
                     self.block(then if taken else otherwise)
             case For():
                 self._loop(statement)
+            case RoutineCall(Prefetch(), [address]):
+                access.prefetch(self._now(address).cast(PTR))
             case RoutineCall(routine, arguments):
                 builder.call(self._routine(routine, len(arguments)), VOID, *map(self._now, arguments))
             case Report():

@@ -13,6 +13,7 @@ from itertools import islice
 
 from tegula.backends.cpu.costs import LONG_ROW_BYTES, Pattern, arithmetic, pattern
 from tegula.backends.cpu.loops import (
+    Address,
     For,
     Hint,
     Let,
@@ -29,8 +30,10 @@ from tegula.backends.cpu.loops import (
 from tegula.backends.cpu.lowering.invariants import take_steady
 from tegula.backends.cpu.lowering.streaming import can_stream
 from tegula.backends.cpu.lowering.writer import Writer
+from tegula.backends.cpu.ranges import own_range, shared_conditions
+from tegula.backends.cpu.routines import Prefetch
 from tegula.backends.cpu.target import LINE_BYTES
-from tegula.ir.index import FALSE, TRUE, Const, Expr, Sum, Var, apply, slope, substitute, walk, where
+from tegula.ir.index import FALSE, TRUE, Const, Expr, Sum, Var, apply, every, slope, substitute, walk, where
 from tegula.ir.types import int64
 
 # How many nests after a read its prefetch may be.
@@ -69,7 +72,11 @@ def prefetch_next_tiles(program: Program, writer: Writer) -> None:
             if nests and statement is nests[0]:
                 for read in () if nests[0].is_prefetched else _leading_reads(nests[0]):
                     moves = moving & read.offset.variables and not read.offset.memories
-                    if read.memory.origins and moves and read.offset not in seen:
+                    if read.offset.memories and read.offset not in seen:
+                        seen.add(read.offset)
+                        with writer.into(body):
+                            _prefetch_gathered_rows(read, nests[0], writer)
+                    elif moves and read.offset not in seen:
                         seen.add(read.offset)
                         with writer.into(body):
                             _prefetch(read, nests[:_REACH], _taps(read, nests[0], loops), program, writer)
@@ -120,6 +127,29 @@ def _prefetch_short_rows(nest: Nest, moving: set[Var], program: Program, writer:
         ahead = (1 + _is_brief(effect.memory, nest)) * _hop(effect.offset, nest, program, writer)
         hint = Hint(effect.memory, effect.offset + ahead, apply("bitwise_not", effect.streaming))
         nest.prefetches = [*nest.prefetches, hint]
+
+
+def _prefetch_gathered_rows(read: Read, nest: Nest, writer: Writer) -> None:
+    """Rows that data picks are all asked for first, so that their trips to memory overlap."""
+    *rows, column = nest.axes
+    rows = [axis for axis in rows if axis in read.variables]
+    row_bytes = extent(column) * read.dtype.itemsize
+    if (
+        len(rows) != 1
+        or row_bytes > LONG_ROW_BYTES
+        or pattern(read.memory, read.offset, column) is not Pattern.DENSE
+    ):
+        return
+    span = own_range(nest, rows[0], set(nest.axes) - set(rows))[0]
+    # Finding a row reads memory, which the nest's own conditions guard.
+    guard = every(c for c in shared_conditions(nest) if c.variables.isdisjoint(nest.axes))
+    stop = apply("minimum", span.stop, span.start + _BRIEF_BYTES * 4 // row_bytes)
+    with writer.when(guard), writer.steps(span.start, stop) as row:
+        first = writer.let(substitute(read.offset, {rows[0]: row, column: Const(0)}))
+        for line in range(0, row_bytes + LINE_BYTES - 1, LINE_BYTES):
+            writer.call(
+                Prefetch(), [Address(read.memory) + first * read.memory.step + min(line, row_bytes - 1)]
+            )
 
 
 def _prefetch_long_rows(nest: Nest, before: list[Statement]) -> None:
