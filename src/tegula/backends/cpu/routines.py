@@ -40,7 +40,6 @@ class Multiplier:
     """Where these are narrower than `dtype`, `group` neighbours along the sum make one word."""
     rows: int
     lanes: int
-    c_stride: int
 
     @property
     def group(self) -> int:
@@ -51,6 +50,7 @@ class Multiplier:
 class DotKernel(Multiplier):
     """It takes `b` transposed, and sums along its vectors."""
 
+    c_stride: int
     streams_a: bool
     """Which operand passes by once, while the other stays in the cache."""
     width: ClassVar[int] = 4
@@ -63,14 +63,13 @@ class DotKernel(Multiplier):
 class MicroKernel(Multiplier):
     """Its vectors run along rows, of which all `width` columns can be read. `depth` counts words.
 
+    It also takes (a_step, c_stride), of which the first is the distance between the words of a row of `a`.
     Meanwhile it prefetches rows, given by (address, stride, count) for each of `fetch_bytes`.
     """
 
     vectors: int
     flipped: bool = False
     """The bytes of `a` have had their top bit flipped, to suit the instruction's signedness."""
-    a_by_columns: bool = False
-    """`a_stride` is that of columns, and rows are adjacent."""
     fetch_bytes: tuple[int, ...] = ()
     lines_ahead: int = 0
     """For a `b` that streams from memory: the lines of a later panel to prefetch with each of its rows."""
@@ -79,7 +78,7 @@ class MicroKernel(Multiplier):
     missing: int = 0
     """The lanes that the last vector lacks, in a tile that is narrower than the block."""
     known: tuple[int | None, ...] = ()
-    """The first arguments, where they are always the same."""
+    """The arguments, where they are always the same."""
     is_edge: bool = False
     """It serves only the last few columns."""
     restarts: bool = False

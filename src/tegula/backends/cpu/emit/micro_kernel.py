@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import zip_longest
 
 from tegula.backends.cpu.costs import LONG_CHAIN
 from tegula.backends.cpu.emit import access
@@ -29,14 +28,13 @@ _MAX_UNROLLED_SUMS = 12
 
 
 def emit_micro_kernel(builder: LlvmBuilder, kernel: MicroKernel) -> None:
-    a, a_stride, b, b_stride, c, rows, depth, columns, fresh, *upcoming = (
+    a, a_stride, b, b_stride, c, rows, depth, columns, fresh, a_step, c_stride, *upcoming = (
         parameter if value is None else parameter.like(value)
-        for parameter, value in zip_longest(builder.parameters, kernel.known)
+        for parameter, value in zip(builder.parameters, kernel.known, strict=True)
     )
     a, b, c = (address.cast(PTR) for address in (a, b, c))
     item, vector = kernel.dtype.itemsize, register_type(kernel.dtype, kernel.lanes)
     zero = builder.const(vector, 0)
-    row_step, column_step = (item, a_stride) if kernel.a_by_columns else (a_stride, item)
 
     def vectors_at(start: Val) -> list[Val]:
         return [builder.offset(start, place * kernel.lanes, item) for place in range(kernel.vectors)]
@@ -74,8 +72,12 @@ def emit_micro_kernel(builder: LlvmBuilder, kernel: MicroKernel) -> None:
         for line in range(kernel.lines_ahead):
             ahead = _AHEAD_BYTES + (turn * kernel.lines_ahead + line) * LINE_BYTES
             access.prefetch(builder.offset(b, k * b_stride + ahead))
+        along = k * a_step
+        if not a_step.is_literal:
+            # Otherwise LLVM would step from row to row, with an addition for each load.
+            along = builder.emit(I64, f"freeze {along}")
         for row, left in enumerate(lefts):
-            word = builder.load(vector.times(1), builder.offset(left, k * column_step))
+            word = builder.load(vector.times(1), builder.offset(left, along))
             factor = builder.splat(word, kernel.lanes)
             for total, right in zip(sums[row * kernel.vectors :], rights):
                 total.set(multiply_words(kernel, factor, right, total.get()))
@@ -83,7 +85,7 @@ def emit_micro_kernel(builder: LlvmBuilder, kernel: MicroKernel) -> None:
     def block(turn: Val, top: Val, height: int) -> None:
         # Rows past the end repeat the last one, which stores the same numbers twice and needs no mask.
         lines = [builder.minimum(top + row, rows - 1) for row in range(height)]
-        lefts = [builder.offset(a, line * row_step) for line in lines]
+        lefts = [builder.offset(a, line * a_stride) for line in lines]
         sums = [builder.variable(zero) for _ in range(height * kernel.vectors)]
         for total, surplus in zip(sums, excess * height):
             total.set(total.get() - surplus.get())
@@ -97,7 +99,7 @@ def emit_micro_kernel(builder: LlvmBuilder, kernel: MicroKernel) -> None:
                 with builder.if_(((stop - start) & 1).ne(0)):
                     add_term(stop - 1, lefts, chains, turn)
 
-        places = [place for line in lines for place in vectors_at(builder.offset(c, line, kernel.c_stride))]
+        places = [place for line in lines for place in vectors_at(builder.offset(c, line * c_stride))]
         # Each chunk is summed from zero too.
         with builder.if_(fresh.eq(0)):
             for total, place, size in zip(sums, places, sizes * height):

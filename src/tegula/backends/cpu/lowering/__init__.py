@@ -14,6 +14,7 @@ from tegula.backends.cpu.lowering.one_hots import index_one_hots
 from tegula.backends.cpu.lowering.prefetch import prefetch_next_tiles
 from tegula.backends.cpu.lowering.schedule import schedule_nests
 from tegula.backends.cpu.lowering.shared_sums import share_sums
+from tegula.backends.cpu.lowering.sharing import settle_known_arguments
 from tegula.backends.cpu.lowering.short_axes import unroll_short_axes
 from tegula.backends.cpu.lowering.short_rows import serialise_short_rows
 from tegula.backends.cpu.lowering.streaming import stream_large_outputs
@@ -48,4 +49,5 @@ def finish(lowering: Lowering) -> Program:
     share_sums(program, writer, lowering.function)
     add_whole_forms(program, writer)
     hoist_invariants(program)
+    settle_known_arguments(program)
     return program

@@ -12,6 +12,7 @@ from tegula.backends.cpu.costs import LONG_CHAIN
 from tegula.backends.cpu.loops import Read
 from tegula.backends.cpu.lowering.packing import BlockMemory, ByteRows, MatrixBlock
 from tegula.backends.cpu.lowering.product import FEW_ROWS, Product, ceildiv, operands
+from tegula.backends.cpu.lowering.sharing import known_arguments
 from tegula.backends.cpu.lowering.writer import Writer
 from tegula.backends.cpu.routines import MicroKernel
 from tegula.backends.cpu.target import LINE_BYTES, Target
@@ -60,7 +61,7 @@ class _Blocking:
         self.streams = is_streamed and isinstance(self.b.tile, Read) and kernel.group == 1
         lines = ceildiv(kernel.width * itemsize, LINE_BYTES * ceildiv(height, kernel.rows))
         is_short = height * dtypes[0].itemsize <= _NEAR_COLUMN_BYTES
-        by_columns = is_short and kernel.group == 1 and self.a.is_column_major()
+        self.by_columns = is_short and kernel.group == 1 and self.a.is_column_major()
         # The chunks decide the rounding. They follow the target's usual panel and not this kernel's, so that
         # tiles of different heights and breadths give the same bits.
         vectors = min(ceildiv(breadth, kernel.lanes), target.vector_registers // 8)
@@ -74,7 +75,6 @@ class _Blocking:
         self.kernel = replace(
             kernel,
             flipped=flipped,
-            a_by_columns=by_columns,
             lines_ahead=lines * self.streams,
             restarts=restarts,
         )
@@ -103,7 +103,7 @@ class _Blocking:
 
     def _left(self, rows: _Span, terms: _Span) -> ByteRows:
         writer, is_prefetched = self.writer, not self.streams
-        if self.kernel.a_by_columns:
+        if self.by_columns:
             corner, size = zip(terms, rows)
             block = MatrixBlock(self.a.transposed(), corner, (self.chunk, self.height), is_prefetched)
             return block.rows(writer, size, lambda s: apply("abs", s) <= _NEAR_COLUMN_BYTES, FALSE)
@@ -160,14 +160,16 @@ class _Blocking:
         words = (terms.size + kernel.group - 1) // kernel.group
         first = where(product.fresh & (terms.start <= product.ranges[1][0]), 1, 0)
         (skip, count), itemsize = panel, kernel.dtype.itemsize
+        word, c_stride = Const(itemsize), Const(product.shape[1] * itemsize)
+        a_stride, a_step = (word, left.stride) if self.by_columns else (left.stride, word)
 
         def call(routine: MicroKernel, skip: Expr, count: Expr, *more: Expr) -> None:
             panel = right.address + skip * itemsize, right.stride
-            corner = product.c + rows.start * kernel.c_stride + (columns.start + skip) * itemsize
-            arguments = [*left, *panel, corner, rows.size, words, count, first, *more]
+            corner = product.c + rows.start * c_stride + (columns.start + skip) * itemsize
+            arguments = [left.address, a_stride, *panel, corner, rows.size, words, count, first]
+            arguments += [a_step, c_stride, *more]
             if math.prod(product.shape) * product.length <= _TINY_TERMS:
-                known = tuple(None if each.constant is None else int(each.constant) for each in arguments)
-                routine = replace(routine, known=known)
+                routine = replace(routine, known=known_arguments([arguments]))
             writer.call(routine, arguments)
 
         # A last panel with whole vectors to spare goes a vector at a time.
@@ -227,7 +229,6 @@ def _micro_kernel(
         dtypes,
         height,
         lanes,
-        columns * dtype.itemsize,
         width,
         has_short_blocks=short_blocks(height) > 0,
         missing=max(width * lanes - columns, 0),
