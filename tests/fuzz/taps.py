@@ -6,7 +6,7 @@ from tests.fuzz.expressions import tile
 from tests.fuzz.program import Tile, listed
 
 _PADDINGS = [", pad_value=1"] * 3 + [', pad_mode="edge"', ', pad_mode="wrap"', ', pad_mode="reflect"', ""]
-_RANGES = ["-1, 2", "3", "-2, 3", "n", "-n, n + 1", "i, 3", "2, -2, -1", "0, 6, 2", "70"]
+_RANGES = ["-1, 2", "3", "-2, 3", "n", "-n, n + 1", "i, 3", "2, -2, -1", "0, 6, 2", "12", "70"]
 
 
 def _tap(p, image, places):
@@ -30,11 +30,15 @@ def taps(p, depth):
             turns.append(turn := p.name("k"))
             bounds = p.pick(*_RANGES[: -1 if len(turns) > 1 else None])
             loops.enter_context(p.suite(f"for {turn} in range({bounds}):", turn))
+            if bounds == "12":
+                places[0] += f" + {turn} // 4"
+                turn += " % 4"
             places[p.pick(*range(len(places)))] += (
                 p.pick(" + ", " + ", " + ", " - ", " + 2 * ", " + 9 * ") + turn
             )
-        if p.chance(0.15):
-            loops.enter_context(p.suite(f"if ({' + '.join(turns)}) % 3 != 1:"))
+        if p.chance(0.25):
+            tests = f"({' + '.join(turns)}) % 3 != 1", f"{weights}[abs({turns[-1]})] > 0"
+            loops.enter_context(p.suite(f"if {p.pick(*tests)}:"))
         tap, weight = _tap(p, image, places), f"{weights}[abs({p.pick(*turns)})]"
         steps = f"tg.maximum({total}, {tap})", f"{tap} - {total}", f"tg.minimum({weight}, {total}) + {tap}"
         p.line(f"{total} = {p.pick(*steps)}")

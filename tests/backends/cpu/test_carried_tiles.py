@@ -95,3 +95,20 @@ def test_several_tiles_and_a_scalar_go_round_together(stops):
     recur[3](out, x, 9, stops)
     np.testing.assert_array_equal(out, a + 3 * b + phase)
     assert has_strips(recur, out, x, 9, stops) != stops
+
+
+def test_one_loop_over_rows_and_columns_with_a_mask_reads_a_copy():
+    @tg.jit
+    def dilate(out, x, shape):
+        most = tg.zeros([H, 2 * W], dtype=tg.uint8)
+        for k in range(15):
+            if shape[k]:
+                corner = [tg.block_idx(0) * H + k // 5 - 1, k % 5 - 2]
+                most = tg.maximum(most, tg.load(x, [H, 2 * W], offsets=corner, pad_value=0))
+        tg.store(most, out, tile_id=[tg.block_idx(0), 0])
+
+    x, shape = whole_numbers(10, 50).astype(np.int8).view(np.uint8), whole_numbers(15) > 1
+    dilate[3](out := np.empty_like(x), x, shape)
+    windows = np.lib.stride_tricks.sliding_window_view(np.pad(x, [(1, 1), (2, 2)]), (3, 5))
+    np.testing.assert_array_equal(out, windows[..., shape.reshape(3, 5)].max(-1))
+    assert re.search(r"maximum\(v\d+\[lane\], t\d+\[", dilate.compile(out, x, shape).text("loops"))

@@ -2,6 +2,7 @@
 
 from tegula.backends.cpu.loops import Program
 from tegula.backends.cpu.lowering.carried import keep_in_registers
+from tegula.backends.cpu.lowering.carried.lookahead import prefetch_in_strips
 from tegula.backends.cpu.lowering.control import Lowering
 from tegula.backends.cpu.lowering.deferral import defer_last_pass
 from tegula.backends.cpu.lowering.expansion import expand_products
@@ -44,6 +45,7 @@ def finish(lowering: Lowering) -> Program:
     # These two look at what is dense along the vector axis.
     stream_large_outputs(program, writer)
     prefetch_next_tiles(program, writer)
+    prefetch_in_strips(program)
     defer_last_pass(program, writer)
     cut_long_sums(program, writer)
     share_sums(program, writer, lowering.function)

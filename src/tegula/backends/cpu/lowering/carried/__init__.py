@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from operator import attrgetter
 
 from tegula.backends.cpu.loops import (
@@ -41,6 +42,8 @@ from tegula.ir.types import bool_
 _MOST_STREAMS = 16
 _LEAST_TURNS = 3
 
+_Code = Callable[[], list[Statement]]
+
 
 def keep_in_registers(program: Program, writer: Writer) -> None:
     mentions = mentions_in(program.body)
@@ -52,6 +55,8 @@ def keep_in_registers(program: Program, writer: Writer) -> None:
         statements, body[:] = list(body), []
         for statement in statements:
             if isinstance(statement, For) and (loop := TileLoop(statement)).is_elementwise():
+                if (nested := loop.unflattened(writer)) and (other := TileLoop(nested)).is_elementwise():
+                    loop = other
                 with writer.into(body):
                     if _Rewriting(loop, mentions, writer).write():
                         continue
@@ -82,7 +87,7 @@ class _Rewriting:
         strips = Strips(inner, self.carried, writer.target)
         far = [self._stays_near(*pair, strips.count) for pair in zip(loop.passes, inner)]
         fits = every(halos.tests)
-        is_inside = every([fits, *self.tests, *far]) if strips.pay() else FALSE
+        is_inside = every([*self.tests, *far]) if strips.pay() else FALSE
         if FALSE in (*far, fits) or (is_inside is FALSE and not halos.copies):
             del writer.kept[kept:]
             return False
@@ -101,23 +106,29 @@ class _Rewriting:
             changed = mentions_in(body)
             return [*(_set(memory, value) for memory, value in before.items() if memory in changed), *body]
 
+        def in_strips(strips: Strips) -> list[Statement]:
+            body: list[Statement] = []
+            with writer.into(body):
+                strips.write(turns, {each.effects[0].memory: each.effects[0].value for each in fills}, writer)
+            return body
+
+        def in_passes(nests: Sequence[Nest]) -> list[Statement]:
+            return [*fills, *turns(nests)]
+
         is_inside = self._run_scalars(is_inside)
-        # Where the copies always fit, they also serve the tiles that have other edges.
-        if fits is TRUE:
-            writer.body += copies
-        branch = If(is_inside if is_inside is not FALSE else fits)
-        with writer.into(branch.then):
-            writer.body += [] if fits is TRUE else copies
-            if is_inside is FALSE:
-                writer.body += [*fills, *turns(staged)]
-            else:
-                strips.write(turns, {n.effects[0].memory: n.effects[0].value for n in fills}, writer)
-        if branch.condition is TRUE:
-            writer.body += branch.then
+        # With every tap in a copy, what is left of the edges is selects, which strips can make too.
+        has_masks = any(not r.mask.constant for nest in staged for r in reads(nest.inputs))
+        selecting = Strips(staged, self.carried, writer.target) if copies and not has_masks else None
+        original = partial(in_passes, [each.nest for each in loop.passes])
+        if selecting and is_inside is not FALSE and selecting.pay():
+            at_edge = partial(in_strips, selecting)
+        elif fits is TRUE or is_inside is FALSE:
+            at_edge = partial(in_passes, staged)
         else:
-            nests = staged if fits is TRUE else [each.nest for each in loop.passes]
-            branch.otherwise = [*fills, *turns(nests)]
-            writer.body.append(branch)
+            writer.body += _chosen(fits & is_inside, lambda: [*copies, *in_strips(strips)], original)
+            return
+        copied = partial(_chosen, is_inside, partial(in_strips, strips), at_edge)
+        writer.body += _chosen(fits, lambda: [*copies, *copied()], original)
 
     def _run_scalars(self, is_inside: Expr) -> Expr:
         """Gives the condition, with those of all the turns."""
@@ -180,6 +191,12 @@ class _Rewriting:
         if update.depth > 1:
             return FALSE
         return TRUE if strips == 1 else apply("less_equal", loop.loop.stop, _MOST_STREAMS)
+
+
+def _chosen(condition: Expr, then: _Code, otherwise: _Code) -> list[Statement]:
+    if condition.constant is None:
+        return [If(condition, then(), otherwise())]
+    return then() if condition.constant else otherwise()
 
 
 def _is_tap(read: Read, turn: Var, axes: Sequence[Var]) -> bool:

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from itertools import islice, product
 
-from tegula.backends.cpu.costs import Pattern, arithmetic, pattern
+from tegula.backends.cpu.costs import arithmetic, usual_step
 from tegula.backends.cpu.loops import Memory, Nest, Read, Statement, extent, reads
 from tegula.backends.cpu.lowering.plans import vector_axes
 from tegula.backends.cpu.lowering.short_axes import merged
@@ -59,10 +59,10 @@ class Strips:
         is_narrow = self._lanes < min(self._native, _LEAST_LANES)
         if self._work > _MOST_WORK or is_narrow or vectors < min(self.count, _LEAST_VECTORS - 1):
             return False
-        # Other nests have better ways with clamps, quotients and reads across the grain.
+        # Other nests have better ways with clamps, quotients and reads that are not dense.
         found = list(reads(self._joint.inputs, usual=True))
         return not UsualPieces([read.offset for read in found], column).affine and all(
-            slope(read.offset, column) and pattern(read.memory, read.offset, column) is not Pattern.GATHERED
+            slope(read.offset, column) and usual_step(read.memory, read.offset, column) in (0, 1)
             for read in found
             if not any(column in each.variables for each in reads([read.offset]))
         )

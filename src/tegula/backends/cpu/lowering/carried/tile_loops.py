@@ -14,6 +14,7 @@ from tegula.backends.cpu.loops import (
     Let,
     Memory,
     Nest,
+    Read,
     Report,
     Statement,
     bodies_of,
@@ -25,7 +26,7 @@ from tegula.backends.cpu.loops import (
     written_by,
 )
 from tegula.backends.cpu.lowering.writer import Writer
-from tegula.ir.index import TRUE, Apply, Expr, Sum, Var, every, nonnegative, substitute, walk
+from tegula.ir.index import TRUE, Apply, Const, Expr, Sum, Var, every, nonnegative, substitute, walk
 from tegula.ir.types import int64
 
 
@@ -36,7 +37,7 @@ class Pass(NamedTuple):
     loops: tuple[For, ...]
     """Those around it that go a fixed number of turns, from 0 up."""
     is_regular: bool
-    """It runs in each turn of those, and in no other loop."""
+    """It is in no other loop, and what it reads would be as safe to read in each turn of those."""
     depth: int
     """The number of all the loops around it."""
 
@@ -92,7 +93,7 @@ class TileLoop:
             yield Pass(statement, loops, is_regular, depth)
         if isinstance(statement, For) and self._is_counted(statement):
             loops = *loops, statement
-        else:
+        elif not (isinstance(statement, If) and self._proves_nothing(statement)):
             is_regular = False
         for body in bodies_of(statement):
             for each in body:
@@ -101,6 +102,44 @@ class TileLoop:
     def _is_counted(self, loop: For) -> bool:
         is_simple = loop.proceed is TRUE and (loop.start.constant, loop.step.constant) == (0, 1)
         return is_simple and self.is_steady(self.plain(loop.stop))
+
+    def _proves_nothing(self, branch: If) -> bool:
+        """Whether it goes by data alone, such as a filter's mask, and makes no check of its own."""
+        data = {
+            each.variable
+            for each in self.statements
+            if isinstance(each, Let) and isinstance(each.value, Read) and not each.value.memory.count
+            if each.value.mask is TRUE
+        }
+        condition = self.plain(branch.condition)
+        has_checks = any(isinstance(each, Report) for each in within([branch]))
+        return condition.variables <= data and not (condition.memories or has_checks)
+
+    def unflattened(self, writer: Writer) -> For | None:
+        """The loop as two, if it counts a row and a column by dividing its turn."""
+        loop, turn = self.loop, self.loop.variable
+        nodes = walk(expr for each in self.passes for expr in map(self.plain, each.nest.inputs))
+        divisors = {
+            node.args[1].constant
+            for node in nodes
+            if isinstance(node, Apply) and node.name == "floor_divide" and node.args[0] is turn
+        }
+        if len(divisors) != 1 or not (self._is_counted(loop) and loop.stop.constant):
+            return None
+        if not (width := divisors.pop()) or loop.stop.constant % width:
+            return None
+        counts = int(loop.stop.constant // width), int(width)
+        row, column = (writer.variable("n", bounds=(0, count - 1)) for count in counts)
+
+        def rewritten(body: Sequence[Statement]) -> list[Statement]:
+            new = (
+                with_inputs(each, lambda expr: substitute(expr, {turn: width * row + column}))
+                for each in body
+            )
+            return [_with_bodies(each, rewritten) for each in new]
+
+        inner = replace(loop, variable=column, stop=Const(counts[1]), body=rewritten(loop.body))
+        return replace(loop, variable=row, stop=Const(counts[0]), body=[inner])
 
     def is_steady(self, expr: Expr) -> bool:
         return expr.variables.isdisjoint(self.defined) and expr.memories.isdisjoint(self.changed)
@@ -158,18 +197,17 @@ class TileLoop:
             return [renamed(with_inputs(each, lambda expr: substitute(expr, names, memo))) for each in kept]
 
         def renamed(statement: Statement) -> Statement:
-            match statement:
-                case Let():
-                    return replace(statement, variable=names[statement.variable])
-                case If():
-                    return replace(
-                        statement, then=copied(statement.then), otherwise=copied(statement.otherwise)
-                    )
-                case For():
-                    return replace(statement, body=copied(statement.body))
-            return statement
+            if isinstance(statement, Let):
+                return replace(statement, variable=names[statement.variable])
+            return _with_bodies(statement, copied)
 
         return copied([self.loop])
+
+
+def _with_bodies(statement: Statement, new: Callable[[list[Statement]], list[Statement]]) -> Statement:
+    if isinstance(statement, If):
+        return replace(statement, then=new(statement.then), otherwise=new(statement.otherwise))
+    return replace(statement, body=new(statement.body)) if isinstance(statement, For) else statement
 
 
 def within(body: Sequence[Statement]) -> Iterator[Statement]:
