@@ -17,7 +17,7 @@ COPY_BYTES = 512 << 10
 REPLICAS = 4
 """Neighbouring updates go to different replicas, so that equal indices need not wait for each other."""
 _REPLICA_BYTES = 8 << 10
-_TINY = 256
+_TINY = 4096
 """So few elements take no locks. Their copy is merged by locked instructions, as other processes need."""
 _UPDATES_TO_REPAY = 4
 """For each element: how many updates make clearing and merging it a small part of the time."""

@@ -64,9 +64,14 @@ def _take(tiles: Tiles, op: Op, tile: Expr, indices: Expr) -> Expr:
 def _concat(tiles: Tiles, op: Op, *parts: Expr) -> Expr:
     shape, axis, writer = op.result.shape, op.attributes["axis"], tiles.writer
     if is_lazy(op):
-        position, joined = index_of(shape)[axis], parts[-1]
-        for place, part in enumerate(parts[:-1]):
-            joined = where(apply("equal", position, place), part, joined)
+        index = index_of(shape)
+        *planes, joined = (
+            element(part, operand.shape, [*index[:axis], place, *index[axis + 1 :]])
+            for operand, part in zip(op.operands, parts)
+            for place in range(operand.shape[axis])
+        )
+        for place, plane in enumerate(planes):
+            joined = where(apply("equal", index[axis], place), plane, joined)
         # A product packs its operands from any corner, where the choice could not be written out.
         if not tiles.usage.is_multiplied(op.result):
             return joined

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from tegula.backends.cpu.costs import LONG_CHAIN, MIN_TRANSPOSED_EXTENT
-from tegula.backends.cpu.loops import Read, Update
+from tegula.backends.cpu.costs import LONG_CHAIN, MIN_TRANSPOSED_EXTENT, SHORT_AXIS
+from tegula.backends.cpu.loops import Memory, Read, Update
 from tegula.backends.cpu.lowering.indices import element, index_of, row_major, unravel, variables
 from tegula.backends.cpu.lowering.tiles import Tiles
 from tegula.backends.cpu.lowering.writer import stored_tile
@@ -15,6 +15,8 @@ from tegula.ir.folding import identity
 from tegula.ir.index import Const, Expr, Var, apply, nonnegative
 from tegula.ir.nodes import Op, Value, reached
 from tegula.ir.types import Shape, float32, float64, with_extent
+
+_SHORT_ROW, _MANY_ROWS = 48, 16
 
 
 def _in_order(op: Op, tile: Expr, shape: Shape) -> Expr:
@@ -35,6 +37,12 @@ def lower_scan(tiles: Tiles, op: Op, tile: Expr) -> Expr:
         row_major(index, shape),
         nonnegative(index[axis] - 1),
     )
+    if (
+        shape[axis] <= _SHORT_ROW
+        and math.prod(shape[:axis]) >= _MANY_ROWS
+        and math.prod(shape[axis + 1 :]) <= SHORT_AXIS
+    ):
+        return _in_order(op, _across_rows(tiles, op, tiles.writer.write(memory, shape, tile), memory), shape)
     if index[axis] is variables(index)[-1]:
         effects = [Update("scan", memory, offset, tile, combine=combine)]
     elif combine == "add" and tile.dtype is float32 and shape[axis] > LONG_CHAIN:
@@ -49,6 +57,17 @@ def lower_scan(tiles: Tiles, op: Op, tile: Expr) -> Expr:
         effects = [Update("write", memory, offset, apply(combine, tile, before))]
     tiles.writer.nest(index, *effects, ordered=True)
     return _in_order(op, stored_tile(memory, shape), shape)
+
+
+def _across_rows(tiles: Tiles, op: Op, stored: Expr, memory: Memory) -> Expr:
+    """Scans a stored tile in place, a position at a time, so that a vector can hold an element of each row."""
+    shape, axis = op.result.shape, op.attributes["axis"]
+    index = index_of(with_extent(shape, axis, 1))
+    with tiles.writer.steps(1, shape[axis]) as position:
+        before, here = ([*index[:axis], at, *index[axis + 1 :]] for at in (position - 1, position))
+        total = apply(op.attributes["combine"], element(stored, shape, here), element(stored, shape, before))
+        tiles.writer.nest(index, Update("write", memory, row_major(here, shape), total))
+    return stored
 
 
 def lower_associative_scan(tiles: Tiles, op: Op, start: Expr, stop: Expr, *operands: Expr) -> None:

@@ -188,7 +188,7 @@ def is_lazy(op: Op) -> bool:
     if op.name == "reduce":
         return _size(op["a"]) <= SHORT_AXIS * _size(op.result)
     if op.name == "concat":
-        return len(op.operands) == op.result.shape[op.attributes["axis"]] <= SHORT_AXIS
+        return op.result.shape[op.attributes["axis"]] <= SHORT_AXIS
     return op.definition.elementwise or op.name in _REARRANGING
 
 
