@@ -42,3 +42,12 @@ def test_a_short_sum_of_negative_zeros_is_zero():
     body = "tg.store(tg.load(x, [64, 2], offsets=[0, 0]).sum(1), out, offsets=[0])"
     kernel_of(["x", "out"], body)[1](np.full((64, 2), -0.0), out := np.ones(64))
     assert out.tobytes() == bytes(out.nbytes)
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_short_rows_are_scanned_side_by_side(reverse):
+    body = f"tg.store(tg.load(x, [64, 11], offsets=[0, 0]).cumsum(1, reverse={reverse}), out, offsets=[0, 0])"
+    kernel, x, step = kernel_of(["x", "out"], body), small((61, 10), np.float32), -1 if reverse else 1
+    kernel[1](x, out := np.zeros_like(x))
+    assert np.array_equal(out, x[:, ::step].cumsum(1)[:, ::step])
+    assert " scan " not in kernel.compile(x, out).text("loops")

@@ -325,9 +325,17 @@ def is_check(statement: Statement) -> bool:
         case If(_, [*steps, last], []) | For(body=[*steps, last]):
             is_fault = isinstance(last, Report) and last.fatal
             return (is_fault or is_check(last)) and all(
-                isinstance(each, Let) or is_check(each) for each in steps
+                _serves_check(each) or is_check(each) for each in steps
             )
     return False
+
+
+def _serves_check(statement: Statement) -> bool:
+    if isinstance(statement, Nest):
+        return all(
+            e.memory.count == 1 and e.source and e.source.op.name == "check" for e in statement.effects
+        )
+    return isinstance(statement, Let)
 
 
 def bodies_of(statement: Statement) -> list[list[Statement]]:

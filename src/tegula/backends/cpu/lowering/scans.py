@@ -60,7 +60,7 @@ def lower_scan(tiles: Tiles, op: Op, tile: Expr) -> Expr:
 
 
 def _across_rows(tiles: Tiles, op: Op, stored: Expr, memory: Memory) -> Expr:
-    """Scans a stored tile in place, a position at a time, so that a vector can hold an element of each row."""
+    """Scans a stored tile in place, a position at a time, so that vectors can run across the rows."""
     shape, axis = op.result.shape, op.attributes["axis"]
     index = index_of(with_extent(shape, axis, 1))
     with tiles.writer.steps(1, shape[axis]) as position:

@@ -89,8 +89,11 @@ class Tiles:
         if not axes or repeats <= 1:
             return False
         # A copy can lie as its many uses want it.
-        is_operand = repeats == math.inf and value.made_by("load") and self.usage.is_multiplied(value)
-        if repeats > 2 and len(axes) > 1 and tile.memories and (is_operand or value.made_by("transpose")):
+        is_small = math.prod(value.shape) * value.dtype.itemsize <= self.writer.target.near_caches[0] // 4
+        is_kept = (
+            repeats == math.inf and value.made_by("load") and (is_small or self.usage.is_multiplied(value))
+        )
+        if repeats > 2 and len(axes) > 1 and tile.memories and (is_kept or value.made_by("transpose")):
             return True
         if value.dtype is int64 or value.dtype.is_bool:
             return bool(tile.memories) and evaluation_cost(tile, axes) > _INDEX_COST
