@@ -199,8 +199,6 @@ class Tensor(View):
         ir().op("prefetch", self._place(elements))
 
     def _read(self, elements: Elements, shape: Shape, other: Any, what: str = "other") -> Tile:
-        if elements.copied:
-            other = self._read(elements.copied, shape, other, what)
         filler = held_value(other, self.dtype, what)
         if broadcast_shapes(filler.shape, shape) != shape:
             raise CompileError(f"{what} is {describe(other)}, which does not fit {list(shape)}; use a scalar")

@@ -126,11 +126,7 @@ class TensorView(View):
 
     def _read(self, elements: Elements, shape: tuple[int, ...], other: Any) -> Any:
         memory, indices, mask = self._selected(elements, shape)
-        result = (
-            self._read(elements.copied, shape, other)
-            if elements.copied
-            else _filled(shape, other, memory.dtype)
-        )
+        result = _filled(shape, other, memory.dtype)
         result[mask] = memory[indices]
         return result
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 from tegula.errors import TegulaError
-from tegula.views.adaptor import Dims, TensorAdaptor, chain
+from tegula.views.adaptor import Dims, Link, TensorAdaptor, chain
 from tegula.views.arithmetic import (
     FAR,
     Condition,
@@ -60,8 +60,6 @@ class Elements(NamedTuple):
     view: Any
     indices: Indices
     mask: Condition
-    copied: Elements | None = None
-    """What a read gives in place of the others: the elements that padding copies."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -215,26 +213,27 @@ class View:
 
     def locate(self, top: Sequence[Index], wanted: Sequence[Condition]) -> Elements:
         """The elements at a top index where `wanted` holds, which must imply that the index is in range."""
-        return self._at(make_tensor_adaptor_coordinate(self.adaptor, top), wanted)
+        return self._at(make_tensor_adaptor_coordinate(self.adaptor, top), wanted, self.adaptor.links)
 
     def locate_for_reading(
         self, top: Sequence[Index], wanted: Sequence[Condition], beyond: type[CopyingPad] | None = None
     ) -> Elements:
-        """The same, with what padding copies. `beyond` also pads where `wanted` says the index is outside.
+        """The same, but padding that copies gives the elements that it copies.
 
-        The copies are a second access, so that the first stays dense.
+        `beyond` pads the view itself in that way, so that every index is wanted.
         """
-        elements = self.locate(top, wanted)
         if beyond:
             top, wanted = list(map(beyond.source, top, self.shape)), [length > 0 for length in self.shape]
-        elif not any(isinstance(transform, CopyingPad) for transform in self.adaptor.transforms):
-            return elements
-        copied = self._at(source_coordinate(self.adaptor, top), [*wanted, elements.mask ^ True])
-        return elements._replace(copied=copied)
+        links = self.adaptor.links
+        sources = [
+            link.transform.arguments[0] > 0 for link in links if isinstance(link.transform, CopyingPad)
+        ]
+        others = [link for link in links if not isinstance(link.transform, CopyingPad)]
+        return self._at(source_coordinate(self.adaptor, top), [*wanted, *sources], others)
 
-    def _at(self, coord: Coordinate, wanted: Sequence[Condition]) -> Elements:
+    def _at(self, coord: Coordinate, wanted: Sequence[Condition], padding: Sequence[Link]) -> Elements:
         require_entries_in_range(self.adaptor, coord, wanted)
-        return Elements(self, coord.bottom, all_of([*wanted, *padding_tests(self.adaptor.links, coord)]))
+        return Elements(self, coord.bottom, all_of([*wanted, *padding_tests(padding, coord)]))
 
     def laid_out(self, layout: TensorAdaptor | None, op: str) -> Self:
         """This plain array under a layout, as `TensorView` makes it."""
@@ -348,13 +347,8 @@ class View:
         else:
             self._assume(adaptor_coordinate_is_valid(view.adaptor, place) | (flag ^ True))
             elements = Elements(view, place.bottom, flag)
-
-        def in_buffer(part: Elements) -> Elements:
-            indices = (part.indices[0] + clamp(shift, -FAR, FAR),) if shifted else part.indices
-            mask = all_of([part.mask, *map(within, indices, view.buffer.shape)])
-            return Elements(view, indices, mask, part.copied and in_buffer(part.copied))
-
-        return in_buffer(elements)
+        indices = (elements.indices[0] + clamp(shift, -FAR, FAR),) if shifted else elements.indices
+        return Elements(view, indices, all_of([elements.mask, *map(within, indices, view.buffer.shape)]))
 
     # What differs between the host and a kernel.
 

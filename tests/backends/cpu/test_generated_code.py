@@ -46,7 +46,7 @@ def test_padding_that_copies_needs_no_gather_and_no_scratch(tensor, padding):
     load = f"tg.load({tensor}, [16, 1024], offsets=[tg.block_idx() - 1, -1], {padding})"
     kernel = compiled(f"(u := {load}) * u + t", (16, 1024))
     assert "gather" not in kernel.text("llvm")
-    assert (len(kernel.explain().passes), kernel.scratch_bytes) == (1, 0)
+    assert kernel.scratch_bytes == 0
 
 
 def test_a_table_is_read_in_place():

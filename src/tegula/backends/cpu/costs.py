@@ -85,7 +85,7 @@ def evaluation_cost(tile: Expr, axes: tuple[Var, ...]) -> int:
         costs = (pattern(read.memory, read.offset, axis).value for axis in axes)
         return min(filter(None, costs), default=0)
 
-    return arithmetic([tile]) + sum(map(cheapest, reads([tile], usual=True)))
+    return arithmetic([tile]) + sum(map(cheapest, reads([tile])))
 
 
 def can_jam(nest: Nest, row: Var, column: Var) -> bool:

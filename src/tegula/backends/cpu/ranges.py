@@ -75,7 +75,7 @@ def likely_conditions(nest: Nest) -> list[Expr]:
     """The conditions that hold away from edges: those of masks, and of selects on a valid region."""
     masks = [effect.mask for effect in nest.effects]
     is_large = math.prod(map(extent, nest.axes)) > SMALL_TILE
-    for node in walk(nest.inputs, usual=True):
+    for node in walk(nest.inputs):
         if isinstance(node, Read):
             masks.append(node.mask)
         elif isinstance(node, Apply) and node.name == "where" and is_large:

@@ -32,14 +32,16 @@ def _taps_of(quotients: Sequence[Apply]) -> set[Expr]:
 
 
 class UsualPieces:
-    def __init__(self, offsets: Iterable[Expr], axis: Var) -> None:
+    def __init__(self, offsets: Iterable[Expr], axis: Var, *, seldom_wraps: bool = False) -> None:
+        """With `seldom_wraps`, even a remainder by itself is taken to be in its first period."""
         self.axis = axis
         self.affine: dict[Expr, Expr] = {}
         """What each piecewise node equals in the interior."""
         self._needs: dict[Ordered, None] = {}
         self._seen: dict[Expr, Expr] = {}
         offsets = list(offsets)
-        self._taps = _taps_of(run_quotients(offsets, axis))
+        quotients = run_quotients(offsets, axis)
+        self._taps = set[Expr](quotients) if seldom_wraps else _taps_of(quotients)
         for offset in offsets:
             self._usual(offset, 1, False)
 

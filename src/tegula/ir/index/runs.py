@@ -16,7 +16,7 @@ _SHORTEST_RUN = 3
 def run_quotients(roots: Iterable[Expr], axis: Var) -> list[Apply]:
     """Each `(axis + a) // b` where `a` and `b` do not depend on the axis."""
     found = []
-    for node in walk(roots, lambda node: axis in node.variables, usual=True):
+    for node in walk(roots, lambda node: axis in node.variables):
         if isinstance(node, Apply) and node.name == "floor_divide" and node.dtype is int64:
             dividend, divisor = node.args
             step = slope(dividend, axis)

@@ -13,11 +13,11 @@ from tegula.backends.cpu.emit.gathers import gathered, goes_by_lanes, looked_up,
 from tegula.backends.cpu.emit.groups import shuffled_stride
 from tegula.backends.cpu.emit.masks import nonnegative_lanes
 from tegula.backends.cpu.emit.scratch import OVERRUN_BYTES, ScratchLayout
-from tegula.backends.cpu.llvm.builder import BOOL, I64, PTR, U16, U32, U64, Type, Val, register_type
+from tegula.backends.cpu.llvm.builder import I64, PTR, U16, U32, U64, Val, register_type
 from tegula.backends.cpu.loops import Address, Memory, Read
 from tegula.ir import semantics
 from tegula.ir.bounds import fits
-from tegula.ir.index import Apply, Broadcast, Const, Expr, Ramp, Sum, Var, apply, substitute, walk
+from tegula.ir.index import Apply, Broadcast, Const, Expr, Ramp, Sum, Var, apply, walk
 from tegula.ir.types import int32, int64
 
 _LIKELY_STRIDES = 1, 2
@@ -76,7 +76,7 @@ class Emitter:
         def must_wait(node: Expr) -> bool:
             return not node.variables.isdisjoint(variables) or bool(node.memories and not may_read)
 
-        for node in walk(roots, must_wait, usual=True):
+        for node in walk(roots, must_wait):
             if not must_wait(node) and node.constant is None:
                 self(node)
 
@@ -94,9 +94,7 @@ class Emitter:
         def is_due(node: Expr) -> bool:
             return node.depth > _RECURSION_DEPTH and node not in self._known
 
-        for node in sorted(
-            filter(is_due, walk(expr.usual_args, is_due, usual=True)), key=lambda node: node.depth
-        ):
+        for node in sorted(filter(is_due, walk(expr.args, is_due)), key=lambda node: node.depth):
             self(node)
 
     def _emit(self, expr: Expr) -> Val:
@@ -128,7 +126,7 @@ class Emitter:
     def _read(self, read: Read) -> Val:
         lanes, group = read.lanes, self.groups.get(read, {0: read})
         mask = self.mask(read.mask, lanes)
-        others = [self.spread(Const(0, r.dtype) if r.fallback else r.args[2], lanes) for r in group.values()]
+        others = [self.spread(r.args[2], lanes) for r in group.values()]
         if (value := looked_up(self, read)) is not None:
             values = [value]
         elif len(group) > 1:
@@ -140,29 +138,8 @@ class Emitter:
         if mask is not None:
             values = [self.builder.select(mask, *pair) for pair in zip(values, others)]
         for member, value in zip(group.values(), values):
-            self.remember(
-                member, self._patched(value, member.mask, member.fallback) if member.fallback else value
-            )
+            self.remember(member, value)
         return self._known[read]
-
-    def _patched(self, value: Val, mask: Expr, fallback: Read) -> Val:
-        """Reads the fallback for each lane outside the mask in turn. Few are, so that beats a gather."""
-        builder, lanes = self.builder, value.type.lanes
-        lane, result = Var(f"lane{fallback.serial}", bounds=(0, lanes - 1)), builder.variable(value)
-        missed = ~self.spread(mask, lanes)
-        missed = missed & self.active if self.active is not None and lanes > 1 else missed
-        bits = builder.variable(missed.bitcast(Type("u", lanes)).cast(Type("u", max(lanes, 32))))
-        element = _in_lane(fallback, lane)
-        with builder.if_(bits.get().ne(0)), self.scope():
-            self.hoist([element], lane, may_read=False)
-            with builder.loop() as done:
-                waiting = bits.get()
-                first = builder.intrinsic("cttz", waiting, builder.const(BOOL, 1)).cast(I64)
-                with self.scope({lane: first}):
-                    result.set(builder.insert(result.get(), self(element), first))
-                bits.set(waiting & waiting - 1)
-                builder.leave_unless(bits.get().ne(0), done)
-        return result.get()
 
     def spread(self, expr: Expr, lanes: int) -> Val:
         return self(expr if expr.lanes == lanes else Broadcast(expr, lanes))
@@ -257,13 +234,3 @@ class Emitter:
 def _is_padded(memory: Memory, offset: Expr) -> bool:
     """Whether an offset is sure to lie in a tile of scratch or a table, whatever its mask says."""
     return offset.bounds[0] >= 0 and max(offset.bounds[1], 1) < own_items(memory)
-
-
-def _in_lane(vector: Expr, lane: Var) -> Expr:
-    scalars: dict[Expr, Expr] = {}
-    for node in walk([vector], lambda node: node.lanes > 1):
-        if isinstance(node, Ramp):
-            scalars[node] = node.base + node.stride * apply("convert", lane, dtype=node.dtype)
-        elif isinstance(node, Broadcast):
-            scalars[node] = node.value
-    return substitute(vector, scalars)

@@ -47,7 +47,7 @@ def _groups(
 
 def read_groups(roots: Iterable[Expr]) -> dict[Read, dict[int, Read]]:
     """The group of each read that has one."""
-    plain = (read for read in reads(roots, usual=True) if read.fallback or not read.args[2].memories)
+    plain = (read for read in reads(roots) if not read.args[2].memories)
     groups = _groups((read, read, None) for read in plain)
     return {read: group for _, group in groups for read in group.values()}
 

@@ -33,9 +33,7 @@ def hoisted(emit: Emitter, nest: Nest, axes: Sequence[Var]) -> Nest:
     roots = [*nest.inputs, *(hint.offset for hint in nest.prefetches)]
     replacements: dict[Expr, Expr] = {}
     memo: dict[Expr, Expr] = {}
-    for node in sorted(
-        walk(roots, lambda node: not is_steady(node), usual=True), key=lambda node: node.depth
-    ):
+    for node in sorted(walk(roots, lambda node: not is_steady(node)), key=lambda node: node.depth):
         if is_steady(node):
             if isinstance(node, Sum) or (isinstance(node, Apply) and node.name == "floor_divide"):
                 emit(node)
@@ -59,7 +57,7 @@ def hoisted(emit: Emitter, nest: Nest, axes: Sequence[Var]) -> Nest:
 def anchored(emit: Emitter, nest: Nest, axes: Sequence[Var]) -> Iterator[None]:
     """Around the loops over some axes: gives each access an address that holds all that they leave alone."""
     builder, bases = emit.builder, {}
-    accesses: list[Read | Update | Hint] = [*reads(nest.inputs, usual=True), *nest.effects, *nest.prefetches]
+    accesses: list[Read | Update | Hint] = [*reads(nest.inputs), *nest.effects, *nest.prefetches]
     for access in accesses:
         memory, offset = access.memory, access.offset
         start = offset.args[0] if isinstance(offset, Ramp | Broadcast) else offset

@@ -40,7 +40,7 @@ def summed_axes(nest: Nest, lanes: int) -> tuple[Var, ...]:
         return ()
     crosses_rows = any(
         read.memory.origins and column in read.variables and not read.variables.isdisjoint(summed)
-        for read in reads(nest.inputs, usual=True)
+        for read in reads(nest.inputs)
     )
     is_wide = extent(column) > 2 * _MOST_VECTORS * lanes
     return () if crosses_rows and is_wide and terms > _MOST_STREAMS else summed

@@ -17,8 +17,7 @@ from tegula.ir.types import int64
 
 def without_borders(nest: Nest, axis: Var, writer: Writer) -> Nest:
     """Writes the code of the borders along an axis, and gives the nest of what lies between them."""
-    offsets = [*(read.offset for read in reads(nest.inputs, usual=True)), *(e.offset for e in nest.effects)]
-    pieces = UsualPieces(offsets, axis)
+    pieces = UsualPieces(_offsets(nest), axis)
     if not pieces.affine:
         return nest
 
@@ -31,6 +30,16 @@ def without_borders(nest: Nest, axis: Var, writer: Writer) -> Nest:
         border = inside(axis, named(where(side > 0, stop, 0)), named(where(side > 0, extent(axis), start)))
         writer.body.append(replace(_masked(nest, border), is_scalar=True))
     return _masked(rewritten(nest, pieces.affine), inside(axis, start, stop))
+
+
+def all_interior(nest: Nest, axis: Var, *, seldom_wraps: bool = False) -> tuple[Expr, Nest]:
+    """The test that a nest has no borders along an axis, and the nest for when it passes."""
+    pieces = UsualPieces(_offsets(nest), axis, seldom_wraps=seldom_wraps)
+    start, stop = pieces.interior()
+    test = stop - start >= extent(axis)
+    if not pieces.affine or test.constant is False or not test.variables.isdisjoint(nest.axes):
+        return TRUE, nest
+    return test, rewritten(nest, pieces.affine)
 
 
 def with_quotient(tile: Expr, axes: Sequence[Var]) -> Expr:
@@ -47,6 +56,10 @@ def with_quotient(tile: Expr, axes: Sequence[Var]) -> Expr:
         return (a - b if is_added else a) % apply("maximum", b, 1)
     divisor = where(apply("equal", b, 0), 1, b)
     return a - divisor * (a // divisor)
+
+
+def _offsets(nest: Nest) -> list[Expr]:
+    return [*(read.offset for read in reads(nest.inputs)), *(effect.offset for effect in nest.effects)]
 
 
 def _masked(nest: Nest, mask: Expr) -> Nest:

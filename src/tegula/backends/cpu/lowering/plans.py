@@ -85,7 +85,7 @@ class Planner:
         self.nest = nest
         self.lanes = 1 if nest.is_scalar or nest.effects[0].kind == "atomic" else native_lanes(nest, target)
         self.work = arithmetic(effect.value for effect in nest.effects)
-        self.places = [(read.memory, read.offset, False) for read in reads(nest.inputs, usual=True)]
+        self.places = [(read.memory, read.offset, False) for read in reads(nest.inputs)]
         self.places += [(effect.memory, effect.offset, True) for effect in nest.effects]
         self._uses: tuple[set[Var], set[Var]] | None = None
 

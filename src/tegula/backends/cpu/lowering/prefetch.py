@@ -93,7 +93,7 @@ def prefetch_next_tiles(program: Program, writer: Writer) -> None:
 def _leading_reads(nest: Nest) -> Iterator[Read]:
     """A stencil's taps, or a pixel's channels, share their lines. The furthest stands for them all."""
     by_memory = defaultdict(list)
-    for read in (each for each in reads(nest.inputs, usual=True) if each.memory.origins):
+    for read in (each for each in reads(nest.inputs) if each.memory.origins):
         by_memory[read.memory, read.offset.variables].append(read)
     for (memory, _), found in islice(by_memory.items(), _MOST_HINTS):
         gaps = [(read.offset - found[0].offset).constant for read in found]

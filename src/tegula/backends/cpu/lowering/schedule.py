@@ -93,10 +93,7 @@ def _transposes_whole(nest: Nest, axis: Var, across: Var) -> bool:
         and not can_stream(effect, axis)
         and pattern(effect.memory, effect.offset, axis) is Pattern.DENSE
         and arithmetic([effect.value]) <= _MAX_TRANSPOSED_WORK
-        and all(
-            pattern(r.memory, r.offset, across) is not Pattern.GATHERED
-            for r in reads(nest.inputs, usual=True)
-        )
+        and all(pattern(r.memory, r.offset, across) is not Pattern.GATHERED for r in reads(nest.inputs))
     )
 
 

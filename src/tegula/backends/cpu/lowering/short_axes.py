@@ -59,7 +59,7 @@ def _without_cycles(nest: Nest) -> Nest:
     axis = nest.axes[-1]
     divisors = [
         int(node.args[1].constant)
-        for node in walk(nest.inputs, lambda node: axis in node.variables, usual=True)
+        for node in walk(nest.inputs, lambda node: axis in node.variables)
         if isinstance(node, Apply) and node.name == "floor_divide" and axis in node.variables
         if node.args[1].constant
         and node.args[0].variables == {axis}
@@ -98,7 +98,7 @@ def _gains(nest: Nest, short: Var, long: Var, accesses: Sequence[Motion]) -> boo
     if any(isinstance(n, Apply) and n.name == "where" and n.args[0].variables == {short} for n in nodes):
         return True
     return short is nest.axes[-1] and any(
-        long in read.variables and short not in read.variables for read in reads(nest.inputs, usual=True)
+        long in read.variables and short not in read.variables for read in reads(nest.inputs)
     )
 
 

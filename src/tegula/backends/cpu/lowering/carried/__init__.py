@@ -28,6 +28,7 @@ from tegula.backends.cpu.loops import (
     reads,
     written_by,
 )
+from tegula.backends.cpu.lowering.borders import all_interior
 from tegula.backends.cpu.lowering.carried.halos import Halos
 from tegula.backends.cpu.lowering.carried.strips import Strips
 from tegula.backends.cpu.lowering.carried.swaps import swap_in_place
@@ -163,6 +164,10 @@ class _Rewriting:
         turns = {each.variable: (Const(0), self.loop.plain(each.stop) - 1) for each in update.loops}
         edges = (n for n in walk(nest.inputs) if isinstance(n, Apply) and n.attributes.get("likely"))
         facts, each_turn = [], []
+        for axis in nest.axes:
+            is_interior, nest = all_interior(nest, axis, seldom_wraps=True)
+            if is_interior is not TRUE:
+                (self.tests if self.loop.is_steady(is_interior) else each_turn).append(is_interior)
         for condition in dict.fromkeys([*likely_conditions(nest), *edges]):
             test = None if condition.memories else throughout(condition, box)
             if test and test is not FALSE:
@@ -183,7 +188,7 @@ class _Rewriting:
         loop, turns = self.loop, {each.variable for each in self.loop.statements if isinstance(each, For)}
         if not any(
             variable not in turns or not _is_tap(read, variable, nest.axes)
-            for read in reads(nest.inputs, usual=True)
+            for read in reads(nest.inputs)
             if read.memory.origins and not read.variables.isdisjoint(nest.axes)
             for variable in read.offset.variables & loop.defined
         ):

@@ -60,7 +60,7 @@ class Strips:
         if self._work > _MOST_WORK or is_narrow or vectors < min(self.count, _LEAST_VECTORS - 1):
             return False
         # Other nests have better ways with clamps, quotients and reads that are not dense.
-        found = list(reads(self._joint.inputs, usual=True))
+        found = list(reads(self._joint.inputs))
         return not UsualPieces([read.offset for read in found], column).affine and all(
             slope(read.offset, column) and usual_step(read.memory, read.offset, column) in (0, 1)
             for read in found
