@@ -32,7 +32,7 @@ def whole_numbers(*shape):
 
 
 def has_strips(kernel, *arguments):
-    return bool(re.search(r"v\d+\[lane\] = .*v\d+\[lane\]", kernel.compile(*arguments).text("loops")))
+    return bool(re.search(r"v\d+\[i0\] = .*v\d+\[i0\]", kernel.compile(*arguments).text("loops")))
 
 
 @pytest.mark.parametrize("mode", ["constant", "wrap", "clamp"])
@@ -46,6 +46,7 @@ def test_taps_read_a_copy_while_it_has_room_and_the_array_otherwise(mode):
         windows = np.lib.stride_tricks.sliding_window_view(padded, w.shape)
         np.testing.assert_array_equal(out, np.einsum("ijkl,kl->ij", windows, w[:, ::-1]))
     assert has_strips(convolve, out, x, w, 2, mode)
+    assert "patch" in str(convolve.compile(out, x, w, 2, mode).explain())
 
 
 def test_the_first_fault_of_the_turns_comes_before_any_tap_is_read():
@@ -111,4 +112,22 @@ def test_one_loop_over_rows_and_columns_with_a_mask_reads_a_copy():
     dilate[3](out := np.empty_like(x), x, shape)
     windows = np.lib.stride_tricks.sliding_window_view(np.pad(x, [(1, 1), (2, 2)]), (3, 5))
     np.testing.assert_array_equal(out, windows[..., shape.reshape(3, 5)].max(-1))
-    assert re.search(r"maximum\(v\d+\[lane\], t\d+\[", dilate.compile(out, x, shape).text("loops"))
+    assert re.search(r"maximum\(v\d+\[i0\], t\d+\[", dilate.compile(out, x, shape).text("loops"))
+
+
+def test_weights_that_are_worked_out_go_into_a_table():
+    @tg.jit
+    def blur(out, x, reach, start):
+        total, weights = tg.zeros([256]), 0.0
+        for k in range(-reach, reach + 1):
+            weight = tg.exp(-k * k / 8)
+            total += weight * tg.load(x, [256], offsets=[start + k], pad_value=1)
+            weights += weight
+        tg.store(total / weights, out, offsets=[0])
+
+    x, out, w = whole_numbers(256), np.empty(256, np.float32), np.exp(-(np.arange(-4, 5) ** 2) / 8)
+    blur[1](out, x, 4, 0)
+    np.testing.assert_allclose(out, np.correlate(np.pad(x, 4, constant_values=1), w / w.sum()), atol=1e-6)
+    blur[1](out, x, 4, 2**62)
+    np.testing.assert_allclose(out, 1, atol=1e-6)
+    assert has_strips(blur, out, x, 4, 0)

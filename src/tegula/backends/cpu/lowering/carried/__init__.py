@@ -87,7 +87,7 @@ class _Rewriting:
         inner = [self._without_edges(*pair) for pair in zip(loop.passes, staged)]
         strips = Strips(inner, self.carried, writer.target)
         far = [self._stays_near(*pair, strips.count) for pair in zip(loop.passes, inner)]
-        fits = every(halos.tests)
+        fits = every([*loop.assumptions, *halos.tests])
         is_inside = every([*self.tests, *far]) if strips.pay() else FALSE
         if FALSE in (*far, fits) or (is_inside is FALSE and not halos.copies):
             del writer.kept[kept:]

@@ -1,14 +1,16 @@
-"""Copies the patch that a loop's taps read, with its padding, so that no tap meets an edge."""
+"""Copies the patch that a loop's taps read, with its padding, so that no tap meets an edge.
+
+Weights that are worked out from the turn go into a table likewise, since each strip would repeat that work.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
-from tegula.backends.cpu.loops import Nest, Read, Update, extent
-from tegula.backends.cpu.lowering.carried.tile_loops import Pass, TileLoop
-from tegula.backends.cpu.lowering.indices import inside, row_major
+from tegula.backends.cpu.loops import Memory, Nest, Read, Update, extent
+from tegula.backends.cpu.lowering.carried.tile_loops import Pass, TileLoop, costly_scalars
+from tegula.backends.cpu.lowering.indices import index_of, inside, row_major, variables
 from tegula.backends.cpu.lowering.writer import Writer
 from tegula.backends.cpu.ranges import rewritten
 from tegula.ir.index import Const, Expr, Sum, Var, apply, every, substitute, walk
@@ -44,6 +46,9 @@ class Halos:
             may_copy = update.is_regular and is_known and len(self.copies) < _MOST_HALOS
             if may_copy and has_taps(node) and (copy := self._copied(node, nest, counts)):
                 found[node] = copy
+        for node in costly_scalars(nest) if found and update.is_regular else ():
+            if node.variables & loop.defined <= counts.keys() and not node.memories:
+                found[node] = self._tabulated(node, nest, counts)
         # Only a loop that has a turn has checked what it reads.
         self.tests += [count > 0 for count in counts.values() if found]
         return rewritten(nest, found)
@@ -54,8 +59,7 @@ class Halos:
         slides = {turn: next(_slides(tap, turn, axes), None) for turn in counts if turn in tap.variables}
         if not all(slides.values()):
             return None
-        room = _ROOM[min(len(slides), len(_ROOM)) - 1]
-        most = {turn: int(counts[turn].constant or min(counts[turn].bounds[1], room)) for turn in slides}
+        most = _room({turn: counts[turn] for turn in slides})
         if math.prod(most.values()) < _LEAST_TAPS or min(most.values()) < 1:
             return None
         places, index, moved, mask = [], [], {}, []
@@ -78,17 +82,38 @@ class Halos:
         value, shape = substitute(tap, moved), tuple(map(extent, index))
         if not value.variables.isdisjoint(counts) or math.prod(shape) > _MOST_ELEMENTS:
             return None
-        source = self._writer.source = nest.effects[0].source
-        memory = self._writer.scratch(tap.dtype, shape, "the patch that a loop's taps read")
-        copy = Update("write", memory, row_major(index, shape), value, every(mask), source=source)
-        self.copies.append(replace(nest, axes=tuple(index), effects=[copy]))
         self.tests += [counts[turn] <= most[turn] for turn in slides]
+        memory = self._keep(value, index, every(mask), nest, "the patch that a loop's taps read")
         return Read(memory, row_major(places, shape))
+
+    def _tabulated(self, weight: Expr, nest: Nest, counts: dict[Var, Expr]) -> Expr:
+        most = _room({turn: count for turn, count in counts.items() if turn in weight.variables})
+        shape = tuple(most.values())
+        if not shape or min(shape) < 2 or math.prod(shape) > _MOST_ELEMENTS:
+            return weight
+        index = dict(zip(most, variables(index_of(shape))))
+        mask = every(inside(index[turn], Const(0), self._fitted(counts[turn], most[turn])) for turn in most)
+        self.tests += [counts[turn] <= most[turn] for turn in most]
+        memory = self._keep(substitute(weight, index), [*index.values()], mask, nest, "the weights of taps")
+        return Read(memory, row_major([*most], shape))
+
+    def _keep(self, value: Expr, index: Sequence[Var], mask: Expr, user: Nest, reason: str) -> Memory:
+        shape, self._writer.source = tuple(map(extent, index)), user.effects[0].source
+        memory = self._writer.scratch(value.dtype, shape, reason)
+        copy = Update("write", memory, row_major(index, shape), value, mask, source=self._writer.source)
+        self.copies.append(Nest(tuple(index), [copy]))
+        return memory
 
     @staticmethod
     def _fitted(count: Expr, most: int) -> Expr:
         """The same number where the tests hold, with bounds that keep arithmetic on it from wrapping."""
         return apply("maximum", apply("minimum", count, most), 1)
+
+
+def _room(counts: dict[Var, Expr]) -> dict[Var, int]:
+    """How many turns of each loop a copy serves."""
+    room = _ROOM[min(len(counts), len(_ROOM)) - 1]
+    return {turn: int(count.constant or min(count.bounds[1], room)) for turn, count in counts.items()}
 
 
 def _slides(tap: Expr, turn: Var, axes: Sequence[Var]) -> Iterator[tuple[Var, int]]:

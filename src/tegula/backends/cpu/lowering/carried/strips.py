@@ -10,6 +10,7 @@ from itertools import islice, product
 
 from tegula.backends.cpu.costs import arithmetic, usual_step
 from tegula.backends.cpu.loops import Memory, Nest, Read, Statement, extent, reads
+from tegula.backends.cpu.lowering.carried.tile_loops import costly_scalars
 from tegula.backends.cpu.lowering.plans import vector_axes
 from tegula.backends.cpu.lowering.short_axes import merged
 from tegula.backends.cpu.lowering.writer import Writer
@@ -22,7 +23,9 @@ from tegula.ir.index.pieces import UsualPieces
 _LEAST_VECTORS = 4
 _LEAST_LANES = 4
 _LIGHT_WORK = 4
-# A longer body gains nothing from registers, and its copies would take long to compile.
+# With more work a pass hides its loads and stores, and unlike a strip it never waits for the last turn.
+_MOST_STRIP_WORK = 12
+# Copies of a longer body would take long to compile.
 _MOST_WORK = 64
 
 
@@ -40,7 +43,9 @@ class Strips:
         self._joint, self._column, self._carried = joint, column, carried
         self._work = arithmetic(effect.value for effect in joint.effects)
         self._native = native_lanes(joint, target)
-        wanted = _LEAST_VECTORS * (1 + (len(carried) == 1 and self._work <= _LIGHT_WORK))
+        # Half of the registers are left for what a turn works out.
+        self._room = target.vector_registers // 2 // len(carried)
+        wanted = _LEAST_VECTORS * (1 + (self._room >= 2 * _LEAST_VECTORS and self._work <= _LIGHT_WORK))
         self._lanes = math.gcd(extent(column), wanted * self._native)
         left = wanted // max(self._lanes // self._native, 1)
         self._steps: dict[Var, int] = {}
@@ -56,8 +61,10 @@ class Strips:
 
     def pay(self) -> bool:
         column, vectors = self._column, math.prod(self._steps.values()) // min(self._lanes, self._native)
-        is_narrow = self._lanes < min(self._native, _LEAST_LANES)
-        if self._work > _MOST_WORK or is_narrow or vectors < min(self.count, _LEAST_VECTORS - 1):
+        if self._lanes < min(self._native, _LEAST_LANES) or self._work > _MOST_WORK:
+            return False
+        is_slower = self._work > _MOST_STRIP_WORK or min(self._room, vectors + 1) < _LEAST_VECTORS
+        if self.count > 1 and (is_slower or costly_scalars(self._joint)):
             return False
         # Other nests have better ways with clamps, quotients and reads that are not dense.
         found = list(reads(self._joint.inputs))
@@ -74,7 +81,7 @@ class Strips:
         writer: Writer,
     ) -> None:
         """`turns` gives the loop around new passes. Tiles start as `initial` says, or else as they are."""
-        lane = Var("lane", bounds=(0, self._lanes - 1))
+        lane = Var(self._column.name, bounds=(0, self._lanes - 1))
         homes = {effect.memory: effect for effect in self._joint.effects}
         loads, stores, passes = (Nest((lane,), [], is_one_step=True, is_prefetched=True) for _ in range(3))
         nests = [replace(passes, effects=[], is_prefetched=self.count > 1) for _ in self._effects]

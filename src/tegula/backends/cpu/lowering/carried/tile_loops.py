@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from tegula.backends.cpu.costs import arithmetic
 from tegula.backends.cpu.loops import (
     For,
     If,
@@ -26,8 +27,24 @@ from tegula.backends.cpu.loops import (
     written_by,
 )
 from tegula.backends.cpu.lowering.writer import Writer
-from tegula.ir.index import TRUE, Apply, Const, Expr, Sum, Var, every, nonnegative, substitute, walk
+from tegula.ir.index import (
+    TRUE,
+    Apply,
+    Const,
+    Expr,
+    Sum,
+    Var,
+    apply,
+    every,
+    nonnegative,
+    slope,
+    substitute,
+    walk,
+)
 from tegula.ir.types import int64
+
+_LIGHT_SCALAR = 8
+_FAR, _MANY_TURNS = 2**40, 2**30
 
 
 class Pass(NamedTuple):
@@ -53,6 +70,11 @@ class TileLoop:
             s.variable: s.value for s in self.statements if isinstance(s, Let) and not s.value.memories
         }
         self._plain: dict[Expr, Expr] = {}
+        self._short: dict[Var, Expr] = {}
+        """For each turn that is assumed to stay small, a variable with those bounds."""
+        self._facts: set[Expr] = set()
+        self.assumptions: list[Expr] = []
+        """What must hold for the results of `plain` to be right."""
         self.passes: list[Pass] = []
 
     def is_elementwise(self) -> bool:
@@ -148,11 +170,40 @@ class TileLoop:
         """The expression without the arithmetic that the loop names, and with each edge tested by itself."""
         if expr not in self._plain:
             named = {each: self.plain(self._lets[each]) for each in expr.variables if each in self._lets}
-            inlined = substitute(expr, named)
+            inlined = self._unlimited(substitute(expr, named))
+            inlined = TRUE if inlined in self._facts else inlined
             tests = (n for n in walk([inlined]) if isinstance(n, Apply) and n.name == "nonnegative")
-            apart = {test: new for test in tests if (new := _without_limits(test)) is not test}
+            apart = {test: new for test in tests if (new := _without_limits(test, self._short)) is not test}
             self._plain[expr] = substitute(inlined, apart)
         return self._plain[expr]
+
+    def _unlimited(self, place: Expr) -> Expr:
+        """A tile's place without the limits that keep it from wrapping, which are far away."""
+        match place:
+            case Apply(
+                name="minimum", args=(Apply(name="maximum", args=(free, Const() as low)), Const() as high)
+            ):
+                if min(-low.constant, high.constant) < _FAR << 4 or place.dtype is not int64:
+                    return place
+            case _:
+                return place
+        loops = [
+            each for each in self.statements if isinstance(each, For) and each.variable in free.variables
+        ]
+        rest = substitute(free, {each.variable: Const(0) for each in loops})
+        steps = [slope(free, each.variable) for each in loops]
+        if not (loops and self.is_steady(rest) and all(map(self._is_counted, loops))):
+            return place
+        if (
+            sum(abs(step.constant) if step and step.constant else _FAR for step in steps)
+            > _FAR // _MANY_TURNS
+        ):
+            return place
+        near = apply("minimum", apply("maximum", rest, -_FAR), _FAR)
+        self.assumptions += [apply("equal", near, rest), *(self.plain(e.stop) <= _MANY_TURNS for e in loops)]
+        self._short |= {e.variable: Var(e.variable.name, bounds=(0, _MANY_TURNS)) for e in loops}
+        self._facts.add(apply("equal", free - rest + near, free))
+        return free - rest + near
 
     def sliced(
         self, instead: Callable[[Nest], Sequence[Statement]], writer: Writer, *, is_first: bool = False
@@ -217,12 +268,22 @@ def within(body: Sequence[Statement]) -> Iterator[Statement]:
             yield from within(inner)
 
 
+def costly_scalars(nest: Nest) -> list[Expr]:
+    """The largest floats that are the same at every index, and take more work than a strip saves."""
+
+    def varies(node: Expr) -> bool:
+        return not node.variables.isdisjoint(nest.axes)
+
+    nodes = walk(nest.inputs, lambda node: varies(node) and not isinstance(node, Read))
+    return [n for n in nodes if n.dtype.is_float and not varies(n) and arithmetic([n]) > _LIGHT_SCALAR]
+
+
 def mentions_in(body: Sequence[Statement]) -> Counter[Memory]:
     """How many statements use each memory."""
     return Counter(memory for each in within(body) for memory in read_by(each) | written_by(each))
 
 
-def _without_limits(test: Expr) -> Expr:
+def _without_limits(test: Expr, short: dict[Var, Expr]) -> Expr:
     """A test that involves a minimum or a maximum, as tests of its operands, if those must all hold."""
     if not (
         isinstance(test, Apply) and test.name == "nonnegative" and isinstance(margin := test.args[0], Sum)
@@ -232,12 +293,12 @@ def _without_limits(test: Expr) -> Expr:
         if others or not (isinstance(limited, Apply) and limited.name in ("minimum", "maximum")):
             continue
         margins = [margin + sign * (each - limited) for each in limited.args]
-        if limited.memories or any(each.bounds[0] == int64.limits[0] for each in margins):
+        if limited.memories or any(substitute(each, short).bounds[0] == int64.limits[0] for each in margins):
             continue
         parts = [nonnegative(each, **test.attributes) for each in margins]
         if (limited.name == "minimum") == (sign > 0):
-            return every(map(_without_limits, parts))
+            return every(_without_limits(part, short) for part in parts)
         for part, other in parts, parts[::-1]:
             if other.constant is False:
-                return _without_limits(part)
+                return _without_limits(part, short)
     return test
