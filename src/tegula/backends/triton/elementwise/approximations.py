@@ -68,7 +68,9 @@ def _sigmoid(x: Lanes) -> Lanes:
     """2^n / (2^n + exp(-x) 2^n), for an n that keeps the divisor near 1 until the result is subnormal."""
     biased = _saturated(x * (-LOG2_E / 126)).multiply_add(-126, _TO_EXPONENT)
     power = _power_of_two(biased)
-    return power * _normal_reciprocal(power + _exp_times_power(-x, biased - _TO_EXPONENT))
+    divisor = (power + _exp_times_power(-x, biased - _TO_EXPONENT)).raw
+    finite = f"tl.minimum({divisor}, {divisor.like(2.0**100)}, propagate_nan=tl.PropagateNan.ALL)"
+    return power * _divide_moderate(x.like(1), x.holding(divisor.code.elementwise(finite, float32, divisor)))
 
 
 def _divide_moderate(a: Lanes, b: Lanes) -> Lanes:
