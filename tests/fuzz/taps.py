@@ -40,6 +40,8 @@ def taps(p, depth):
             tests = f"({' + '.join(turns)}) % 3 != 1", f"{weights}[abs({turns[-1]})] > 0"
             loops.enter_context(p.suite(f"if {p.pick(*tests)}:"))
         tap, weight = _tap(p, image, places), f"{weights}[abs({p.pick(*turns)})]"
+        if p.chance(0.3):
+            weight = f"tg.floor(({' + '.join(turns)} + 0.5) % 7.0).to({image}.dtype)"
         steps = f"tg.maximum({total}, {tap})", f"{tap} - {total}", f"tg.minimum({weight}, {total}) + {tap}"
         p.line(f"{total} = {p.pick(*steps)}")
     p.output(Tile(f"{total}.fill(0)", dtype, p.shape))

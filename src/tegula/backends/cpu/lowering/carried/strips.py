@@ -10,7 +10,7 @@ from itertools import islice, product
 
 from tegula.backends.cpu.costs import arithmetic, usual_step
 from tegula.backends.cpu.loops import Memory, Nest, Read, Statement, extent, reads
-from tegula.backends.cpu.lowering.carried.tile_loops import costly_scalars
+from tegula.backends.cpu.lowering.carried.tile_loops import costly_scalars, scalars_of
 from tegula.backends.cpu.lowering.plans import vector_axes
 from tegula.backends.cpu.lowering.short_axes import merged
 from tegula.backends.cpu.lowering.writer import Writer
@@ -41,7 +41,7 @@ class Strips:
         effects = iter(joint.effects)
         self._effects = [list(islice(effects, len(nest.effects))) for nest in nests]
         self._joint, self._column, self._carried = joint, column, carried
-        self._work = arithmetic(effect.value for effect in joint.effects)
+        self._work = arithmetic(effect.value for effect in joint.effects) - arithmetic(scalars_of(joint))
         self._native = native_lanes(joint, target)
         # Half of the registers are left for what a turn works out.
         self._room = target.vector_registers // 2 // len(carried)

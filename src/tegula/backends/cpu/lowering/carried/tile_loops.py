@@ -268,14 +268,19 @@ def within(body: Sequence[Statement]) -> Iterator[Statement]:
             yield from within(inner)
 
 
-def costly_scalars(nest: Nest) -> list[Expr]:
-    """The largest floats that are the same at every index, and take more work than a strip saves."""
+def scalars_of(nest: Nest) -> list[Expr]:
+    """The largest parts of its values that are the same at every index."""
 
     def varies(node: Expr) -> bool:
         return not node.variables.isdisjoint(nest.axes)
 
     nodes = walk(nest.inputs, lambda node: varies(node) and not isinstance(node, Read))
-    return [n for n in nodes if n.dtype.is_float and not varies(n) and arithmetic([n]) > _LIGHT_SCALAR]
+    return [node for node in nodes if not varies(node)]
+
+
+def costly_scalars(nest: Nest) -> list[Expr]:
+    """The floats that take more work in each turn than a strip saves."""
+    return [each for each in scalars_of(nest) if each.dtype.is_float and arithmetic([each]) > _LIGHT_SCALAR]
 
 
 def mentions_in(body: Sequence[Statement]) -> Counter[Memory]:
