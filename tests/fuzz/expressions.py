@@ -228,8 +228,11 @@ def _chosen_by_helper(p, dtype, shape, depth):
 def _random(p, dtype, shape, depth):
     offsets = tile(p, p.dtype("iu"), shape, depth)
     arguments, word = f"({p.pick(7, 'n', 'i')}, {offsets})", p.pick(0, 1, 2, 3)
-    normal = f"tg.where(tg.randn{arguments} < 9, tg.rand{arguments}, tg.randn4{arguments}[{word}])"
-    calls = f"tg.rand{arguments}", f"tg.rand4{arguments}[{word}]", f"tg.randint4{arguments}[{word}]", normal
+    uniforms = f"tg.rand{arguments}", f"tg.rand4{arguments}[{word}]"
+    normals = (
+        f"tg.where(tg.randn{arguments} < 9, {each}, tg.randn4{arguments}[{word}])" for each in uniforms
+    )
+    calls = *normals, f"tg.randint4{arguments}[{word}]", f"tg.maximum({', '.join(uniforms)})"
     return Tile(p.pick(*calls), None, shape, ANY, offsets.region)
 
 
