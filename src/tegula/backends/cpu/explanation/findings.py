@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
@@ -31,7 +32,7 @@ from tegula.backends.cpu.lowering.tiles import Tiles
 from tegula.backends.cpu.lowering.usage import is_lazy
 from tegula.backends.cpu.routines import Argsort, DotKernel, MicroKernel
 from tegula.backends.cpu.target import Target, cache_sizes
-from tegula.ir.index import Expr, slope
+from tegula.ir.index import Expr, Var, slope
 from tegula.ir.nodes import Function, Op, Value
 from tegula.rendering import size_text
 
@@ -185,7 +186,7 @@ class _Findings:
             self._shares.evaluated(self._computed(sources), runs)
         self._accesses(nest, ops, 0 if only_checks else cost)
         is_packing = any(source.op.name == "matmul" for source in sources) and nest.effects[0].kind == "write"
-        axes = sorted(nest.axes, key=lambda axis: -int(axis.name[1:]))
+        axes = sorted(nest.axes, key=_depth, reverse=True)
         notes = [
             " x ".join(str(extent(axis)) for axis in axes) + " elements",
             *[f"vectors along axis {axes.index(nest.axes[-1])}"] * (nest.axes[-1] is not axes[-1]),
@@ -243,3 +244,8 @@ def _manner(nest: Nest, memory: Memory, offset: Expr) -> str:
     if found is Pattern.GATHERED:
         return _GATHERED if slope(offset, axis) is None else _STRIDED
     return {Pattern.UNIFORM: "broadcast", Pattern.DENSE: "dense"}.get(found, "strided, by shuffles")
+
+
+def _depth(axis: Var) -> tuple[int, int]:
+    """Axes are numbered from the right, and the outer part of one that was split has the longer name."""
+    return int(re.sub(r"\D", "", axis.name) or 0), len(axis.name)

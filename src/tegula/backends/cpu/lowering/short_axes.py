@@ -18,6 +18,7 @@ from tegula.ir.index import Apply, Const, Expr, Var, apply, conjuncts, every, no
 
 # Bits are unpacked eight to a byte.
 _LONGEST_CYCLE = 8
+_LONGEST_SPLIT = 64
 _MAX_EFFECTS = 16
 MAX_WRITTEN_OUT = 640
 """The most nodes that copies of an expression may have together."""
@@ -53,7 +54,7 @@ def _fits(nest: Nest, copies: int) -> bool:
 
 
 def _without_cycles(nest: Nest) -> Nest:
-    """Where the last axis is divided by a small number, each step does a whole cycle of its remainders."""
+    """Splits the last axis where it is divided by a constant. A short cycle of remainders is written out."""
     if not nest.axes:
         return nest
     axis = nest.axes[-1]
@@ -64,16 +65,27 @@ def _without_cycles(nest: Nest) -> Nest:
         if node.args[1].constant
         and node.args[0].variables == {axis}
         and slope(node.args[0], axis) is Const(1)
-        if 1 < node.args[1].constant <= _LONGEST_CYCLE
     ]
-    cycle = math.lcm(*divisors)
-    if not 1 < cycle <= _LONGEST_CYCLE or extent(axis) < 4 * cycle or not _fits(nest, cycle):
-        return nest
-    turn, phase = Var(axis.name, bounds=(0, (extent(axis) - 1) // cycle)), Var("phase", bounds=(0, cycle - 1))
+    cycle = math.lcm(*(each for each in divisors if 1 < each <= _LONGEST_CYCLE))
+    is_short = 1 < cycle <= _LONGEST_CYCLE and extent(axis) >= 4 * cycle and _fits(nest, cycle)
+    if not is_short:
+        # A run would be shorter than the vectors that suit the whole axis.
+        cycle = min(divisors, default=1)
+        if (
+            not _LONGEST_CYCLE < cycle <= _LONGEST_SPLIT
+            or any(each % cycle for each in (extent(axis), *divisors))
+            or cycle == extent(axis)
+        ):
+            return nest
+    turn, phase = (
+        Var(f"turn_{axis.name}", bounds=(0, (extent(axis) - 1) // cycle)),
+        Var(axis.name, bounds=(0, cycle - 1)),
+    )
     position = cycle * turn + phase
     split = rewritten(nest, {axis: position})
     effects = [each._replace(mask=each.mask & (position < extent(axis))) for each in split.effects]
-    return _written_out(replace(split, axes=(*nest.axes[:-1], turn, phase), effects=effects), phase)
+    split = replace(split, axes=(*nest.axes[:-1], turn, phase), effects=effects)
+    return _written_out(split, phase) if is_short else split
 
 
 def _unrolled(nest: Nest, target: Target) -> Nest:
