@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from tegula.backends.cpu.costs import SHORT_AXIS
@@ -40,12 +40,18 @@ def combined(combine: str, terms: Sequence[tuple[Expr, Expr]]) -> tuple[Expr, Ex
     return total, every(shared)
 
 
+def split_divided_axes(program: Program) -> None:
+    # Nibbles come in pairs, and then in groups that share a scale.
+    _change_nests(program, lambda nest: _without_cycles(_without_cycles(nest)))
+
+
 def unroll_short_axes(program: Program, target: Target) -> None:
+    _change_nests(program, lambda nest: _unrolled(_without_cycles(nest), target))
+
+
+def _change_nests(program: Program, change: Callable[[Nest], Nest]) -> None:
     for body in all_bodies(program.body):
-        body[:] = [
-            _unrolled(_without_cycles(each), target) if isinstance(each, Nest) and not each.ordered else each
-            for each in body
-        ]
+        body[:] = [change(each) if isinstance(each, Nest) and not each.ordered else each for each in body]
 
 
 def _fits(nest: Nest, copies: int) -> bool:
@@ -77,10 +83,8 @@ def _without_cycles(nest: Nest) -> Nest:
             or cycle == extent(axis)
         ):
             return nest
-    turn, phase = (
-        Var(f"turn_{axis.name}", bounds=(0, (extent(axis) - 1) // cycle)),
-        Var(axis.name, bounds=(0, cycle - 1)),
-    )
+    turn = Var(f"{axis.name}_turn{'_' * len(nest.axes)}", bounds=(0, (extent(axis) - 1) // cycle))
+    phase = Var(axis.name, bounds=(0, cycle - 1))
     position = cycle * turn + phase
     split = rewritten(nest, {axis: position})
     effects = [each._replace(mask=each.mask & (position < extent(axis))) for each in split.effects]
