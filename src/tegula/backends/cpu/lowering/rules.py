@@ -14,19 +14,19 @@ from tegula.backends.cpu.lowering.matmul import lower_matmul
 from tegula.backends.cpu.lowering.replacing import lower_put
 from tegula.backends.cpu.lowering.scans import lower_associative_scan, lower_scan
 from tegula.backends.cpu.lowering.short_axes import MAX_WRITTEN_OUT, combined
+from tegula.backends.cpu.lowering.sorting import lower_argsort
 from tegula.backends.cpu.lowering.stores import lower_store
 from tegula.backends.cpu.lowering.tiles import Tiles
 from tegula.backends.cpu.lowering.usage import is_lazy
 from tegula.backends.cpu.lowering.writer import stored_tile
-from tegula.backends.cpu.routines import Argsort, Prefetch
+from tegula.backends.cpu.routines import Prefetch
 from tegula.backends.cpu.target import LINE_BYTES
 from tegula.ir.folding import identity
 from tegula.ir.index import Const, Expr, apply, as_expr, walk, where
 from tegula.ir.nodes import Op
 from tegula.ir.tables import elements_of
-from tegula.ir.types import bool_, float64, int64, uint64
 
-_SORTING, _JOINED = "room for sorting", "the joined tiles"
+_JOINED = "the joined tiles"
 
 
 def _rearranged(op: Op, tile: Expr, index: list[Expr]) -> Expr:
@@ -105,38 +105,6 @@ def _reduce(tiles: Tiles, op: Op, tile: Expr, mask: Expr) -> Expr:
     return result
 
 
-def _sort_key(tile: Expr) -> Expr:
-    """An int64 that orders as the element does, with NaN largest and both zeros equal."""
-    if not tile.dtype.is_float:
-        key = apply("convert", tile, dtype=int64)
-        return key ^ int64.limits[0] if tile.dtype is uint64 else key
-    number = apply("convert", tile, dtype=float64) + 0.0
-    bits = apply("bitcast", number, dtype=int64)
-    ordered = bits ^ (apply("right_shift", bits, 63) & int64.limits[1])
-    return where(apply("equal", number, number), ordered, int64.limits[1])
-
-
-def _argsort(tiles: Tiles, op: Op, tile: Expr, mask: Expr) -> Expr:
-    shape, count = op["a"].shape, op.result.shape[-1]
-    length, key = shape[-1], _sort_key(tile)
-    keys, present, order = (
-        tiles.writer.addressable(dtype, math.prod(size), _SORTING)
-        for dtype, size in ((int64, shape), (bool_, shape), (int64, op.result.shape))
-    )
-    tiles.writer.write(keys, shape, apply("bitwise_not", key) if op.attributes["descending"] else key)
-    tiles.writer.write(present, shape, mask)
-    routine = Argsort(length, count)
-    work = tiles.writer.scratch(int64, (routine.work_items,), _SORTING)
-    with tiles.writer.steps(0, math.prod(shape[:-1])) as row:
-        rows = [
-            Address(keys) + 8 * length * row,
-            Address(present) + length * row,
-            Address(order) + 8 * count * row,
-        ]
-        tiles.writer.call(routine, [*rows, Address(work)])
-    return stored_tile(order, op.result.shape)
-
-
 def _load(tiles: Tiles, op: Op, offsets: Expr, mask: Expr, other: Expr) -> Expr:
     return Read(tiles.buffers[op["buffer"]], offsets, mask, other)
 
@@ -166,7 +134,7 @@ RULES: dict[str, Callable[..., Expr | None]] = {
     "reduce": _reduce,
     "scan": lower_scan,
     "associative_scan": lower_associative_scan,
-    "argsort": _argsort,
+    "argsort": lower_argsort,
     "matmul": lower_matmul,
     "load": _load,
     "prefetch": _prefetch,
