@@ -89,3 +89,9 @@ def test_nothing_hurts_in_a_dense_kernel():
     report = explained("tg.store(tg.exp(tg.load(x, [1024], offsets=[0, 0])), out, offsets=[0, 0])")
     assert not report.costs
     assert "what hurts" not in str(report)
+
+
+def test_the_forms_of_a_pass_count_as_one():
+    report = explained("tg.store(tg.exp(tg.load(x, [16, 16], offsets=[0, 0])), out, offsets=[0, 0])")
+    assert len(report.passes) == 1
+    assert not report.costs

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from itertools import zip_longest
 
 from tegula.backends.cpu.costs import Pattern, pattern
@@ -81,7 +81,9 @@ class _Findings:
         self.passes: list[str] = []
         self._tiles = tiles
         self._shares = Shares(tiles.writer.target)
-        self._pass_costs: list[float] = []
+        self._pass_costs: dict[Hashable, float] = {}
+        """A pass may have several forms, for tiles with and without edges."""
+        self._runs: dict[Hashable, tuple[list[SourceWork], float]] = {}
         self._around: dict[Op, Op] = {}
         statements = list(weighted(program.body))
         self.written = {m for statement, _ in statements for m in written_by(statement) | read_by(statement)}
@@ -101,6 +103,8 @@ class _Findings:
                 statement.effects[0].source if isinstance(statement, Nest) and is_locked(statement) else None
             )
             runs *= not (source and source.op in guarded)
+            # What a deferred store leaves over is seldom much.
+            runs *= not (isinstance(statement, Nest) and statement.axes and not statement.effects[0].source)
             cost = self._shares.add(statement, runs)
             if isinstance(statement, Nest) and runs:
                 self._nest(statement, runs, cost)
@@ -108,9 +112,11 @@ class _Findings:
                 self._call(statement, statement.source, cost)
             elif is_check(statement) and isinstance(report := bodies_of(statement)[0][-1], Report):
                 self._shares.blame_check(reports[report.site], cost + runs)
+        for sources, runs in self._runs.values():
+            self._shares.evaluated(self._computed(sources), runs)
 
     def shares(self) -> list[float]:
-        return [cost / self._shares.total for cost in self._pass_costs]
+        return [cost / self._shares.total for cost in self._pass_costs.values()]
 
     def costs(self) -> list[Cost]:
         amounts: dict[tuple[str, int, str], float] = defaultdict(float)
@@ -146,8 +152,11 @@ class _Findings:
     def _work(self, sources: Sequence[SourceWork]) -> list[Op]:
         return [*(each.op for each in sources), *(value.op for value in self._computed(sources) if value.op)]
 
-    def _pass(self, text: str, ops: Sequence[Op], cost: float) -> None:
-        self._pass_costs.append(cost)
+    def _pass(self, key: Hashable, text: str, ops: Sequence[Op], cost: float) -> None:
+        is_new = key not in self._pass_costs
+        self._pass_costs[key] = self._pass_costs.get(key, 0) + cost
+        if not is_new:
+            return
         places, outer = [], ops[0] if ops else None
         while outer:
             if outer.name in ("if", "loop"):
@@ -175,17 +184,18 @@ class _Findings:
             self._shares.blame(sources[0].op, f"updates {first.memory.name} {manner}", cost)
         if not nest.axes:
             return
-        ops = self._work(sources)
+        ops, is_copy = self._work(sources), nest.transposing and first.memory.count
+        is_packing = any(source.op.name == "matmul" for source in sources) and first.kind == "write"
+        key = frozenset(map(id, sources)), first.memory if is_packing or is_copy else None
         if nest.is_scalar and not nest.ordered:
-            self._pass("the borders of the next pass, an element at a time", ops, cost)
+            self._pass((key, "borders"), "the borders of the next pass, an element at a time", ops, cost)
             return
         only_checks = all(source.op.name == "check" for source in sources)
         if only_checks:
             self._shares.blame_check(sources[0].op, cost)
-        elif not (nest.transposing and first.memory.count):
-            self._shares.evaluated(self._computed(sources), runs)
+        elif not (is_copy or is_packing):
+            self._runs[key] = sources, runs + self._runs.get(key, ((), 0))[1]
         self._accesses(nest, ops, 0 if only_checks else cost)
-        is_packing = any(source.op.name == "matmul" for source in sources) and nest.effects[0].kind == "write"
         axes = sorted(nest.axes, key=_depth, reverse=True)
         notes = [
             " x ".join(str(extent(axis)) for axis in axes) + " elements",
@@ -200,7 +210,7 @@ class _Findings:
             *["writes past the caches if the output is large"]
             * any(effect.streaming.constant is not False for effect in nest.effects),
         ]
-        self._pass(", ".join(notes), ops, cost)
+        self._pass(key, ", ".join(notes), ops, cost)
 
     def _accesses(self, nest: Nest, ops: Sequence[Op], cost: float) -> None:
         planner, axis = Planner(nest, self._tiles.writer.target), nest.axes[-1]
@@ -226,10 +236,15 @@ class _Findings:
     def _call(self, call: RoutineCall, source: SourceWork, cost: float) -> None:
         routine = call.routine
         if isinstance(routine, Argsort):
-            self._pass(f"sorts rows of {routine.length}", [source.op], cost)
+            self._pass(source.op, f"sorts rows of {routine.length}", [source.op], cost)
         elif isinstance(routine, DotKernel) or (isinstance(routine, MicroKernel) and not routine.is_edge):
             blocks = f"{routine.rows} x {routine.width}"
-            self._pass(f"multiplies {routine.operands[0]} in register blocks of {blocks}", [source.op], cost)
+            self._pass(
+                source.op,
+                f"multiplies {routine.operands[0]} in register blocks of {blocks}",
+                [source.op],
+                cost,
+            )
             direct = {memory for address in call.arguments[:4] for memory in address.memories}
             for op in self._work([source]):
                 if op.name == "load" and self._tiles.buffers[op["buffer"]] in direct:
