@@ -15,6 +15,7 @@ from tegula.ir.types import Shape, bool_
 Axis = int | None
 """A negative axis, so that broadcasting lines axes up. None stands for every dropped axis, of extent 1."""
 GapAxes = frozenset[int]
+_MOST_SORTED_ENDS = 6
 
 
 class Interval(NamedTuple):
@@ -88,6 +89,26 @@ class Covers:
     def __init__(self, builder: Builder) -> None:
         self.builder = builder
         self.later = DeferringBuilder()
+        self._ranks: dict[Value, int] = {}
+        self._extremes: set[Value] = set()
+
+    def extreme(self, name: str, *ends: Value) -> Value:
+        """The minimum or maximum, in one order however the ends met, so that equal limits are one value."""
+        terms = list(dict.fromkeys(term for end in ends for term in self._terms(name, end)))
+        if len(terms) > _MOST_SORTED_ENDS:
+            return self.builder.chain(name, ends)
+        for term in terms:
+            self._ranks.setdefault(term, len(self._ranks))
+        result, *rest = sorted(terms, key=self._ranks.__getitem__)
+        for term in rest:
+            pair, result = (result, term), self.builder.apply(name, result, term)
+            if result not in pair:
+                self._extremes.add(result)
+        return result
+
+    def _terms(self, name: str, end: Value) -> list[Value]:
+        op = end.made_by(name) if end in self._extremes else None
+        return [term for operand in op.operands for term in self._terms(name, operand)] if op else [end]
 
     def truth(self, holds: bool) -> Value:
         return self.builder.constant(holds, bool_)
@@ -155,8 +176,11 @@ class Covers:
         for cover in limiting:
             for axis, new in cover.intervals.items():
                 if (old := intervals.setdefault(axis, new)) != new:
-                    names = "maximum", "minimum", "bitwise_or"
-                    intervals[axis] = Interval(*map(self.builder.apply, names, old, new))
+                    intervals[axis] = Interval(
+                        self.extreme("maximum", old.start, new.start),
+                        self.extreme("minimum", old.stop, new.stop),
+                        self.builder.apply("bitwise_or", old.binding, new.binding),
+                    )
             for key, more in cover.gaps.items():
                 if (some := gaps.setdefault(key, more)) != more:
                     mask, flag = self.later.all([some.mask, more.mask]), self.builder.any([some[1], more[1]])
@@ -186,7 +210,7 @@ class Covers:
             stops = [builder.where(counts, stop, 0) for counts, stop in zip(filled, stops)]
         binding = builder.any(each.binding for each in distinct)
         return self.limit_if(
-            binding, builder.chain("minimum", starts), builder.chain("maximum", stops), extent
+            binding, self.extreme("minimum", *starts), self.extreme("maximum", *stops), extent
         )
 
     def _unfilled(self, own: Cover, other: Cover, shape: Shape) -> Cover:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import starmap
 
 from tegula.ir.nodes import Value
 from tegula.ir.types import Shape, TileType, bool_, int64
@@ -109,7 +110,15 @@ def _enclosing_rows(
         count = apply("mul", count, covers.length(interval))
     start = apply("floor_divide", first, width)
     stop = builder.where(apply("less", 0, count), apply("add", apply("floor_divide", last, width), 1), start)
+    if math.prod(extent for _, extent in spans[1:]) % width == 0 and all(starmap(_is_all_or_none, spans[1:])):
+        return (start, stop), covers.truth(False)
     return (start, stop), apply("not_equal", apply("mul", apply("sub", stop, start), width), count)
+
+
+def _is_all_or_none(interval: Interval, extent: int) -> bool:
+    choice = interval.stop.made_by("where")
+    stops = choice.operands[1:] if choice else [interval.stop]
+    return extent == 1 or (interval.start.constant == 0 and all(s.constant in (0, extent) for s in stops))
 
 
 def concatenated(covers: Covers, parts: Sequence[Cover], shapes: Sequence[Shape], along: int) -> Cover:
@@ -141,8 +150,14 @@ def concatenated(covers: Covers, parts: Sequence[Cover], shapes: Sequence[Shape]
 
     if any(runs := [Cover(part.along([None, along]).intervals) for part in parts]):
         placed, shift = [], 0
-        for run, shape in zip(runs, shapes):
-            start, stop, _ = covers.interval(run, shape, along)
+        own = [covers.interval(run, shape, along) for run, shape in zip(runs, shapes)]
+        are_solid = all(_is_all_or_none(each, shape[along]) for each, shape in zip(own, shapes))
+        if are_solid and len(filled := set(map(covers.is_filled, runs))) == 1:
+            # The parts are all there, or none is.
+            stop = builder.where(*filled, builder.constant(extent), 0)
+            binding = builder.any([*map(covers.is_binding, runs), apply("less", stop, extent)])
+            return covers.meet(*found, Cover({along: covers.limit(0, stop, binding)}))
+        for run, shape, (start, stop, _) in zip(runs, shapes, own):
             stop = builder.where(covers.is_filled(run.along([None])), stop, 0)
             placed.append(covers.limit(apply("add", start, shift), apply("add", stop, shift)))
             shift += shape[along]
@@ -150,7 +165,8 @@ def concatenated(covers: Covers, parts: Sequence[Cover], shapes: Sequence[Shape]
         binding = builder.any([*map(covers.is_binding, runs), apply("less", total, extent)])
         mask = joined([covers.deferred_mask(run, shape) for run, shape in zip(runs, shapes)], [])
         found.append(Cover({along: hull._replace(binding=binding)}))
-        found.append(covers.gapped(mask, apply("less", total, covers.length(hull))))
+        if not (are_solid and len(parts) == 2):
+            found.append(covers.gapped(mask, apply("less", total, covers.length(hull))))
     return covers.meet(*found)
 
 
