@@ -127,7 +127,7 @@ class Extents:
             )
             undefined = builder.apply("sub", reached.stop, builder.apply("minimum", own.stop, reached.stop))
             stops.append(builder.where(solid, reached.stop, undefined))
-        return Cover({None: whole._replace(stop=builder.chain("maximum", stops))})
+        return Cover({None: whole._replace(stop=self.covers.extreme("maximum", *stops))})
 
     def tidied(self, edges: Edges) -> Edges:
         """Forgets what has been received along axes that a load certainly limits."""
