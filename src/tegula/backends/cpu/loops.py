@@ -178,6 +178,8 @@ class Nest:
     """It goes an element at a time, as suits a thin border."""
     is_one_step: bool = False
     """Its only axis is a power of two, and goes as one vector of that many lanes."""
+    is_minor: bool = False
+    """It takes so little of the time that its code had better be short than quick."""
     is_prefetched: bool = False
     """Something else already prefetches what it reads."""
     prefetches: Sequence[Hint] = ()

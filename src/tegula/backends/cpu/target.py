@@ -52,6 +52,10 @@ class Target(NamedTuple):
     def has_avx512(self) -> bool:
         return self.features >= _X86_V4
 
+    def has_masks(self, itemsize: int) -> bool:
+        """Whether instructions load and store chosen lanes of this size."""
+        return self.has_avx512 or ("avx2" in self.features and itemsize >= 4)
+
     @property
     def has_fma(self) -> bool:
         return "fma" in self.features or not self.is_x86

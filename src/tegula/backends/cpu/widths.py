@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 
 from tegula.backends.cpu.costs import arithmetic, computed
-from tegula.backends.cpu.loops import Nest, Read, extent
+from tegula.backends.cpu.loops import Nest, Read, extent, reads
 from tegula.backends.cpu.target import Target
 from tegula.ir.index import Apply, Expr, Var
 
@@ -36,7 +36,9 @@ def vector_widths(nest: Nest, target: Target) -> list[int]:
     narrow = min(native_lanes(nest, target), 1 << (extent(axis) - 1).bit_length())
     work = arithmetic(effect.value for effect in nest.effects)
     sums = [e for e in nest.effects if e.kind == "accumulate" and axis not in e.offset.variables]
-    if work > _LONG_BODY or nest.effects[0].kind == "scan":
+    # The widths decide how a sum rounds.
+    is_brief = nest.is_minor and not any(effect.sums_floats for effect in sums)
+    if is_brief or work > _LONG_BODY or nest.effects[0].kind == "scan":
         return [narrow]
     is_light = len(sums) == 1 and work <= _SHORT_BODY
     unroll = 4 if is_light or _bytes_want_four(nest, narrow, target) else 2
@@ -45,6 +47,14 @@ def vector_widths(nest: Nest, target: Target) -> list[int]:
     while unroll > 1 and (narrow * unroll > extent(axis) or held * narrow * unroll > room):
         unroll //= 2
     return sorted({narrow, narrow * unroll})
+
+
+def has_cheap_masks(nest: Nest, target: Target) -> bool:
+    """Whether a masked step costs little more than a plain one. Scratch is blended, and needs no masks."""
+    arrays = [read for read in reads(nest.inputs) if read.memory.address is not None]
+    if any(read.fallback or not target.has_masks(read.dtype.itemsize) for read in arrays):
+        return False
+    return target.has_avx512 or all(effect.memory.address is None for effect in nest.effects)
 
 
 def _bytes_want_four(nest: Nest, lanes: int, target: Target) -> bool:

@@ -10,7 +10,6 @@ from tegula.backends.cpu.elementwise.lanes import any_lane
 from tegula.backends.cpu.emit.masks import (
     FirstLanes,
     copy_lanes,
-    has_masks,
     lane_bits,
     masked_load,
     masked_store,
@@ -116,7 +115,7 @@ def load(place: Place, mask: Val | None, other: Val) -> Val:
         if mask is not None and not place.is_padded:
             address = builder.select(any_lane(mask), address, _nothing(builder))
         value = builder.splat(builder.load(type.times(1), address), place.lanes)
-    elif place.stride == 1 and mask is not None and has_masks(builder.target, place.dtype.itemsize):
+    elif place.stride == 1 and mask is not None and builder.target.has_masks(place.dtype.itemsize):
         return masked_load(place.address, mask, other)
     else:
         (value,) = load_group(place, [0], mask)
@@ -162,7 +161,7 @@ def load_group(place: Place, members: Sequence[int], mask: Val | None) -> list[V
     end = size - gap
     if isinstance(mask, FirstLanes) and not builder.target.has_avx512:
         end, mask = stride * mask.count - gap, None
-    elif mask is not None and not has_masks(builder.target, place.dtype.itemsize):
+    elif mask is not None and not builder.target.has_masks(place.dtype.itemsize):
         place, mask = _staged(place, mask, gap), None
     if mask is None and end == size and _is_one_instruction(place):
         span = builder.load(type.times(size), place.address)
@@ -247,7 +246,7 @@ def store_group(values: Sequence[Val], place: Place, mask: Val | None) -> None:
         _store_woven(values, place, mask)
     elif stride == 1 and place.may_overrun:
         store_chosen(builder.select(mask, values[0], builder.load(place.type, place.address)), place.address)
-    elif has_masks(builder.target, place.dtype.itemsize):
+    elif builder.target.has_masks(place.dtype.itemsize):
         # On AMD's processors a masked store takes some 30 cycles, whatever its mask.
         for is_partial in builder.if_else(lane_bits(mask).ne(-1)):
             _store_woven(values, place, mask if is_partial else None)

@@ -16,7 +16,6 @@ from tegula.backends.cpu.llvm.builder import (
     Type,
     Val,
 )
-from tegula.backends.cpu.target import Target
 
 _ROUTINE = "copy_lanes"
 _PIECE_BYTES = 16, 8, 4, 2, 1
@@ -42,10 +41,6 @@ def nonnegative_lanes(base: Val, stride: int, lanes: int) -> Val:
     clamped = builder.maximum(builder.minimum(base, reach), -reach).cast(element)
     limits = builder.const(element.times(lanes), [-lane * stride - 1 for lane in range(lanes)])
     return builder.splat(clamped, lanes) > limits
-
-
-def has_masks(target: Target, itemsize: int) -> bool:
-    return target.has_avx512 or ("avx2" in target.features and itemsize >= 4)
 
 
 def masked_load(address: Val, mask: Val, other: Val) -> Val:

@@ -16,6 +16,7 @@ from tegula.backends.cpu.llvm.builder import I64, Val, Variable
 from tegula.backends.cpu.loops import Nest, Update, extent, read_by
 from tegula.backends.cpu.ranges import ValueRange, assuming, likely_conditions, narrowed, own_range, rewritten
 from tegula.backends.cpu.target import LINE_BYTES
+from tegula.backends.cpu.widths import has_cheap_masks
 from tegula.ir.index import TRUE, Const, Ramp, Var, every, substitute, where
 from tegula.ir.index.runs import run_quotients
 
@@ -44,7 +45,7 @@ class RowEmitter:
         """Covers the vector axis in strips, and runs the summed axes inside each."""
         axis, narrow = nest.axes[-1], self.widths[0]
         sums = self._sums = LaneSums(nest, summed)
-        self.widths = sorted({narrow, strip_lanes(nest, narrow)})
+        self.widths = [narrow] if nest.is_minor else sorted({narrow, strip_lanes(nest, narrow)})
         span, facts = own_range(sums.nest, axis, summed)
         with self.emit.when(sums.has_terms & (span.start < span.stop)):
             self._vectors(hoisted(self.emit, assuming(sums.nest, facts), [*summed, axis]), axis, span)
@@ -79,6 +80,13 @@ class RowEmitter:
         if extent(axis) < narrow + builder.target.has_avx512 and not nest.rider:
             # With no loop around them, LLVM computes the masks once for all rows.
             self.masked_step(nest, cursor.get(), stop)
+            return
+
+        if nest.is_minor and narrow == wide and not nest.rider and has_cheap_masks(nest, builder.target):
+            with builder.loop() as done:
+                self.masked_step(nest, position := cursor.get(), stop)
+                cursor.set(position + narrow)
+                builder.leave_unless(cursor.get() < stop, done)
             return
 
         first, last = self._aligned_start(fast, interior), emit(interior.stop - wide)
@@ -147,7 +155,8 @@ class RowEmitter:
         emit, effect = self.emit, nest.effects[0]
         start, size = emit(interior.start), effect.memory.dtype.itemsize
         long_enough = extent(nest.axes[-1]) * size >= _ALIGNED_ROW_BYTES
-        if not long_enough or self.widths == [1] or any(each.kind != "write" for each in nest.effects):
+        is_worthwhile = long_enough and not nest.is_minor and self.widths != [1]
+        if not is_worthwhile or any(each.kind != "write" for each in nest.effects):
             return start
         address = self._address(nest, 0, start)
         if address is None:
@@ -221,7 +230,8 @@ class RowEmitter:
 def _unrolls(nest: Nest, steps: int) -> bool:
     """Whether the loop over a row would cost as much as its steps."""
     is_plain = not nest.rider and all(effect.streaming.constant is False for effect in nest.effects)
-    return is_plain and (steps == 1 or (len(nest.axes) > 1 and steps * step_work(nest) <= _UNROLLED_WORK))
+    repays = len(nest.axes) > 1 and not nest.is_minor and steps * step_work(nest) <= _UNROLLED_WORK
+    return is_plain and (steps == 1 or repays)
 
 
 def _may_repeat(nest: Nest) -> bool:

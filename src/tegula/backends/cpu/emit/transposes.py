@@ -36,6 +36,14 @@ def emit_transposing(
         _emit_thin(emit, nest, rows, columns, size)
         return
 
+    def lies_inside() -> Val:
+        inside = builder.variable(emit(fits))
+        # The tests may read memory that only a block which fits is sure to have.
+        with builder.if_(inside.get()), emit.scope():
+            inside.set(emit(every(tests.values())))
+        return inside.get()
+
+    is_even = all(((stop - start) % size).constant == 0 for start, stop in (rows, columns))
     # Blocks follow the reads, which may have to come from memory.
     row_stop, column_stop = emit(rows.stop), emit(columns.stop)
     with (
@@ -43,11 +51,7 @@ def emit_transposing(
         builder.range(emit(rows.start), row_stop, size) as first_row,
         emit.scope({top: first_row, left: first_column}),
     ):
-        inside = builder.variable(emit(fits))
-        # The tests may read memory that only a block which fits is sure to have.
-        with builder.if_(inside.get()), emit.scope():
-            inside.set(emit(every(tests.values())))
-        for is_inside in builder.if_else(inside.get()):
+        for is_inside in [True] if is_even and not tests else builder.if_else(lies_inside()):
             with emit.scope():
                 if not is_inside:
                     stop = builder.minimum(first_column + size, column_stop)

@@ -10,14 +10,12 @@ from collections.abc import Iterable
 from tegula.backends.cpu.costs import computed
 from tegula.backends.cpu.elementwise import cost
 from tegula.backends.cpu.loops import Nest, RoutineCall, Statement, extent, inputs_of
+from tegula.backends.cpu.lowering.estimates import routine_cost
 from tegula.backends.cpu.lowering.plans import Planner
-from tegula.backends.cpu.routines import Argsort, DotKernel, MicroKernel
 from tegula.backends.cpu.target import Target
 from tegula.ir.nodes import Op, Value
 
 _LOCKED_COST = 60
-_MULTIPLY_ADD_COST = 1.5
-_COMPARISON_COST = 20
 
 
 class Shares:
@@ -38,7 +36,7 @@ class Shares:
                 # A border is about one position of a long axis.
                 own /= max(map(extent, statement.axes))
         elif isinstance(statement, RoutineCall):
-            own = _routine_cost(statement)
+            own = routine_cost(statement)
         else:
             own = sum(bool(node.args) for node in computed(inputs_of(statement)))
         if isinstance(statement, Nest) and is_locked(statement):
@@ -71,13 +69,3 @@ class Shares:
 
 def is_locked(nest: Nest) -> bool:
     return nest.effects[0].kind == "atomic" and not nest.effects[0].guard
-
-
-def _routine_cost(call: RoutineCall) -> float:
-    routine = call.routine
-    if isinstance(routine, MicroKernel | DotKernel):
-        products = math.prod(count.bounds[1] for count in call.arguments[5:8])
-        return _MULTIPLY_ADD_COST * products / routine.lanes
-    if isinstance(routine, Argsort):
-        return _COMPARISON_COST * routine.length * math.log2(routine.count + 1)
-    return 1

@@ -5,10 +5,21 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 
-from tegula.backends.cpu.loops import For, Memory, Multiply, Statement, bodies_of, extent, is_check, reads
+from tegula.backends.cpu.loops import (
+    For,
+    Memory,
+    Multiply,
+    RoutineCall,
+    Statement,
+    bodies_of,
+    extent,
+    is_check,
+    reads,
+)
 from tegula.backends.cpu.lowering.indices import element
 from tegula.backends.cpu.lowering.plans import Motion
 from tegula.backends.cpu.lowering.product import FEW_ROWS
+from tegula.backends.cpu.routines import Argsort, DotKernel, MicroKernel
 from tegula.backends.cpu.target import Target
 from tegula.ir.index import Expr, Var
 
@@ -19,6 +30,8 @@ TERM = "term"
 _USUAL_TURNS = 16
 _PACKING_COST = _FOLD_COST = 3
 _LONG_SUM = 8
+_MULTIPLY_ADD_COST = 1.5
+_COMPARISON_COST = 20
 
 
 def weighted(body: Sequence[Statement], weight: float = 1) -> Iterator[tuple[Statement, float]]:
@@ -68,3 +81,13 @@ def product_cost(product: Multiply, accesses: Sequence[Motion], target: Target) 
         elif along in access.steps and 0 not in access.steps.values() and access.steps[along] != 1:
             cost += access.cost(along, lanes) + _PACKING_COST
     return cost * vectors * length * math.prod(product.shapes[2][:-2])
+
+
+def routine_cost(call: RoutineCall) -> float:
+    routine = call.routine
+    if isinstance(routine, MicroKernel | DotKernel):
+        products = math.prod(count.bounds[1] for count in call.arguments[5:8])
+        return _MULTIPLY_ADD_COST * products / routine.lanes
+    if isinstance(routine, Argsort):
+        return _COMPARISON_COST * routine.length * math.log2(routine.count + 1)
+    return 1

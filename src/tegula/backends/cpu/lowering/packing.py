@@ -134,19 +134,21 @@ class MatrixBlock:
         while isinstance(read, Apply) and read.name == "where" and not read.args[0].memories:
             read, conditions = read.args[1], conditions & read.args[0]
         own = _rows_of(read, self.shape, 1) if isinstance(read, Read) else None
-        in_place: Expr = FALSE
+        in_place, is_rare = FALSE, False
         if own and isinstance(read, Read):
             box = {axis: (Const(0), extent - 1) for axis, extent in zip(self.index, size)}
             tests = [throughout(condition, box) or FALSE for condition in conjuncts(conditions & read.mask)]
-            in_place = writer.let(every([*tests, suits(own.stride)]))
+            in_place = writer.let(every([*tests, fits := suits(own.stride)]))
+            # Where the stride is sure to suit, only blocks at an edge are packed.
+            is_rare = in_place.constant is None and fits in (TRUE, apply("bitwise_not", has_gaps))
             if in_place.constant:
                 return own
         with writer.when(apply("bitwise_not", in_place)):
-            packed = self._packed(writer, size, has_gaps)
+            packed = self._packed(writer, size, has_gaps, is_rare)
         copy = ByteRows(Address(packed), Const((self.shape[1] + self.gap) * packed.step))
         return ByteRows(*(where(in_place, *choices) for choices in zip(own, copy))) if own else copy
 
-    def _packed(self, writer: Writer, size: Range, has_gaps: Expr) -> Memory:
+    def _packed(self, writer: Writer, size: Range, has_gaps: Expr, is_rare: bool = False) -> Memory:
         room = self.shape[0], self.shape[1] + self.gap
         packed = writer.addressable(self.tile.dtype, math.prod(room), _PACKED)
         # Zeros keep stale subnormals out of spare lanes, and add nothing to a word that is partly used.
@@ -154,8 +156,8 @@ class MatrixBlock:
             writer.write(packed, (packed.count,), Const(0, packed.dtype))
         offset, mask = row_major(self.index, room), self._within(self.index, size)
         writer.nest(self.index, Update("write", packed, offset, self.tile, mask))
-        if self.is_prefetched and writer.body and isinstance(nest := writer.body[-1], Nest):
-            nest.is_prefetched = True
+        if writer.body and isinstance(nest := writer.body[-1], Nest):
+            nest.is_prefetched, nest.is_minor = self.is_prefetched, is_rare
         return packed
 
     @staticmethod

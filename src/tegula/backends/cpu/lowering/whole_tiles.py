@@ -7,13 +7,21 @@ where rows are short, and it is worth the code only in a nest that takes a fair 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from dataclasses import replace
 
-from tegula.backends.cpu.loops import If, Nest, Program, all_bodies, extent, is_check, reads
-from tegula.backends.cpu.lowering.estimates import weighted
+from tegula.backends.cpu.loops import If, Nest, Program, all_bodies, extent, reads
+from tegula.backends.cpu.lowering.minor_nests import (
+    is_large,
+    mark_small_shares,
+    mark_tests_of_checks,
+    nest_costs,
+    vector_nests,
+)
 from tegula.backends.cpu.lowering.plans import Planner
 from tegula.backends.cpu.lowering.writer import Writer
 from tegula.backends.cpu.ranges import assuming, likely_conditions, own_range, rewritten
+from tegula.backends.cpu.target import Target
+from tegula.backends.cpu.widths import has_cheap_masks
 from tegula.ir.index import Apply, Const, Expr, every, substitute, throughout, walk
 from tegula.ir.index.pieces import UsualPieces
 from tegula.ir.index.runs import run_from, run_quotients
@@ -24,44 +32,35 @@ _LEAST_SHARE = 0.04
 
 
 def add_whole_forms(program: Program, writer: Writer) -> None:
-    nests = [(each, runs) for each, runs in weighted(program.body) if isinstance(each, Nest) and runs]
-    testing = {id(nest) for nest in _tests_of_checks(program)}
-    nests = [(nest, runs) for nest, runs in nests if id(nest) not in testing]
-    if not any(_has_rows(nest) for nest, _ in nests):
+    mark_tests_of_checks(program)
+    is_brief = is_large(program)
+    if not is_brief and not any(_has_rows(nest) for nest, _ in vector_nests(program)):
         return
-    costs, short = {}, set()
-    for nest, runs in nests:
-        if nest.axes and not nest.is_scalar:
-            planner = Planner(nest, writer.target)
-            costs[id(nest)] = runs * planner.cost(nest.axes[-1:], planner.accesses())
-            if _has_rows(nest) and extent(nest.axes[-1]) <= _LONG_ROW_VECTORS * planner.lanes:
-                short.add(id(nest))
+    costs = nest_costs(program, writer.target)
+    if is_brief:
+        mark_small_shares(program, costs)
     least = _LEAST_SHARE * sum(costs.values())
     for body in all_bodies(program.body):
         statements, body[:] = list(body), []
         with writer.into(body):
             for each in statements:
-                if isinstance(each, Nest) and id(each) in short and costs[id(each)] >= least:
-                    _write_both(each, writer)
+                is_costly = id(each) in costs and costs[id(each)] >= least
+                if isinstance(each, Nest) and is_costly and _has_short_rows(each, writer.target):
+                    _write_both(each, writer, is_brief)
                 else:
                     body.append(each)
 
 
-def _tests_of_checks(program: Program) -> Iterator[Nest]:
-    """Nests that reduce a mask in a branch that ends with a check. Whole tiles do not take such a branch."""
-    for branch, _ in weighted(program.body):
-        if isinstance(branch, If) and branch.then and not branch.otherwise and is_check(branch.then[-1]):
-            for each in branch.then:
-                if isinstance(each, Nest) and all(effect.memory.dtype.is_bool for effect in each.effects):
-                    yield each
+def _has_short_rows(nest: Nest, target: Target) -> bool:
+    return _has_rows(nest) and extent(nest.axes[-1]) <= _LONG_ROW_VECTORS * Planner(nest, target).lanes
 
 
 def _has_rows(nest: Nest) -> bool:
-    is_plain = not (nest.ordered or nest.transposing or nest.is_scalar or nest.rider)
+    is_plain = not (nest.ordered or nest.transposing or nest.is_scalar or nest.rider or nest.is_minor)
     return is_plain and math.prod(map(extent, nest.axes[:-1])) >= _LEAST_ROWS
 
 
-def _write_both(nest: Nest, writer: Writer) -> None:
+def _write_both(nest: Nest, writer: Writer, is_brief: bool) -> None:
     tests, whole = _with_affine_indices(nest, writer)
     box = {axis: (Const(0), Const(extent(axis) - 1)) for axis in nest.axes}
     # The bounds of outer loops cost nothing, so the last tiles of a column may use this form too.
@@ -73,7 +72,8 @@ def _write_both(nest: Nest, writer: Writer) -> None:
     test = every([*tests, *known.values()])
     whole = assuming(whole, known)
     if test.constant is None:
-        writer.body.append(If(test, [whole], [nest]))
+        general = replace(nest, is_minor=is_brief and has_cheap_masks(nest, writer.target))
+        writer.body.append(If(test, [whole], [general]))
     else:
         writer.body.append(whole if test.constant else nest)
 
