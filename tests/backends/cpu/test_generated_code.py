@@ -62,13 +62,13 @@ def test_code_does_not_grow_with_the_tile():
 
 def test_a_loop_accumulates_its_products_in_place():
     body = """
-        acc = tg.zeros([128, 128])
+        acc = tg.zeros([512, 512])
         for k in range(n):
-            acc += tg.load(x, [128, 64], tile_id=[0, k]) @ tg.load(x, [64, 128], tile_id=[k, 0])
+            acc += tg.load(x, [512, 64], tile_id=[0, k]) @ tg.load(x, [64, 512], tile_id=[k, 0])
         tg.store(acc, out, tile_id=[0, 0])
     """
-    accumulator, packed = 128 * 128 * 4, 2 * 128 * 64 * 4
-    assert kernel_of(["x", "out", "n"], body).compile(X, X.copy(), 1).scratch_bytes < accumulator + packed
+    accumulator = 512 * 512 * 4
+    assert kernel_of(["x", "out", "n"], body).compile(X, X.copy(), 1).scratch_bytes < 1.5 * accumulator
 
 
 @on_x86

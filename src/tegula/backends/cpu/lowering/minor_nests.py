@@ -10,8 +10,8 @@ from tegula.backends.cpu.lowering.estimates import routine_cost, weighted
 from tegula.backends.cpu.lowering.plans import Planner
 from tegula.backends.cpu.target import Target
 
-# A program with fewer nests compiles quickly as it is.
-_MANY_NESTS = 12
+# A program with fewer nests and calls of routines compiles quickly as it is.
+_MANY_PASSES = 12
 _MINOR_SHARE = 0.01
 _LIGHT_TEST = 8
 
@@ -22,8 +22,12 @@ def vector_nests(program: Program) -> list[tuple[Nest, float]]:
     return [(nest, runs) for nest, runs in nests if nest.axes and not nest.is_scalar]
 
 
+def _calls(program: Program) -> list[tuple[RoutineCall, float]]:
+    return [(each, runs) for each, runs in weighted(program.body) if isinstance(each, RoutineCall)]
+
+
 def is_large(program: Program) -> bool:
-    return len(vector_nests(program)) >= _MANY_NESTS
+    return len(vector_nests(program)) + len(_calls(program)) >= _MANY_PASSES
 
 
 def nest_costs(program: Program, target: Target) -> dict[int, float]:
@@ -42,8 +46,7 @@ def mark_tests_of_checks(program: Program) -> None:
 
 
 def mark_small_shares(program: Program, costs: dict[int, float]) -> None:
-    calls = ((each, runs) for each, runs in weighted(program.body) if isinstance(each, RoutineCall))
-    total = sum(costs.values()) + sum(runs * routine_cost(call) for call, runs in calls)
+    total = sum(costs.values()) + sum(runs * routine_cost(call) for call, runs in _calls(program))
     for nest, _ in vector_nests(program):
         nest.is_minor |= costs.get(id(nest), 0) < _MINOR_SHARE * total
 
