@@ -53,6 +53,8 @@ def compared(workload):
     compiled, tile, options = choices(workload, inputs, "cuda:sm_90")
     kernel, _, arguments = workload.by_hand(*inputs, tile)
     codes = assembled(compiled.text("asm")), assembled(_ptx(kernel, arguments, options))
+    if codes[0].is_serialized:
+        raise click.ClickException(f"in {workload.name}, each product waits for the one before")
     return {
         "instructions": [
             code.loop_instructions if workload.only_loop else code.instructions for code in codes

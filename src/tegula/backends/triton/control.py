@@ -59,7 +59,10 @@ def loop(block: GpuBlock, op: Op, count: GpuVal, proceed: GpuVal, *initial: GpuV
     accumulators = pipelining.accumulators(block, op)
     if block.ranges[op["count"]][0] > -_SHORT_LOOP and block.ranges[op["count"]][1] < _SHORT_LOOP:
         count = block.low_word(count)
-    with code.repeat(count, op.attributes["unroll"] or 1) as iteration:
+    with (
+        pipelining.unless_empty(block, op, count),
+        code.repeat(count, op.attributes["unroll"] or 1) as iteration,
+    ):
         _assign(
             carried, block.region(body, [block.widen_index(iteration), *(each.get() for each in carried)])[1:]
         )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 from tegula.backends.triton import matmul, reports
 from tegula.backends.triton.block import GpuBlock
@@ -61,6 +62,17 @@ def trap_ahead(block: GpuBlock, arguments: Sequence[GpuVal]) -> None:
                 block.run(recipe)
                 reports.check(block, op, block.values[op.operands[0]])
                 block.checked_earlier.add(op)
+
+
+def unless_empty(block: GpuBlock, loop: Op, count: GpuVal) -> AbstractContextManager[None]:
+    """Takes a loop of no iterations past the wait that Triton puts after it.
+
+    If an accumulator's initial value can reach that wait, ptxas may wait after every product.
+    """
+    has_products = any(op.name == "matmul" for op in loop.regions[0].ops)
+    if has_products and reports.traps(block) and block.ranges[loop["count"]][0] <= 0:
+        return block.code.block(f"if {count > 0}")
+    return nullcontext()
 
 
 def prepare_operands(block: GpuBlock, loop: Op) -> None:
