@@ -50,6 +50,9 @@ def trace(kernel: KernelFunction, signature: Signature) -> tuple[Function, Guard
         remove_breakpoints(function)
     known = dict(_packed_parameters(function, signature))
     plain = run_passes(function, known)
+    plain.modest_arrays = frozenset(
+        name for name, each in signature.items() if isinstance(each, ArrayArgument) and not each.is_huge
+    )
     if known:
         plain.general_form = cache(lambda: run_passes(function))
     if debugged:

@@ -16,7 +16,7 @@ from tegula.host import dlpack
 from tegula.host.gpus import Gpu, gpu_of
 from tegula.host.torch_interop import has_memory, tensor_type
 from tegula.host.torch_modes import OPERATOR_ADVICE, active_tracer
-from tegula.ir.signature import MAX_ARRAY_EXTENT, MAX_PACKED_AXES, MAX_PACKED_EXTENT, MAX_RANK
+from tegula.ir.signature import HUGE_BYTES, MAX_ARRAY_EXTENT, MAX_PACKED_AXES, MAX_PACKED_EXTENT, MAX_RANK
 from tegula.ir.types import ALL_DTYPES, DType, Shape, as_dtype
 
 _READ_ONLY = "it is read-only; pass a writable array, such as a copy"
@@ -81,6 +81,11 @@ class Array:
     def reach(self) -> tuple[int, int]:
         """The distances in bytes from `address` to the lowest element and to the highest."""
         return reach_of(self.shape, self.strides)
+
+    @property
+    def is_huge(self) -> bool:
+        low, high = self.reach
+        return high - low >= HUGE_BYTES
 
     def is_same_as(self, other: Array) -> bool:
         """Whether both have the same elements in the same places. Empty ones have no places to compare."""

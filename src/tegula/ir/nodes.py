@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from typing import Any, TypeVar
 
 from tegula.errors import Span
@@ -133,6 +134,8 @@ class Function:
         self.debugging_form: Callable[[], Function] | None = None
         self.general_form: Callable[[], Function] | None = None
         self.masked_form: Function | None = None
+        self.modest_arrays: frozenset[str] = frozenset()
+        """The names of the arrays that are known not to be huge."""
         self.backstops: set[Op] = set()
         """The checks that run only after a test of scalars has failed."""
 
@@ -141,8 +144,10 @@ class Function:
         return self.masked_form or self
 
     def for_any_size(self) -> Function:
-        """The same function, without the constants that stand for packed extents and strides."""
-        return self.general_form() if self.general_form else self
+        """The same function, without relying on packed axes or on modest arrays."""
+        general = copy(self.general_form() if self.general_form else self)
+        general.modest_arrays = frozenset()
+        return general
 
     def for_interpreter(self) -> Function:
         """The same function, with the `debugging` operations that other back ends never see."""

@@ -33,8 +33,7 @@ def print_function(function: Function) -> str:
 
     header = [f"kernel {function.name}("]
     for name, parameter in zip(function.names, function.parameters):
-        narrowed = parameter.bounds != parameter.dtype.limits
-        header.append(
-            f"  {typed([parameter])}{f' in {list(parameter.bounds)}' if narrowed else ''}  # {name}"
-        )
+        known = f" in {list(parameter.bounds)}" if parameter.bounds != parameter.dtype.limits else ""
+        known += " modest" * (parameter.is_buffer and name in function.modest_arrays)
+        header.append(f"  {typed([parameter])}{known}  # {name}")
     return "\n".join([*header, ") {", *lines(function.body, "  "), "}", ""])

@@ -12,6 +12,7 @@ MAX_ARRAY_EXTENT = 2**48
 MAX_RANK = 64
 MAX_PACKED_EXTENT = 4
 MAX_PACKED_AXES = 2
+HUGE_BYTES = 2**30
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,8 @@ class ArrayArgument:
 
     Only the CPU's code relies on them, and the front end never sees them.
     """
+    is_huge: bool = False
+    """Two of its elements are at least `HUGE_BYTES` apart."""
 
 
 @dataclass(frozen=True)

@@ -48,7 +48,8 @@ class Arguments:
         if array := next(earlier, None) or as_array(name, value):
             same_as = next((other for other, known in self.arrays.items() if array.is_same_as(known)), None)
             self.arrays[name] = array
-            return ArrayArgument(array.dtype, len(array.shape), array.unit_axis, array.byte_strides, same_as)
+            layout = len(array.shape), array.unit_axis, array.byte_strides
+            return ArrayArgument(array.dtype, *layout, same_as, is_huge=array.is_huge)
         if type(value).__module__.startswith("torch.fx."):
             raise LaunchError(f"argument {name!r} is being traced by torch.fx; {OPERATOR_ADVICE}")
         advice = f"; to make it a compile-time constant, annotate it `{name}: tg.ConstExpr`"

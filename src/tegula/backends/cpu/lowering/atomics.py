@@ -37,7 +37,8 @@ def lower_atomic(tiles: Tiles, op: Op, *_: Expr) -> Expr:
             return tile
         return writer.write(writer.scratch(tile.dtype, shape, "an atomic's operand"), shape, tile, mask)
 
-    effect = effect._replace(offset=offsets if has_rows else prepared(offsets), value=prepared(value))
+    offsets = offsets if has_rows else prepared(tiles.offsets_for(op, offsets, prepared))
+    effect = effect._replace(offset=offsets, value=prepared(value))
     writer.nest(index, effect._replace(expected=tuple(expected)), ordered=True)
     return old
 

@@ -106,7 +106,7 @@ def _reduce(tiles: Tiles, op: Op, tile: Expr, mask: Expr) -> Expr:
 
 
 def _load(tiles: Tiles, op: Op, offsets: Expr, mask: Expr, other: Expr) -> Expr:
-    return Read(tiles.buffers[op["buffer"]], offsets, mask, other)
+    return Read(tiles.buffers[op["buffer"]], tiles.offsets_for(op, offsets), mask, other)
 
 
 def _prefetch(tiles: Tiles, op: Op, offsets: Expr, mask: Expr) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial, reduce
 
@@ -11,6 +11,7 @@ from tegula.backends.cpu.costs import SMALL_TILE, evaluation_cost
 from tegula.backends.cpu.loops import Memory, Read, SourceWork, reads
 from tegula.backends.cpu.lowering.borders import with_quotient
 from tegula.backends.cpu.lowering.indices import index_of, inside, row_major, variables
+from tegula.backends.cpu.lowering.short_offsets import shortened
 from tegula.backends.cpu.lowering.usage import EVERYWHERE, TileUsage, Within
 from tegula.backends.cpu.lowering.writer import Writer
 from tegula.backends.ordering import Ordering
@@ -42,6 +43,8 @@ class Tiles:
         """The memory of each loop argument and `if` result."""
         self.stored: dict[Value, tuple[int, Memory]] = {}
         """The values that were put in scratch, with their order and their memory."""
+        named = zip(function.names, function.parameters)
+        self._modest = {parameter for name, parameter in named if name in function.modest_arrays}
         self.step = 0
         self.region_steps = range(0)
         """Those of the innermost region. Only a value that it defines may be stored inside it."""
@@ -79,6 +82,12 @@ class Tiles:
         else:
             reason = "a costly tile that several passes use"
         self.store(value, reason, next(self.spare_memories(value, tile, self.step), None))
+
+    def offsets_for(self, op: Op, offsets: Expr, keep: Callable[[Expr], Expr] = lambda low: low) -> Expr:
+        """The cheapest form of an access's offsets."""
+        origins = self.buffers[op["buffer"]].origins
+        is_modest = origins and origins <= self._modest
+        return shortened(offsets, variables(index_of(op.joint_shape)), keep) if is_modest else offsets
 
     def work_on(self, op: Op, *values: Value) -> None:
         self.writer.source = SourceWork(op, values, len(self.stored))

@@ -38,7 +38,7 @@ class Kind(IntEnum):
     VIEW = 8
 
 
-DTYPE_SHIFT, RANK_SHIFT, UNIT_AXIS_SHIFT, PACKED_SHIFT, SAME_AS_SHIFT = 8, 32, 39, 46, 50
+DTYPE_SHIFT, RANK_SHIFT, UNIT_AXIS_SHIFT, PACKED_SHIFT, HUGE_SHIFT, SAME_AS_SHIFT = 8, 32, 39, 46, 50, 51
 PACKED_BITS = 2
 """Each packed axis, from the last, has so many for its extent less one."""
 
@@ -58,7 +58,7 @@ def argument_code(argument: Argument, names: Sequence[str]) -> int:
     if argument.same_as is not None and argument.same_as in names:
         code |= names.index(argument.same_as) + 1 << SAME_AS_SHIFT
     kind = Kind.BYTE_STRIDED_ARRAY if argument.byte_strides else Kind.ARRAY
-    return code | argument.rank << RANK_SHIFT | kind
+    return code | argument.rank << RANK_SHIFT | argument.is_huge << HUGE_SHIFT | kind
 
 
 class Comparison(IntEnum):

@@ -21,6 +21,7 @@ from tegula.backends.cpu.native import layout
 from tegula.backends.cpu.native.codegen.support import (
     WORD,
     Record,
+    absolute,
     address_of,
     call_python,
     define,
@@ -38,6 +39,7 @@ from tegula.host.system import OBJECT_HEADER_BYTES
 from tegula.host.torch_interop import NO_GPU, TensorWords
 from tegula.host.torch_modes import WATCHING_KEYS
 from tegula.ir.signature import (
+    HUGE_BYTES,
     MAX_ARRAY_EXTENT,
     MAX_PACKED_AXES,
     MAX_PACKED_EXTENT,
@@ -106,11 +108,14 @@ def _read_layout(module: LlvmModule) -> None:
         give_up_if((rank > MAX_RANK) | (data_type.cast(U64) >= 1 << 24))
         zero = b.const(I64, 0)
         steps, unit_axis, is_empty = b.variable(zero), b.variable(zero - 1), b.variable(b.const(BOOL, 0))
+        reach = b.variable(zero)
         with b.range(0, rank) as axis:
             size, stride = word(I64, shape, axis), word(I64, strides, axis) * scale
             give_up_if(size > MAX_ARRAY_EXTENT)
             is_empty.set(is_empty.get() | size.eq(0))
             steps.set(steps.get() | b.select(size > 1, stride, 0))
+            count, length = (b.minimum(each.cast(U64), HUGE_BYTES) for each in (size - 1, absolute(stride)))
+            reach.set(b.minimum(reach.get() + (count * length).cast(I64), HUGE_BYTES))
             is_unit = b.select(size > 1, stride.eq(itemsize), axis.eq(rank - 1))
             unit_axis.set(b.select(is_unit, axis, unit_axis.get()))
         empty = is_empty.get()
@@ -127,6 +132,7 @@ def _read_layout(module: LlvmModule) -> None:
             | data_type << layout.DTYPE_SHIFT
             | rank << layout.RANK_SHIFT
             | b.select(empty, rank, unit_axis.get() + 1) << layout.UNIT_AXIS_SHIFT
+            | (reach.get().eq(HUGE_BYTES) & ~empty).cast(I64) << layout.HUGE_SHIFT
             | _packed_code(array, itemsize, shape, strides, scale)
         )
         array.update(code=code, itemsize=itemsize, shift=shift, is_empty=empty)
