@@ -9,12 +9,16 @@ _PADDINGS = [", pad_value=1"] * 3 + [', pad_mode="edge"', ', pad_mode="wrap"', '
 _RANGES = ["-1, 2", "3", "-2, 3", "n", "-n, n + 1", "i, 3", "2, -2, -1", "0, 6, 2", "12", "70"]
 
 
-def _tap(p, image, places):
+def _tap(p, image, places, turn):
+    if p.chance(0.2):
+        view = f"{image}[{':, ' * p.pick(*range(len(places)))}{turn}::{p.pick(1, 2, 3)}]"
+        offsets, padding = listed(p.own_offsets(p.shape)), p.pick(*_PADDINGS[2:4], "")
+        return f"tg.load({view}, {list(p.shape)}, offsets={offsets}{padding})"
     if p.chance(0.7):
         return f"tg.load({image}, {list(p.shape)}, offsets={listed(places)}{p.pick(*_PADDINGS)})"
     indices = []
     for axis, (place, extent) in enumerate(zip(places, p.shape)):
-        x = f"{place} + tg.arange({extent})[:{', None' * (len(p.shape) - axis - 1)}]"
+        x = f"{place} + {p.pick(1, 1, 1, 2)} * tg.arange({extent})[:{', None' * (len(p.shape) - axis - 1)}]"
         indices.append(p.pick(*[f"tg.clamp({x}, 0, {image}.shape[{axis}] - 1)"] * 5, x))
     return f"tg.gather({image}, {listed(indices)})"
 
@@ -39,7 +43,7 @@ def taps(p, depth):
         if p.chance(0.25):
             tests = f"({' + '.join(turns)}) % 3 != 1", f"{weights}[abs({turns[-1]})] > 0"
             loops.enter_context(p.suite(f"if {p.pick(*tests)}:"))
-        tap, weight = _tap(p, image, places), f"{weights}[abs({p.pick(*turns)})]"
+        tap, weight = _tap(p, image, places, turns[-1]), f"{weights}[abs({p.pick(*turns)})]"
         if p.chance(0.3):
             weight = f"tg.floor(({' + '.join(turns)} + 0.5) % 7.0).to({image}.dtype)"
         steps = f"tg.maximum({total}, {tap})", f"{tap} - {total}", f"tg.minimum({weight}, {total}) + {tap}"

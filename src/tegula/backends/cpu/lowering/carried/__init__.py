@@ -15,6 +15,7 @@ from operator import attrgetter
 from tegula.backends.cpu.loops import (
     For,
     If,
+    Let,
     Memory,
     Nest,
     Program,
@@ -32,7 +33,8 @@ from tegula.backends.cpu.lowering.borders import all_interior
 from tegula.backends.cpu.lowering.carried.halos import Halos
 from tegula.backends.cpu.lowering.carried.strips import Strips
 from tegula.backends.cpu.lowering.carried.swaps import swap_in_place
-from tegula.backends.cpu.lowering.carried.tile_loops import Pass, TileLoop, mentions_in
+from tegula.backends.cpu.lowering.carried.tile_loops import Pass, TileLoop, mentions_in, within
+from tegula.backends.cpu.lowering.carried.wanted import wanted_lengths
 from tegula.backends.cpu.lowering.writer import Writer
 from tegula.backends.cpu.ranges import assuming, likely_conditions
 from tegula.backends.cpu.target import LINE_BYTES
@@ -50,16 +52,18 @@ def keep_in_registers(program: Program, writer: Writer) -> None:
     mentions = mentions_in(program.body)
     for body in all_bodies(program.body):
         swap_in_place(body, mentions)
-    mentions = mentions_in(program.body)
+    mentions, everything = mentions_in(program.body), list(within(program.body))
 
     def visit(body: list[Statement]) -> None:
         statements, body[:] = list(body), []
         for statement in statements:
             if isinstance(statement, For) and (loop := TileLoop(statement)).is_elementwise():
+                own = set(map(id, loop.statements))
+                wanted = wanted_lengths(loop, [each for each in everything if id(each) not in own], program)
                 if (nested := loop.unflattened(writer)) and (other := TileLoop(nested)).is_elementwise():
                     loop = other
                 with writer.into(body):
-                    if _Rewriting(loop, mentions, writer).write():
+                    if _Rewriting(loop, mentions, wanted, writer).write():
                         continue
             for inner in bodies_of(statement):
                 visit(inner)
@@ -69,11 +73,15 @@ def keep_in_registers(program: Program, writer: Writer) -> None:
 
 
 class _Rewriting:
-    def __init__(self, loop: TileLoop, mentions: Counter[Memory], writer: Writer) -> None:
-        self.loop, self.writer = loop, writer
+    def __init__(
+        self, loop: TileLoop, mentions: Counter[Memory], wanted: dict[Var, Expr], writer: Writer
+    ) -> None:
+        self.loop, self.writer, self.wanted = loop, writer, wanted
+        self.covered = {axis: writer.variable("s", bounds=(1, extent(axis))) for axis in wanted}
+        """How far the strips go along each axis that is not wanted whole."""
         own = mentions_in([loop.loop])
         self.carried = sorted((m for m in loop.tiles if mentions[m] > own[m]), key=attrgetter("name"))
-        self.halos = Halos(loop, writer)
+        self.halos = Halos(loop, wanted, writer)
         self.tests: list[Expr] = []
         """What must hold for the strips to run."""
         self.turn_tests: dict[int, Expr] = {}
@@ -85,7 +93,7 @@ class _Rewriting:
             return False
         staged = [halos.reading(each) for each in loop.passes]
         inner = [self._without_edges(*pair) for pair in zip(loop.passes, staged)]
-        strips = Strips(inner, self.carried, writer.target)
+        strips = Strips(inner, self.carried, self.wanted, writer.target)
         far = [self._stays_near(*pair, strips.count) for pair in zip(loop.passes, inner)]
         fits = every([*loop.assumptions, *halos.tests])
         is_inside = every([*self.tests, *far]) if strips.pay() else FALSE
@@ -116,10 +124,13 @@ class _Rewriting:
         def in_passes(nests: Sequence[Nest]) -> list[Statement]:
             return [*fills, *turns(nests)]
 
+        writer.body += [Let(length, strips.covered(axis)) for axis, length in self.covered.items()]
         is_inside = self._run_scalars(is_inside)
         # With every tap in a copy, what is left of the edges is selects, which strips can make too.
         has_masks = any(not r.mask.constant for nest in staged for r in reads(nest.inputs))
-        selecting = Strips(staged, self.carried, writer.target) if copies and not has_masks else None
+        selecting = (
+            Strips(staged, self.carried, self.wanted, writer.target) if copies and not has_masks else None
+        )
         original = partial(in_passes, [each.nest for each in loop.passes])
         if selecting and is_inside is not FALSE and selecting.pay():
             at_edge = partial(in_strips, selecting)
@@ -160,7 +171,7 @@ class _Rewriting:
 
     def _without_edges(self, update: Pass, nest: Nest) -> Nest:
         """The nest for a tile that meets no edge. Notes the tests of that."""
-        box = {axis: (Const(0), Const(extent(axis) - 1)) for axis in nest.axes}
+        box = {axis: (Const(0), self.covered.get(axis, Const(extent(axis))) - 1) for axis in nest.axes}
         turns = {each.variable: (Const(0), self.loop.plain(each.stop) - 1) for each in update.loops}
         edges = (n for n in walk(nest.inputs) if isinstance(n, Apply) and n.attributes.get("likely"))
         facts, each_turn = [], []

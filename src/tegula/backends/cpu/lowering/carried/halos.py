@@ -7,6 +7,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
+from typing import NamedTuple
 
 from tegula.backends.cpu.loops import Memory, Nest, Read, Update, extent
 from tegula.backends.cpu.lowering.carried.tile_loops import Pass, TileLoop, costly_scalars
@@ -17,17 +19,26 @@ from tegula.ir.index import Const, Expr, Sum, Var, apply, every, substitute, wal
 
 _LEAST_TAPS = 3
 _MOST_HALOS = 4
+_MOST_PHASES = 16
 # The room for each loop whose length is known only at run time, when there are one, two or three.
 _ROOM = 1024, 64, 16
 _MOST_ELEMENTS = 1 << 17
 
 
+class _Slide(NamedTuple):
+    """Every so many turns, its phases, move a value by a step along an axis."""
+
+    axis: Var
+    step: int
+    phases: int
+
+
 class Halos:
-    def __init__(self, loop: TileLoop, writer: Writer) -> None:
+    def __init__(self, loop: TileLoop, wanted: dict[Var, Expr], writer: Writer) -> None:
         self.copies: list[Nest] = []
         self.tests: list[Expr] = []
         """What must hold for the copies to be made."""
-        self._loop, self._writer = loop, writer
+        self._loop, self._wanted, self._writer = loop, wanted, writer
 
     def reading(self, update: Pass) -> Nest:
         """The nest of a pass, with its taps read from copies."""
@@ -56,33 +67,46 @@ class Halos:
     def _copied(self, tap: Expr, nest: Nest, counts: dict[Var, Expr]) -> Expr | None:
         """The read of a copy, if the turns only slide the value along the axes."""
         axes = [axis for axis in nest.axes if axis in tap.variables]
-        slides = {turn: next(_slides(tap, turn, axes), None) for turn in counts if turn in tap.variables}
-        if not all(slides.values()):
+        most = _room({turn: count for turn, count in counts.items() if turn in tap.variables})
+        slides = {turn: slide for turn in most if (slide := _slide(tap, turn, axes))}
+        if len(slides) < len(most) or min(most.values()) < 1:
             return None
-        most = _room({turn: counts[turn] for turn in slides})
-        if math.prod(most.values()) < _LEAST_TAPS or min(most.values()) < 1:
+        tests = [counts[turn] <= most[turn] for turn in most]
+        fitted = {turn: self._fitted(counts[turn], most[turn]) for turn in most}
+        places, index, moved, mask, rounds = [], [], {}, [], {}
+        for turn, slide in slides.items():
+            if (phases := slide.phases) > 1:
+                # From here on the turn counts whole rounds of the phases, each of which has its own copy.
+                phase = Var(f"phase{len(index)}", bounds=(0, phases - 1))
+                tap, rounds[turn] = substitute(tap, {turn: phases * turn + phase}), turn // phases
+                index.append(phase)
+                places.append(turn % phases)
+                mask.append(inside(phase, Const(0), fitted[turn]))
+                most[turn], fitted[turn] = -(-most[turn] // phases), (fitted[turn] - phase - 1) // phases + 1
+        if math.prod(most.values()) < _LEAST_TAPS:
             return None
-        places, index, moved, mask = [], [], {}, []
         for axis in axes:
-            steps = {turn: slide[1] for turn, slide in slides.items() if slide and slide[0] is axis}
+            steps = {turn: slide.step for turn, slide in slides.items() if slide.axis is axis}
             before = sum(max(-step, 0) * (most[turn] - 1) for turn, step in steps.items())
             reach = sum(abs(step) * (most[turn] - 1) for turn, step in steps.items())
             shift = sum((step * turn for turn, step in steps.items()), Const(before))
-            places.append(axis + shift)
+            places.append(axis + substitute(shift, rounds))
             index.append(position := Var(axis.name, bounds=(0, extent(axis) + reach - 1)))
             moved[axis] = position - shift
+            # Another bound on the last axis would cost each row more than it saves.
+            length = (self._wanted.get(axis) if axis is not nest.axes[-1] else None) or Const(extent(axis))
             start, stop = (
                 sum(
-                    (side(step, 0) * (self._fitted(counts[t], most[t]) - 1) for t, step in steps.items()),
-                    Const(end),
+                    (side(step, 0) * (fitted[t] - 1) for t, step in steps.items()),
+                    end,
                 )
-                for side, end in ((min, before), (max, before + extent(axis)))
+                for side, end in ((min, Const(before)), (max, before + length))
             )
             mask.append(inside(position, start, stop))
         value, shape = substitute(tap, moved), tuple(map(extent, index))
         if not value.variables.isdisjoint(counts) or math.prod(shape) > _MOST_ELEMENTS:
             return None
-        self.tests += [counts[turn] <= most[turn] for turn in slides]
+        self.tests += tests
         memory = self._keep(value, index, every(mask), nest, "the patch that a loop's taps read")
         return Read(memory, row_major(places, shape))
 
@@ -116,7 +140,11 @@ def _room(counts: dict[Var, Expr]) -> dict[Var, int]:
     return {turn: int(count.constant or min(count.bounds[1], room)) for turn, count in counts.items()}
 
 
-def _slides(tap: Expr, turn: Var, axes: Sequence[Var]) -> Iterator[tuple[Var, int]]:
+def _slide(tap: Expr, turn: Var, axes: Sequence[Var]) -> _Slide | None:
+    return min(_slides(tap, turn, axes), key=attrgetter("phases"), default=None)
+
+
+def _slides(tap: Expr, turn: Var, axes: Sequence[Var]) -> Iterator[_Slide]:
     """Guesses at the axis that a turn moves a value along, and how far. Its places must leave no gaps."""
     for node in walk([tap], lambda node: turn in node.variables):
         for product, coefficient in node.terms.items() if isinstance(node, Sum) else ():
@@ -125,4 +153,7 @@ def _slides(tap: Expr, turn: Var, axes: Sequence[Var]) -> Iterator[tuple[Var, in
                 for other, along in node.terms.items():  # type: ignore[attr-defined]
                     step, spare = divmod(coefficient, along)
                     if set(other) == wanted and not spare and abs(step) <= extent(axis):
-                        yield axis, step
+                        yield _Slide(axis, step, 1)
+                    phases, spare = divmod(abs(along), abs(coefficient))
+                    if set(other) == wanted and not spare and 1 < phases <= _MOST_PHASES:
+                        yield _Slide(axis, coefficient * phases // along, phases)

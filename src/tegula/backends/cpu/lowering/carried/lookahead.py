@@ -24,6 +24,7 @@ from tegula.backends.cpu.target import LINE_BYTES
 from tegula.ir.index import Const, Expr, Var, substitute
 
 _MOST_HINTS = 24
+_MOST_STRIPS = 1 << 20
 
 
 def prefetch_in_strips(program: Program) -> None:
@@ -60,8 +61,8 @@ def _fetching(statements: Sequence[Statement]) -> list[Nest]:
 
 def _first_step(loop: For, outer: Expr) -> tuple[Nest, Expr] | None:
     """If the loop goes over strips: the nest that starts each, and the strip's number."""
-    first = loop.body[0] if loop.body and loop.stop.constant else None
-    strip = outer * loop.stop + loop.variable
+    first = loop.body[0] if loop.body and loop.stop.bounds[1] <= _MOST_STRIPS else None
+    strip = outer * loop.stop.bounds[1] + loop.variable
     if isinstance(first, For):
         return _first_step(first, strip)
     return (first, strip) if isinstance(first, Nest) and first.is_one_step else None

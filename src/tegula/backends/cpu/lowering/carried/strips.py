@@ -16,7 +16,7 @@ from tegula.backends.cpu.lowering.short_axes import merged
 from tegula.backends.cpu.lowering.writer import Writer
 from tegula.backends.cpu.target import Target
 from tegula.backends.cpu.widths import native_lanes
-from tegula.ir.index import Const, Expr, Var, slope, substitute, where
+from tegula.ir.index import TRUE, Const, Expr, Var, apply, slope, substitute, where
 from tegula.ir.index.pieces import UsualPieces
 
 # Each turn waits for the last, so fewer vectors would leave the processor idle.
@@ -30,11 +30,17 @@ _MOST_WORK = 64
 
 
 class Strips:
-    """`nests` are the passes of a loop, and `carried` the tiles that enter or leave it."""
+    """`nests` are the passes of a loop, and `carried` the tiles that enter or leave it.
 
-    def __init__(self, nests: Sequence[Nest], carried: Sequence[Memory], target: Target) -> None:
+    Along the axes in `wanted` the strips stop at that length, and the last one overlaps the one before it.
+    """
+
+    def __init__(
+        self, nests: Sequence[Nest], carried: Sequence[Memory], wanted: dict[Var, Expr], target: Target
+    ) -> None:
         joint = Nest(nests[0].axes, [effect for nest in nests for effect in nest.effects])
         *outer, column = vectors = vector_axes(joint, target)
+        self._wanted = {axis: stop for axis, stop in wanted.items() if not (outer and axis in vectors)}
         if outer:
             joint = merged(joint, vectors)
             column = joint.axes[-1]
@@ -45,9 +51,9 @@ class Strips:
         self._native = native_lanes(joint, target)
         # Half of the registers are left for what a turn works out.
         self._room = target.vector_registers // 2 // len(carried)
-        wanted = _LEAST_VECTORS * (1 + (self._room >= 2 * _LEAST_VECTORS and self._work <= _LIGHT_WORK))
-        self._lanes = math.gcd(extent(column), wanted * self._native)
-        left = wanted // max(self._lanes // self._native, 1)
+        most = _LEAST_VECTORS * (1 + (self._room >= 2 * _LEAST_VECTORS and self._work <= _LIGHT_WORK))
+        self._lanes = math.gcd(extent(column), most * self._native)
+        left = most // max(self._lanes // self._native, 1)
         self._steps: dict[Var, int] = {}
         """How far a strip reaches along each axis."""
         for axis in (column, *(each for each in reversed(joint.axes) if each is not column)):
@@ -58,6 +64,11 @@ class Strips:
     @property
     def count(self) -> int:
         return math.prod(extent(axis) // step for axis, step in self._steps.items())
+
+    def covered(self, axis: Var) -> Expr:
+        if axis not in self._wanted or self._steps[axis] == extent(axis):
+            return Const(extent(axis))
+        return apply("maximum", self._wanted[axis], self._steps[axis])
 
     def pay(self) -> bool:
         column, vectors = self._column, math.prod(self._steps.values()) // min(self._lanes, self._native)
@@ -86,9 +97,13 @@ class Strips:
         loads, stores, passes = (Nest((lane,), [], is_one_step=True, is_prefetched=True) for _ in range(3))
         nests = [replace(passes, effects=[], is_prefetched=self.count > 1) for _ in self._effects]
         with ExitStack() as loops:
-            positions = {}
+            positions, is_new = {}, TRUE
+            lengths = {axis: writer.let(self.covered(axis)) for axis in self._steps}
             for axis, step in reversed(self._steps.items()):
-                first = step * loops.enter_context(writer.steps(0, extent(axis) // step))
+                first = step * loops.enter_context(writer.steps(0, (lengths[axis] + step - 1) // step))
+                if step > 1 and not lengths[axis].constant:
+                    is_new &= axis >= first
+                    first = apply("minimum", first, lengths[axis] - step)
                 unit, within = (self._lanes, lane) if axis is self._column else (1, Const(0))
                 positions[axis] = [first + start + within for start in range(0, step, unit)]
             for piece in product(*positions.values()):
@@ -105,7 +120,11 @@ class Strips:
                     home = homes[memory]._replace(offset=substitute(homes[memory].offset, index))
                     first = initial.get(memory) or Read(memory, home.offset)
                     loads.effects.append(home._replace(memory=registers[memory], offset=lane, value=first))
-                    stores.effects.append(home._replace(value=Read(registers[memory], lane)))
+                    last: Expr = Read(registers[memory], lane)
+                    if not initial.keys() >= set(self._carried):
+                        # Where strips overlap, the later one started from the results of the earlier.
+                        last = where(substitute(is_new, index), last, Read(memory, home.offset))
+                    stores.effects.append(home._replace(value=last))
             writer.body += [loads, *turns(nests), stores]
 
     def _reading(

@@ -170,12 +170,25 @@ class TileLoop:
         """The expression without the arithmetic that the loop names, and with each edge tested by itself."""
         if expr not in self._plain:
             named = {each: self.plain(self._lets[each]) for each in expr.variables if each in self._lets}
-            inlined = self._unlimited(substitute(expr, named))
+            inlined = self._unlimited(self._within_length(substitute(expr, named)))
             inlined = TRUE if inlined in self._facts else inlined
             tests = (n for n in walk([inlined]) if isinstance(n, Apply) and n.name == "nonnegative")
             apart = {test: new for test in tests if (new := _without_limits(test, self._short)) is not test}
             self._plain[expr] = substitute(inlined, apart)
         return self._plain[expr]
+
+    def _within_length(self, end: Expr) -> Expr:
+        """The end of a slice such as `x[turn:]`, for turns that do not pass the length of the array."""
+        if not (isinstance(end, Apply) and end.name in ("minimum", "maximum") and end.dtype is int64):
+            return end
+        for loop in (each for each in self.statements if isinstance(each, For)):
+            for low, high in (end.args, end.args[::-1]) if loop.variable in end.variables else ():
+                length, is_plain = high - low + loop.variable, low is loop.variable or low.constant == 0
+                is_length = isinstance(length, Var) and length.bounds[0] >= 0 and self.is_steady(length)
+                if is_plain and is_length and self._is_counted(loop):
+                    self.assumptions.append(self.plain(loop.stop) <= length)
+                    return low if end.name == "minimum" else high
+        return end
 
     def _unlimited(self, place: Expr) -> Expr:
         """A tile's place without the limits that keep it from wrapping, which are far away."""

@@ -1,0 +1,65 @@
+"""Strips cover only what is used of a tile, and strided taps read a copy with its phases apart."""
+
+import re
+
+import numpy as np
+import pytest
+
+import tegula as tg
+
+
+def whole_numbers(*shape):
+    return np.random.default_rng(0).integers(-4, 5, shape).astype(np.float32)
+
+
+@tg.jit
+def depthwise(out, x, w, FROM_INPUT: tg.ConstExpr):
+    total = tg.load(x, [8, 256], offsets=[0, 0], pad_value=0) if FROM_INPUT else tg.zeros([8, 256])
+    for k in range(5):
+        total += tg.load(x, [8, 256], offsets=[k - 2, 0], pad_value=0) * tg.load(w, [256], offsets=[k, 0])
+    tg.store(total, out, offsets=[0, 0])
+
+
+@pytest.mark.parametrize("from_input", [False, True])
+def test_strips_that_overlap_add_each_tap_once(from_input):
+    for rows, columns, weights in (8, 256, 256), (5, 201, 201), (1, 65, 65), (7, 3, 3), (6, 150, 140):
+        x, w = whole_numbers(rows, columns), whole_numbers(5, weights)
+        depthwise[1](out := np.empty_like(x), x, w, from_input)
+        padded, expected = np.pad(x, [(2, 2), (0, 0)]), x * from_input
+        for k in range(5):
+            expected[:, :weights] += padded[k : k + rows, :weights] * w[k]
+        np.testing.assert_array_equal(out[:, :weights], expected[:, :weights])
+    assert re.search(r"v\d+\[i0\] = .*minimum", depthwise.compile(out, x, w, from_input).text("loops"))
+
+
+def test_a_tile_that_is_also_reduced_is_worked_out_whole():
+    @tg.jit
+    def smooth(out, total, x):
+        sums = tg.zeros([256])
+        for k in range(4):
+            sums += tg.load(x, [256], offsets=[k], pad_value=0)
+        tg.store(sums, out, offsets=[0])
+        total[0] = sums.sum()
+
+    x, out, total = whole_numbers(300), np.empty(70, np.float32), np.empty(1, np.float32)
+    smooth[1](out, total, x)
+    expected = np.correlate(x, np.ones(4))[:256]
+    np.testing.assert_array_equal(out, expected[:70])
+    assert total[0] == expected.sum()
+
+
+@pytest.mark.parametrize("step", [1, 2, 3])
+def test_taps_that_are_slices(step):
+    @tg.jit
+    def decimate(out, x, w, STEP: tg.ConstExpr):
+        total = tg.zeros([128])
+        for k in range(w.shape[0]):
+            total += w[k] * tg.load(x[k::STEP], [128], tile_id=[tg.block_idx()])
+        tg.store(total, out, tile_id=[tg.block_idx()])
+
+    for length, count in (1000, 1), (1000, 2), (1000, 20), (384, 7), (5, 9), (1500, 1025):
+        x, w = whole_numbers(length), whole_numbers(count)
+        expected = np.correlate(np.pad(x, (0, count - 1)), w)[::step]
+        decimate[tg.ceildiv(len(expected), 128)](out := np.empty_like(expected), x, w, step)
+        np.testing.assert_array_equal(out, expected)
+    assert "patch" in str(decimate.compile(out, x, w, step).explain())
