@@ -51,7 +51,8 @@ def _statement(statement: Statement) -> Iterator[str]:
         case Nest(axes):
             if axes:
                 manner = "transposing" if statement.transposing else f"vectors along {axes[-1]}"
-                yield f"for {', '.join(f'{axis} < {extent(axis)}' for axis in axes)} ({manner}):"
+                note = "  # minor" * statement.is_minor
+                yield f"for {', '.join(f'{axis} < {extent(axis)}' for axis in axes)} ({manner}):{note}"
             yield from (
                 f"  for the last block: {line}" for line in _effects([*filter(None, [statement.rider])])
             )

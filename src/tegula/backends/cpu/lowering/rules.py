@@ -61,9 +61,27 @@ def _take(tiles: Tiles, op: Op, tile: Expr, indices: Expr) -> Expr:
     return _rearranged(op, tile, [*index_of(op.result.shape)[:-1], indices])
 
 
+def _follows_concat(op: Op) -> bool:
+    """Whether it joins what arithmetic has made of another join."""
+    pending = [(operand.op, False) for operand in op.operands]
+    seen = set(pending)
+    while pending:
+        source, is_computed = pending.pop()
+        if source and is_lazy(source):
+            if source.name == "concat" and is_computed:
+                return True
+            found = {
+                (each.op, is_computed or bool(source.definition.elementwise)) for each in source.operands
+            }
+            pending += found - seen
+            seen |= found
+    return False
+
+
 def _concat(tiles: Tiles, op: Op, *parts: Expr) -> Expr:
     shape, axis, writer = op.result.shape, op.attributes["axis"], tiles.writer
-    if is_lazy(op):
+    # Each plane of a part repeats its expression, so a chain of joins would double it at every step.
+    if is_lazy(op) and (shape[axis] == len(parts) or not _follows_concat(op)):
         index = index_of(shape)
         *planes, joined = (
             element(part, operand.shape, [*index[:axis], place, *index[axis + 1 :]])

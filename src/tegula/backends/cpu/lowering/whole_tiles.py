@@ -12,7 +12,7 @@ from dataclasses import replace
 from tegula.backends.cpu.loops import If, Nest, Program, all_bodies, extent, reads
 from tegula.backends.cpu.lowering.minor_nests import (
     is_large,
-    mark_small_shares,
+    is_light,
     mark_tests_of_checks,
     nest_costs,
     vector_nests,
@@ -33,12 +33,9 @@ _LEAST_SHARE = 0.04
 
 def add_whole_forms(program: Program, writer: Writer) -> None:
     mark_tests_of_checks(program)
-    is_brief = is_large(program)
-    if not is_brief and not any(_has_rows(nest) for nest, _ in vector_nests(program)):
+    if not any(_has_rows(nest) for nest, _ in vector_nests(program)):
         return
-    costs = nest_costs(program, writer.target)
-    if is_brief:
-        mark_small_shares(program, costs)
+    costs, is_brief = nest_costs(program, writer.target), is_large(program)
     least = _LEAST_SHARE * sum(costs.values())
     for body in all_bodies(program.body):
         statements, body[:] = list(body), []
@@ -72,7 +69,8 @@ def _write_both(nest: Nest, writer: Writer, is_brief: bool) -> None:
     test = every([*tests, *known.values()])
     whole = assuming(whole, known)
     if test.constant is None:
-        general = replace(nest, is_minor=is_brief and has_cheap_masks(nest, writer.target))
+        is_minor = is_brief and not is_light(nest) and has_cheap_masks(nest, writer.target)
+        general = replace(nest, is_minor=is_minor)
         writer.body.append(If(test, [whole], [general]))
     else:
         writer.body.append(whole if test.constant else nest)
