@@ -134,7 +134,8 @@ class MatrixBlock:
         while isinstance(read, Apply) and read.name == "where" and not read.args[0].memories:
             read, conditions = read.args[1], conditions & read.args[0]
         own = _rows_of(read, self.shape, 1) if isinstance(read, Read) else None
-        in_place, is_rare = FALSE, False
+        in_place: Expr = FALSE
+        is_rare = False
         if own and isinstance(read, Read):
             box = {axis: (Const(0), extent - 1) for axis, extent in zip(self.index, size)}
             tests = [throughout(condition, box) or FALSE for condition in conjuncts(conditions & read.mask)]
