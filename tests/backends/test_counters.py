@@ -54,10 +54,10 @@ def test_a_histogram_leaves_loads_where_they_are_used():
 @pytest.mark.parametrize("dtype", [np.int32, np.float32])
 def test_aarch64_acquires_and_releases_only_for_a_counter(dtype):
     counting = text(LOAD + COUNT + STORE + CLEAR, "asm", "aarch64", dtype)
-    adding = text(LOAD + COUNT + STORE, "asm", "aarch64", dtype)
-    # Unaligned elements take a lock in both, which is one such pair.
-    for instruction in "ldaxr", "stlxr":
-        assert counting.count(instruction) > adding.count(instruction) == 1
+    adding = text(LOAD + COUNT + STORE, "llvm", "aarch64", dtype)
+    # Unaligned elements take a lock, which is one such pair.
+    assert counting.count("ldaxr") > 1 and counting.count("stlxr") > 1
+    assert "monotonic" in adding and not re.search("acq_rel|acquire|release", adding)
 
 
 @pytest.mark.parametrize("dtype", [np.int32, np.int8])

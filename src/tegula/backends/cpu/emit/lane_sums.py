@@ -36,7 +36,9 @@ def summed_axes(nest: Nest, lanes: int) -> tuple[Var, ...]:
     if not summed or run_quotients(nest.inputs, column):
         return ()
     # Jammed rows make a long chain shorter, which is more accurate and no slower.
-    if terms > LONG_CHAIN and can_jam(nest, outer[-1], column):
+    if terms > LONG_CHAIN and can_jam(
+        assuming(nest, own_range(nest, outer[-1], [column])[1]), outer[-1], column
+    ):
         return ()
     crosses_rows = any(
         read.memory.origins and column in read.variables and not read.variables.isdisjoint(summed)

@@ -68,14 +68,16 @@ def product_cost(product: Multiply, accesses: Sequence[Motion], target: Target) 
     along, across = (column, row) if result.steps[column] == 1 else (row, column)
     # Products of 16-bit floats and bytes take words of several elements, which lie along rows.
     can_turn = dtype.is_float and product.a.dtype is dtype
+    # A thin product sums along its vectors instead.
+    is_thin = (extent(row) <= FEW_ROWS or extent(column) <= lanes // 2) and length >= _LONG_SUM * lanes
+    can_turn &= not is_thin
     if (result.steps[along], result.steps[across]) != (1, extent(along)) or (along is row and not can_turn):
         return math.inf
     vectors = math.ceil(extent(along) / lanes)
     # With few vectors to a row of the result, each multiply-add needs a load of its own.
     cost = extent(across) * (1 + 0.5 * (vectors == 1))
     for access in operands:
-        # With few rows, vectors can run along the sum instead.
-        is_dotted = extent(across) <= FEW_ROWS and length >= _LONG_SUM * lanes and 1 in access.steps.values()
+        is_dotted = is_thin and 1 in access.steps.values()
         if is_dotted:
             cost += extent(across) * _FOLD_COST * lanes / length * (access.steps.get(along, 1) != 1)
         elif along in access.steps and 0 not in access.steps.values() and access.steps[along] != 1:

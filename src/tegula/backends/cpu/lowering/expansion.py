@@ -48,13 +48,15 @@ def _expand(writer: Writer, multiply: Multiply) -> None:
         left, right = Matrix(multiply.a, shapes[0], batch), Matrix(multiply.b, shapes[1], batch)
         fresh = multiply.fresh & (terms[0] <= all_terms[0])
         product = Product(left, right, c, dtype, [rows, terms, columns], fresh, length, multiply.continues)
-        if (below - first).constant == 1:
+        if is_turned := (below - first).constant == 1:
             product = product.transposed()
         is_thin = product.shape[1] * dtype.itemsize <= writer.target.vector_bytes // 2
         if is_thin and product.a.is_column_major():
             _as_transpose(writer, product, memory, first)
         else:
-            (dot_products if suits_dots(product, writer.target) else blocked_product)(writer, product)
+            # Dot products sum in another order, and a layout should change no bits.
+            is_dotted = not is_turned and suits_dots(product, writer.target)
+            (dot_products if is_dotted else blocked_product)(writer, product)
 
 
 @contextmanager
