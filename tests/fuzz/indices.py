@@ -55,6 +55,7 @@ def _tile_access(p):
         p.pick(
             "total += tg.gather(x, [j]).sum()",
             f"total += tg.gather(square, [{row}, j]).sum()",
+            "total += tg.gather(square, [tg.load(ids, [8], offsets=[0]), j % 5 + 1], pad_value=3).sum()",
             f"tg.scatter({value}, out, [j], mask={mask})",
             f"tg.scatter_add({value}, out, [j], mask={mask})",
         ),
@@ -68,6 +69,8 @@ def _scalar_access(p):
         f"total += tg.load(x, offsets=[{index}])",
         f"total += tg.load(x, offsets=[{index}], pad_value=7)",
         f"total += square[b, {index}]",
+        f"total += tg.load(square, [8], offsets=[ids[{index}], 0], pad_value=3).sum()",
+        f"tg.atomic_add(tg.arange(8), out, offsets=[ids[{index}]])",
         f"out[{index}] += 1",
         f"out[i + {p.pick(0, 1)}] = out[i - {p.pick(0, 1, 2, -1)}] * 3 + i",
         f"tg.store(i, out, offsets=[{index}])",

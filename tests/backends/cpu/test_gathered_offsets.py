@@ -56,3 +56,16 @@ def test_an_index_may_be_far_larger_than_its_offset():
         out = np.zeros((16, 3))
         kernel[1](out, x, near[:, 0] + shift, shift)
         assert out.tolist() == x[near, near * 2 + np.arange(3) + 1].tolist()
+
+
+def test_neighbours_share_their_offsets():
+    @tg.jit
+    def kernel(out, image, rows, columns):
+        y, x = [tg.load(each, [16], tile_id=[0]) for each in (rows, columns)]
+        tg.store(tg.gather(image, [y, x + 1]) - 2 * tg.gather(image, [y, x + 2]), out, tile_id=[0])
+
+    image, out = np.arange(80.0).reshape(4, 20), np.zeros(16)
+    y, x = np.arange(16, dtype=np.int32) % 4, np.arange(-1, 15, dtype=np.int32)
+    kernel[1](out, image, y, x)
+    assert out.tolist() == (image[y, x + 1] - 2 * image[y, x + 2]).tolist()
+    assert kernel.compile(out, image, y, x, target="avx2").text("llvm").count("store volatile") <= 2

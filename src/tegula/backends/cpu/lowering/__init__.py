@@ -8,6 +8,7 @@ from tegula.backends.cpu.lowering.deferral import defer_last_pass
 from tegula.backends.cpu.lowering.expansion import expand_products
 from tegula.backends.cpu.lowering.fusion import fuse_nests
 from tegula.backends.cpu.lowering.invariants import hoist_invariants
+from tegula.backends.cpu.lowering.later_rows import prefetch_later_rows
 from tegula.backends.cpu.lowering.layouts import choose_layouts
 from tegula.backends.cpu.lowering.long_sums import cut_long_sums
 from tegula.backends.cpu.lowering.narrowing import narrow_integers
@@ -44,6 +45,7 @@ def finish(lowering: Lowering) -> Program:
     narrow_integers(program)
     # These two look at what is dense along the vector axis.
     stream_large_outputs(program, writer)
+    prefetch_later_rows(program, writer, lowering.function)
     prefetch_next_tiles(program, writer)
     prefetch_in_strips(program)
     defer_last_pass(program, writer)

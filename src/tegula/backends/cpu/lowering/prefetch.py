@@ -13,7 +13,6 @@ from itertools import islice
 
 from tegula.backends.cpu.costs import LONG_ROW_BYTES, Pattern, arithmetic, pattern
 from tegula.backends.cpu.loops import (
-    Address,
     For,
     Hint,
     Let,
@@ -145,11 +144,15 @@ def _prefetch_gathered_rows(read: Read, nest: Nest, writer: Writer) -> None:
     guard = every(c for c in shared_conditions(nest) if c.variables.isdisjoint(nest.axes))
     stop = apply("minimum", span.stop, span.start + _BRIEF_BYTES * 4 // row_bytes)
     with writer.when(guard), writer.steps(span.start, stop) as row:
-        first = writer.let(substitute(read.offset, {rows[0]: row, column: Const(0)}))
-        for line in range(0, row_bytes + LINE_BYTES - 1, LINE_BYTES):
-            writer.call(
-                Prefetch(), [Address(read.memory) + first * read.memory.step + min(line, row_bytes - 1)]
-            )
+        prefetch_row(writer, read.memory, substitute(read.offset, {rows[0]: row, column: Const(0)}), column)
+
+
+def prefetch_row(writer: Writer, memory: Memory, start: Expr, column: Var) -> None:
+    first, row_bytes = writer.let(start), extent(column) * memory.dtype.itemsize
+    # An `Address` would count as a use of the array, and so forbid private sums.
+    assert memory.address is not None
+    for line in range(0, row_bytes + LINE_BYTES - 1, LINE_BYTES):
+        writer.call(Prefetch(), [memory.address + first * memory.step + min(line, row_bytes - 1)])
 
 
 def _prefetch_long_rows(nest: Nest, before: list[Statement]) -> None:

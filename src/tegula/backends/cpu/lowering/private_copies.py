@@ -11,7 +11,8 @@ from tegula.backends.cpu.loops import Address, Let, Memory, Program, Read
 from tegula.backends.cpu.lowering.writer import Writer
 from tegula.backends.cpu.target import LINE_BYTES
 from tegula.ir.index import Const, Expr, apply, as_expr, where
-from tegula.ir.types import bool_, int64
+from tegula.ir.nodes import Function
+from tegula.ir.types import BufferType, bool_, int64
 
 COPY_BYTES = 512 << 10
 REPLICAS = 4
@@ -35,14 +36,25 @@ class Reach(NamedTuple):
 
     low: Expr
     length: Expr
+    size: Expr
+    """How many elements it has. If they are fewer than `length`, it has gaps."""
 
     @classmethod
-    def of(cls, shape: Sequence[Expr], strides: Sequence[Expr], parts: int) -> Reach:
+    def of_parameter(cls, program: Program, function: Function, place: int) -> Reach | None:
+        """That of an array whose elements lie in line, from the extents and strides after its buffer."""
+        type, rank = function.parameters[place].type, function.names.count(function.names[place]) // 2
+        assert isinstance(type, BufferType)
+        if type.step != type.dtype.itemsize:
+            return None
+        shape, strides = (program.parameters[place + 1 + skipped :][:rank] for skipped in (0, rank))
         ends = [apply("maximum", extent - 1, 0) * stride for extent, stride in zip(shape, strides)]
         low, high = (
             sum((apply(pick, end, 0) for end in ends), as_expr(0)) for pick in ("minimum", "maximum")
         )
-        return cls(low * parts, (high - low + 1) * parts)
+        # An axis that only repeats elements fills no gap.
+        counts = (where(apply("equal", stride, 0), 1, extent) for extent, stride in zip(shape, strides))
+        size = math.prod(counts, start=as_expr(type.parts))
+        return cls(low * type.parts, (high - low + 1) * type.parts, size)
 
 
 class PrivateCopy:

@@ -36,7 +36,7 @@ from tegula.backends.cpu.lowering.writer import Writer
 from tegula.backends.cpu.ranges import ValueRange, assuming, own_range, rewritten, shared_conditions
 from tegula.ir.index import FALSE, TRUE, Const, Expr, Var, apply, as_expr, every, substitute
 from tegula.ir.nodes import Function
-from tegula.ir.types import BufferType, int64
+from tegula.ir.types import int64
 
 _COMMUTING = "add", "maximum", "minimum"
 _SHORT_ROW_BYTES = 128
@@ -55,7 +55,7 @@ def share_sums(program: Program, writer: Writer, function: Function) -> None:
     for place, parameter in enumerate(function.parameters):
         nests = [each for each in users[parameter] if isinstance(each, Nest)]
         if nests and len(nests) == len(users[parameter]) and _only_combine(nests, program.parameters[place]):
-            shared = _SharedSum(program, writer, nests, _reach(program, function, place))
+            shared = _SharedSum(program, writer, nests, Reach.of_parameter(program, function, place))
             sums |= dict.fromkeys(map(id, nests), shared)
     for body in all_bodies(program.body) if sums else ():
         statements, body[:] = list(body), []
@@ -78,14 +78,6 @@ def _only_combine(nests: Sequence[Nest], address: Expr) -> bool:
         for nest in nests
         for effect in nest.effects
     )
-
-
-def _reach(program: Program, function: Function, place: int) -> Reach | None:
-    """That of an array whose elements lie in line, from the extents and strides that follow its buffer."""
-    type, rank = function.parameters[place].type, function.names.count(function.names[place]) // 2
-    assert isinstance(type, BufferType)
-    shape, strides = (program.parameters[place + 1 + skipped :][:rank] for skipped in (0, rank))
-    return Reach.of(shape, strides, type.parts) if type.step == type.dtype.itemsize else None
 
 
 def _guard_of(nests: Sequence[Nest]) -> Guard:

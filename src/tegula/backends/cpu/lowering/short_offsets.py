@@ -29,13 +29,14 @@ def shortened(offset: Expr, axes: Sequence[Var], keep: Callable[[Expr], Expr] = 
     if not work or (len(work) == 1 and len(work[0]) == 1 and _is_loaded(work[0][0])):
         return offset
     # Neighbours share all but a small distance, which cannot make the remainder overflow.
+    congruent = rest + _steps_apart(placed)
     near = from_terms(
         (product, c)
-        for product, c in terms_of(rest).items()
+        for product, c in terms_of(congruent).items()
         if all(factor in axes and factor not in moving for factor in product)
     )
     near = near if max(map(abs, near.bounds)) < HUGE_BYTES else Const(0)
-    return near + apply("convert", keep(_low_half(offset - near)), dtype=int64)
+    return near + apply("convert", keep(_low_half(congruent - near)), dtype=int64)
 
 
 def _is_data(factor: Expr, axes: Sequence[Var]) -> bool:
@@ -46,6 +47,17 @@ def _is_data(factor: Expr, axes: Sequence[Var]) -> bool:
 def _is_loaded(index: Expr) -> bool:
     is_widened = isinstance(index, Apply) and index.name == "convert" and index.args[0].dtype.is_integer
     return isinstance(index.args[0] if is_widened else index, Read)
+
+
+def _steps_apart(placed: Expr) -> Expr:
+    """With `int64(i) + 1` for each term `int64(i + 1)`, which leaves the low half as it is."""
+    for product, coefficient in terms_of(placed).items():
+        match product:
+            case [Apply(name="convert", args=(Apply(name="add", args=(index, Const() as step)),)) as term]:
+                if index.dtype is int32:
+                    wide, distance = (apply("convert", each, dtype=int64) for each in (index, step))
+                    placed += (wide + distance - term) * coefficient
+    return placed
 
 
 def _low_half(node: Expr) -> Expr:
