@@ -32,6 +32,21 @@ def test_strips_that_overlap_add_each_tap_once(from_input):
     assert re.search(r"v\d+\[i0\] = .*minimum", depthwise.compile(out, x, w, from_input).text("loops"))
 
 
+def test_tiles_that_are_interleaved_are_worked_out_as_far_as_the_result_is_stored():
+    @tg.jit
+    def spread(out, x):
+        even, odd = tg.zeros([8, 64]), tg.zeros([8, 64])
+        for k in range(x.shape[0]):
+            rows = tg.load(x, [9, 64], offsets=[k, 0, 0], pad_value=0)
+            even, odd = even + rows[:-1], odd + rows[1:]
+        tg.store(tg.interleave(even, odd, axis=0), out, offsets=[0, 0])
+
+    for rows, columns in (1, 64), (5, 33), (6, 7), (15, 50), (16, 64):
+        x, out = whole_numbers(3, rows // 2 + 1, columns), np.empty((rows, columns), np.float32)
+        spread[1](out, x)
+        np.testing.assert_array_equal(out, x.sum(0)[np.arange(1, rows + 1) // 2])
+
+
 def test_a_tile_that_is_also_reduced_is_worked_out_whole():
     @tg.jit
     def smooth(out, total, x):

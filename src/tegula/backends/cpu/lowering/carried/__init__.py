@@ -34,7 +34,7 @@ from tegula.backends.cpu.lowering.carried.halos import Halos
 from tegula.backends.cpu.lowering.carried.strips import Strips
 from tegula.backends.cpu.lowering.carried.swaps import swap_in_place
 from tegula.backends.cpu.lowering.carried.tile_loops import Pass, TileLoop, mentions_in, within
-from tegula.backends.cpu.lowering.carried.wanted import wanted_lengths
+from tegula.backends.cpu.lowering.carried.wanted import only_wanted, wanted_lengths
 from tegula.backends.cpu.lowering.writer import Writer
 from tegula.backends.cpu.ranges import assuming, likely_conditions
 from tegula.backends.cpu.target import LINE_BYTES
@@ -122,12 +122,13 @@ class _Rewriting:
             return body
 
         def in_passes(nests: Sequence[Nest]) -> list[Statement]:
-            return [*fills, *turns(nests)]
+            # Elements beyond the edges of arrays are the slowest of all.
+            return [*fills, *turns([only_wanted(n, self.wanted) if _has_masks(n) else n for n in nests])]
 
         writer.body += [Let(length, strips.covered(axis)) for axis, length in self.covered.items()]
         is_inside = self._run_scalars(is_inside)
         # With every tap in a copy, what is left of the edges is selects, which strips can make too.
-        has_masks = any(not r.mask.constant for nest in staged for r in reads(nest.inputs))
+        has_masks = any(map(_has_masks, staged))
         selecting = (
             Strips(staged, self.carried, self.wanted, writer.target) if copies and not has_masks else None
         )
@@ -213,6 +214,10 @@ def _chosen(condition: Expr, then: _Code, otherwise: _Code) -> list[Statement]:
     if condition.constant is None:
         return [If(condition, then(), otherwise())]
     return then() if condition.constant else otherwise()
+
+
+def _has_masks(nest: Nest) -> bool:
+    return any(not read.mask.constant for read in reads(nest.inputs))
 
 
 def _is_tap(read: Read, turn: Var, axes: Sequence[Var]) -> bool:

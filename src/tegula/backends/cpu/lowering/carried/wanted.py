@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache, partial, reduce
 
-from tegula.backends.cpu.loops import Let, Nest, Program, Statement, Update, extent, read_by, reads
+from tegula.backends.cpu.loops import Let, Nest, Program, Statement, extent, read_by, reads
 from tegula.backends.cpu.lowering.carried.tile_loops import TileLoop
+from tegula.backends.cpu.lowering.indices import inside
 from tegula.backends.cpu.ranges import narrowed, whole
-from tegula.ir.index import Expr, Var, apply, conjuncts, substitute
+from tegula.ir.index import Apply, Const, Expr, Sum, Var, apply, conjuncts, every, slope, substitute
 
 
 def wanted_lengths(loop: TileLoop, others: Sequence[Statement], program: Program) -> dict[Var, Expr]:
@@ -16,18 +18,14 @@ def wanted_lengths(loop: TileLoop, others: Sequence[Statement], program: Program
 
     `others` are all the statements of the program outside the loop.
     """
-    nests = [each.nest for each in loop.passes]
-    homes = {effect.memory: effect.offset for nest in nests for effect in nest.effects}
-    effects: list[Update] = []
-    for user in (each for each in others if read_by(each) & loop.tiles):
-        if not isinstance(user, Nest) or any(
-            homes.get(read.memory, read.offset) is not read.offset for read in reads(user.inputs)
-        ):
-            return {}
-        nests.append(user)
-        effects += [e for e in user.effects if any(each.memories & loop.tiles for each in e.inputs)]
+    passes = [each.nest for each in loop.passes]
+    homes = {effect.memory: effect.offset for nest in passes for effect in nest.effects}
+    readers = [each for each in others if read_by(each) & loop.tiles]
+    users = [each for each in readers if isinstance(each, Nest)]
     # What is left in scratch must never say where to read.
-    if not effects or any(read.offset.memories for nest in nests for read in reads(nest.inputs)):
+    if len(users) < len(readers) or any(
+        r.offset.memories for n in (*passes, *users) for r in reads(n.inputs)
+    ):
         return {}
     known = {*program.parameters, *program.block_index}
     lets: dict[Var, Expr] = {}
@@ -40,16 +38,50 @@ def wanted_lengths(loop: TileLoop, others: Sequence[Statement], program: Program
     def inlined(expr: Expr) -> Expr:
         return substitute(expr, {each: inlined(lets[each]) for each in expr.variables if each in lets})
 
-    def limits(effect: Update, axis: Var) -> Iterator[Expr]:
-        for condition in conjuncts(effect.mask):
-            if condition.variables - known == {axis} and not condition.memories:
-                yield inlined(condition)
+    def last(axis: Var, mask: Expr) -> Expr:
+        limits = (c for c in conjuncts(mask) if c.variables - known == {axis} and not c.memories)
+        return narrowed(whole(axis), map(inlined, limits), axis)[0].stop - 1
 
-    lengths = {}
-    for axis in nests[0].axes:
-        stop = reduce(
-            partial(apply, "maximum"), (narrowed(whole(axis), limits(e, axis), axis)[0].stop for e in effects)
-        )
-        if stop.bounds[0] < extent(axis):
-            lengths[axis] = stop
-    return lengths
+    stops: dict[Var, list[Expr]] = {axis: [] for axis in passes[0].axes}
+    for user in users:
+        for effect in user.effects:
+            corner = {axis: last(axis, effect.mask) for axis in user.axes}
+            for read in (each for each in reads(effect.inputs) if each.memory in homes):
+                for axis, found in stops.items():
+                    place = _position(read.offset, homes[read.memory], axis)
+                    is_known = place is not None and _grows(place, user.axes)
+                    found.append(substitute(place, corner) + 1 if place and is_known else Const(extent(axis)))
+    lengths = {axis: reduce(partial(apply, "maximum"), found, Const(0)) for axis, found in stops.items()}
+    return {
+        axis: apply("minimum", length, extent(axis))
+        for axis, length in lengths.items()
+        if stops[axis] and length.bounds[0] < extent(axis)
+    }
+
+
+def only_wanted(nest: Nest, lengths: dict[Var, Expr]) -> Nest:
+    mask = every(inside(axis, Const(0), length) for axis, length in lengths.items())
+    return replace(nest, effects=[effect._replace(mask=mask) for effect in nest.effects])
+
+
+def _position(offset: Expr, home: Expr, axis: Var) -> Expr | None:
+    """Where along an axis of a tile the element at an offset lies. `home` is the offset of each index."""
+    if offset is home:
+        return axis
+    strides = {each: slope(home, each) for each in home.variables}
+    stride, end = 1, Const(0)
+    for each in sorted(strides, key=lambda each: (strides[each] or Const(0)).bounds):
+        if strides[each] is not Const(stride):
+            return None
+        end, stride = end + stride * each, stride * extent(each)
+    return offset // (strides[axis] or 1) % extent(axis) if end is home else None
+
+
+def _grows(place: Expr, axes: Sequence[Var]) -> bool:
+    """Whether it depends on these axes alone, and never falls along one."""
+    if isinstance(place, Sum):
+        terms = [(product, factor) for product, factor in place.terms.items() if product]
+        return all(len(product) == 1 and factor > 0 and _grows(product[0], axes) for product, factor in terms)
+    if isinstance(place, Apply) and place.name == "floor_divide":
+        return (place.args[1].constant or 0) > 0 and _grows(place.args[0], axes)
+    return place.constant is not None or any(place is axis for axis in axes)
