@@ -6,6 +6,7 @@ from tests.fuzz.arrays import SMALL
 from tests.fuzz.expressions import boxed, tile
 from tests.fuzz.images import channels, stencil
 from tests.fuzz.one_hots import one_hots
+from tests.fuzz.planes import planes
 from tests.fuzz.program import (
     ANY,
     BYTES,
@@ -168,4 +169,5 @@ STYLES = [
     Style([[2, 8, 16, 19], [3, 16, 33, 64]], [0, 1, 2], (one_hots,)),
     Style([[1, 3, 8], [8, 33, 64, 96]], [2], (taps, taps, recurrence)),
     Style([[16, 40, 256]], [1], (taps, recurrence)),
+    Style([[1, 3, 8], [3, 8, 33, 64]], [0], (planes,)),
 ]

@@ -28,6 +28,10 @@ def before_writing(tiles: Tiles, op: Op, *places: Expr) -> tuple[Shape, list[Exp
 
 
 def lower_store(tiles: Tiles, op: Op, offsets: Expr, mask: Expr, _: Expr) -> None:
+    if len(group := tiles.usage.stores.group_of(op)) > 1:
+        if op is group[-1]:
+            _lower_jointly(tiles, group)
+        return
     memory, unique = tiles.buffers[op["buffer"]], op.attributes["unique"]
     index = index_of(op.joint_shape)
     halves = _halves(memory, offsets, mask, index[0]) if unique and index else []
@@ -38,6 +42,26 @@ def lower_store(tiles: Tiles, op: Op, offsets: Expr, mask: Expr, _: Expr) -> Non
         tiles.writer.nest(index[1:], *map(effect.mapped, halves))
     else:
         tiles.writer.nest(index, effect, ordered=not unique)
+
+
+def _lower_jointly(tiles: Tiles, group: list[Op]) -> None:
+    """One pass for stores that never meet. A step may read what it overwrites."""
+    operands = [operand for op in group for operand in op.operands[1:]]
+    tiles.work_on(group[-1], *operands)
+    for op in group:
+        tiles.protect(op)
+    for buffer in dict.fromkeys(op["buffer"] for op in group):
+        places = [tiles[op["offsets"]] for op in group if op["buffer"] is buffer]
+        for operand in operands:
+            if not reads_only_at(tiles[operand], tiles.buffers[buffer], *places):
+                tiles.store(operand, OVERWRITTEN)
+    effects = (
+        Update(
+            "write", tiles.buffers[op["buffer"]], tiles[op["offsets"]], tiles[op["value"]], tiles[op["mask"]]
+        )
+        for op in group
+    )
+    tiles.writer.nest(index_of(group[0].joint_shape), *effects)
 
 
 def _halves(memory: Memory, offsets: Expr, mask: Expr, axis: Expr) -> list[Callable[[Expr], Expr]]:

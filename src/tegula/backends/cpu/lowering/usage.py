@@ -9,6 +9,7 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from tegula.backends.cpu.costs import SHORT_AXIS
+from tegula.backends.cpu.lowering.joint_stores import JointStores
 from tegula.ir.nodes import Function, Op, Region, Value, region_flows
 
 _REARRANGING = frozenset({"load", "broadcast", "reshape", "transpose", "slice", "take", "speculate"})
@@ -41,6 +42,7 @@ EVERYWHERE: Demand = frozenset()
 
 class TileUsage:
     def __init__(self, function: Function) -> None:
+        self.stores = JointStores(function, is_lazy)
         self.spans: dict[Op | Region, range] = {}
         """The steps that each operation and region takes up. A region yields in its last step."""
         self.defined: dict[Value, int] = {}
@@ -61,7 +63,7 @@ class TileUsage:
     def _number(self, region: Region, step: int) -> int:
         first = step
         self.defined.update(dict.fromkeys(region.arguments, step))
-        for op in region.ops:
+        for op in self.stores.in_order(region):
             start = step = step + 1
             for operand in op.operands:
                 self.uses[operand].append(step)
@@ -78,7 +80,7 @@ class TileUsage:
         """`results` are those of the `if` that the region is a branch of."""
         for value, result in zip_longest(region.yields, results):
             self._use(value, self.demands.get(result, EVERYWHERE), frozenset([(region, value)]), loop_start)
-        for op in reversed(region.ops):
+        for op in reversed(self.stores.in_order(region)):
             for result in op.results:
                 # Here the work of several loops last coincides.
                 is_shared = len(self._sinks[result]) > min(self._widest[result], _MANY_SINKS - 1)
@@ -90,7 +92,7 @@ class TileUsage:
                 else:
                     self._analyse(inner, loop_start, op.results)
             lazy = is_lazy(op)
-            sinks = self._sinks[op.result] if lazy else frozenset([op])
+            sinks = self._sinks[op.result] if lazy else frozenset(self.stores.group_of(op)[-1:])
             for operand, demand in zip(op.operands, self._operand_demands(op)):
                 self._use(operand, demand, sinks, loop_start)
                 if lazy and op.name not in ("load", "concat") and not _stacks(op):
