@@ -59,16 +59,6 @@ class Read(Expr):
     def mask(self) -> Expr:
         return self.args[1]
 
-    @property
-    def fallback(self) -> Read | None:
-        """`other`, if it is another element of the memory, as padding that copies is."""
-        other = self.args[2]
-        return other if isinstance(other, Read) and other.memory is self.memory else None
-
-    @property
-    def usual_args(self) -> tuple[Expr, ...]:
-        return self.args[:2] if self.fallback else self.args
-
     def with_args(self, args: Sequence[Expr]) -> Expr:
         if all(arg.lanes == 1 or isinstance(arg, Broadcast) for arg in args):
             uniform = Read(self.memory, *(arg.value if isinstance(arg, Broadcast) else arg for arg in args))
@@ -95,8 +85,8 @@ class Address(Expr):
         return f"&{self.memory.name}"
 
 
-def reads(roots: Iterable[Expr], *, usual: bool = False) -> Iterator[Read]:
-    return (node for node in walk(roots, lambda node: node.memories, usual=usual) if isinstance(node, Read))
+def reads(roots: Iterable[Expr]) -> Iterator[Read]:
+    return (node for node in walk(roots, lambda node: node.memories) if isinstance(node, Read))
 
 
 class SourceWork(NamedTuple):

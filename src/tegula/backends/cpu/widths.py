@@ -52,7 +52,7 @@ def vector_widths(nest: Nest, target: Target) -> list[int]:
 def has_cheap_masks(nest: Nest, target: Target) -> bool:
     """Whether a masked step costs little more than a plain one. Scratch is blended, and needs no masks."""
     arrays = [read for read in reads(nest.inputs) if read.memory.address is not None]
-    if any(read.fallback or not target.has_masks(read.dtype.itemsize) for read in arrays):
+    if any(not target.has_masks(read.dtype.itemsize) for read in arrays):
         return False
     return target.has_avx512 or all(effect.memory.address is None for effect in nest.effects)
 

@@ -66,11 +66,6 @@ class Expr:
                 memories = memories | arg.memories if memories else arg.memories
         self.lanes, self.depth, self.variables, self.memories = lanes, depth, variables, memories
 
-    @property
-    def usual_args(self) -> tuple[Expr, ...]:
-        """The operands, but for one that a back end evaluates only in the rare cases that need it."""
-        return self.args
-
     def with_args(self, args: Sequence[Expr]) -> Expr:
         """For nodes that a back end defines: the same node on other operands."""
         raise NotImplementedError
@@ -253,13 +248,8 @@ class Broadcast(_Vector):
         self.bounds, self.constant = self.value.bounds, self.value.constant
 
 
-def walk(
-    roots: Iterable[Expr], enter: Callable[[Expr], object] = lambda _: True, *, usual: bool = False
-) -> Iterator[Expr]:
-    """Each distinct node once, parents first, going below only those that `enter` accepts.
-
-    With `usual` it follows only `usual_args`, as a choice that concerns speed should.
-    """
+def walk(roots: Iterable[Expr], enter: Callable[[Expr], object] = lambda _: True) -> Iterator[Expr]:
+    """Each distinct node once, parents first, going below only those that `enter` accepts."""
     pending, seen = list(roots)[::-1], set()
     while pending:
         node = pending.pop()
@@ -267,4 +257,4 @@ def walk(
             seen.add(node)
             yield node
             if enter(node):
-                pending += (node.usual_args if usual else node.args)[::-1]
+                pending += node.args[::-1]

@@ -154,7 +154,7 @@ def concatenated(covers: Covers, parts: Sequence[Cover], shapes: Sequence[Shape]
         are_solid = all(_is_all_or_none(each, shape[along]) for each, shape in zip(own, shapes))
         if are_solid and len(filled := set(map(covers.is_filled, runs))) == 1:
             # The parts are all there, or none is.
-            stop = builder.where(*filled, builder.constant(extent), 0)
+            stop = builder.where(filled.pop(), builder.constant(extent), 0)
             binding = builder.any([*map(covers.is_binding, runs), apply("less", stop, extent)])
             return covers.meet(*found, Cover({along: covers.limit(0, stop, binding)}))
         for run, shape, (start, stop, _) in zip(runs, shapes, own):

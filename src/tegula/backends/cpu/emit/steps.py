@@ -17,7 +17,7 @@ _SHORT_SUM = 64
 
 
 def step_work(nest: Nest) -> int:
-    accesses = len(nest.effects) + len(list(reads(nest.inputs, usual=True)))
+    accesses = len(nest.effects) + len(list(reads(nest.inputs)))
     return accesses + arithmetic(effect.value for effect in nest.effects)
 
 
@@ -36,7 +36,7 @@ def row_widths(nest: Nest, target: Target) -> list[int]:
 def _gains_nothing_from_vectors(nest: Nest, target: Target) -> bool:
     """Whether it does little but move elements to or from places that data gives."""
     column = nest.axes[-1]
-    accesses: list[Read | Update] = [*nest.effects, *reads(nest.inputs, usual=True)]
+    accesses: list[Read | Update] = [*nest.effects, *reads(nest.inputs)]
     indirect = [
         access
         for access in accesses

@@ -29,7 +29,7 @@ class StorePlaces:
     def steps(self, store: Op) -> list[Expr | None] | None:
         """How far the offsets move along each axis, if they are a polynomial."""
         offsets = self._polynomial(store["offsets"])
-        return offsets and [slope(offsets, axis) for axis in variables(index_of(store.joint_shape))]
+        return [slope(offsets, axis) for axis in variables(index_of(store.joint_shape))] if offsets else None
 
     def are_disjoint(self, first: Op, second: Op) -> bool:
         """For stores of one shape to one parameter."""

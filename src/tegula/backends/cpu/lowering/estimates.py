@@ -56,7 +56,7 @@ def product_places(product: Multiply) -> list[Place]:
     a, b, offset = (element(t, s, [*[0] * len(s), *axes]) for t, s, axes in zip(tiles, product.shapes, spans))
     places: list[Place] = [(product.memory, offset, spans[2], True)]
     for tile, axes in zip((a, b), spans):
-        places += [(read.memory, read.offset, axes, False) for read in reads([tile], usual=True)]
+        places += [(read.memory, read.offset, axes, False) for read in reads([tile])]
     return places
 
 

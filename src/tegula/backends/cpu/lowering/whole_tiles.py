@@ -9,7 +9,8 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from tegula.backends.cpu.loops import If, Nest, Program, all_bodies, extent, reads
+from tegula.backends.cpu.loops import If, Nest, Program, all_bodies, extent
+from tegula.backends.cpu.lowering.borders import all_interior
 from tegula.backends.cpu.lowering.minor_nests import (
     is_large,
     is_light,
@@ -23,7 +24,6 @@ from tegula.backends.cpu.ranges import assuming, likely_conditions, own_range, r
 from tegula.backends.cpu.target import Target
 from tegula.backends.cpu.widths import has_cheap_masks
 from tegula.ir.index import Apply, Const, Expr, every, substitute, throughout, walk
-from tegula.ir.index.pieces import UsualPieces
 from tegula.ir.index.runs import run_from, run_quotients
 
 _LONG_ROW_VECTORS = 16
@@ -81,15 +81,8 @@ def _with_affine_indices(nest: Nest, writer: Writer) -> tuple[list[Expr], Nest]:
     tests = []
     for axis in nest.axes:
         others, end = set(nest.axes) - {axis}, Const(extent(axis))
-        offsets = [
-            *(read.offset for read in reads(nest.inputs, usual=True)),
-            *(e.offset for e in nest.effects),
-        ]
-        pieces = UsualPieces(offsets, axis)
-        start, stop = pieces.interior()
-        if pieces.affine and others.isdisjoint(start.variables | stop.variables):
-            tests.append(stop - start >= end)
-            nest = rewritten(nest, pieces.affine)
+        is_interior, nest = all_interior(nest, axis)
+        tests.append(is_interior)
         quotients = [
             each
             for each in run_quotients(nest.inputs, axis)

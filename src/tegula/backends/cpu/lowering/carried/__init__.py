@@ -175,7 +175,8 @@ class _Rewriting:
         box = {axis: (Const(0), self.covered.get(axis, Const(extent(axis))) - 1) for axis in nest.axes}
         turns = {each.variable: (Const(0), self.loop.plain(each.stop) - 1) for each in update.loops}
         edges = (n for n in walk(nest.inputs) if isinstance(n, Apply) and n.attributes.get("likely"))
-        facts, each_turn = [], []
+        facts: list[Expr] = []
+        each_turn: list[Expr] = []
         for axis in nest.axes:
             is_interior, nest = all_interior(nest, axis, seldom_wraps=True)
             if is_interior is not TRUE:
