@@ -69,3 +69,38 @@ def test_neighbours_share_their_offsets():
     kernel[1](out, image, y, x)
     assert out.tolist() == (image[y, x + 1] - 2 * image[y, x + 2]).tolist()
     assert kernel.compile(out, image, y, x, target="avx2").text("llvm").count("store volatile") <= 2
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.float16, np.float32])
+@pytest.mark.parametrize("index", [np.uint8, np.int32])
+def test_neighbours_are_read_together_except_where_they_are_none(dtype, index):
+    @tg.jit
+    def kernel(lefts, rights, line, places, last):
+        at = tg.load(places, [128], tile_id=[0])
+        pair = tg.gather(line, [at]), tg.gather(line, [tg.minimum(at + 1, last)])
+        tg.store(pair[0] - pair[1] * 2, lefts, tile_id=[0])
+        tg.store(pair[1], rights, tile_id=[0])
+
+    line, places = (np.arange(256) * 7 % 101).astype(dtype), np.arange(128).astype(index) * 2
+    places[[40, 127]] = 255
+    for last in index(255), index(200):
+        lefts, rights = np.zeros(128, dtype), np.zeros(128, dtype)
+        kernel[1](lefts, rights, line, places, last)
+        expected = line[np.minimum(places + 1, last)]
+        assert (lefts.tolist(), rights.tolist()) == (
+            (line[places] - expected * 2).tolist(),
+            expected.tolist(),
+        )
+
+
+def test_a_warp_fetches_what_its_next_tile_will_gather():
+    @tg.jit
+    def kernel(out, image, shear):
+        y, x = tg.arange(8)[:, None], tg.block_idx() * 32 + tg.arange(32)
+        row = (tg.sqrt(x * shear + y) + 0.25).to(tg.int32)
+        tg.store(tg.gather(image, [row, x % 16]), out, tile_id=[0, tg.block_idx()])
+
+    image, out, (y, x) = np.arange(320.0).reshape(20, 16), np.zeros((7, 90)), np.indices((7, 90))
+    kernel[3](out, image, 2.0)
+    assert np.array_equal(out, image[(np.sqrt(x * 2 + y) + 0.25).astype(int), x % 16])
+    assert "prefetch image[" in kernel.compile(out, image, 2.0).text("loops")

@@ -10,13 +10,14 @@ from operator import attrgetter
 from tegula.backends.cpu.emit import access
 from tegula.backends.cpu.emit.atomics import emit_atomic
 from tegula.backends.cpu.emit.expressions import Emitter
-from tegula.backends.cpu.emit.gathers import goes_by_lanes, scatter
+from tegula.backends.cpu.emit.gathers import goes_by_lanes, lane_addresses, scatter
 from tegula.backends.cpu.emit.groups import read_groups, update_groups
+from tegula.backends.cpu.emit.pairs import likely_pairs
 from tegula.backends.cpu.emit.reductions import Carrier, Partials, RunningResult, combined, is_product
 from tegula.backends.cpu.llvm.builder import Val, Variable
 from tegula.backends.cpu.loops import Nest, Update
 from tegula.backends.cpu.target import LINE_BYTES, Target
-from tegula.ir.index import Const
+from tegula.ir.index import Broadcast, Const, Ramp
 
 
 class Effects:
@@ -62,8 +63,9 @@ class Effects:
     @contextmanager
     def _reading(self, nest: Nest, lanes: int) -> Iterator[None]:
         self.emit.groups = read_groups(nest.inputs) if lanes > 1 else {}
+        self.emit.pairs = likely_pairs(nest.inputs) if lanes > 1 else {}
         yield
-        self.emit.groups = {}
+        self.emit.groups, self.emit.pairs = {}, {}
 
     def write(self, nest: Nest, lanes: int, operands: dict[int, list[Val]]) -> None:
         """Performs the effects whose operands are given."""
@@ -84,6 +86,9 @@ class Effects:
         for condition, hints in groupby(nest.prefetches, attrgetter("condition")):
             with emit.when(condition):
                 for memory, offset, _ in hints:
+                    if offset.memories and offset.lanes > 1 and not isinstance(offset, Ramp | Broadcast):
+                        access.prefetch(lane_addresses(emit, memory, offset)(0))
+                        continue
                     start = emit.place(memory, offset, lanes)
                     for line in range(0, lanes * memory.dtype.itemsize * (start.stride == 1), LINE_BYTES):
                         access.prefetch(emit.builder.offset(start.address, line))

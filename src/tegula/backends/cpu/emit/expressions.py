@@ -12,6 +12,7 @@ from tegula.backends.cpu.emit.access import Place, stored_type
 from tegula.backends.cpu.emit.gathers import gathered, goes_by_lanes, looked_up, own_items
 from tegula.backends.cpu.emit.groups import shuffled_stride
 from tegula.backends.cpu.emit.masks import nonnegative_lanes
+from tegula.backends.cpu.emit.pairs import Pair, gathered_pair
 from tegula.backends.cpu.emit.scratch import OVERRUN_BYTES, ScratchLayout
 from tegula.backends.cpu.llvm.builder import I64, PTR, U16, U32, U64, Val, register_type
 from tegula.backends.cpu.loops import Address, Memory, Read
@@ -31,6 +32,7 @@ class Emitter:
         """The lanes that vector accesses may touch, if not all."""
         self.groups: dict[Read, dict[int, Read]] = {}
         """The reads that share their loads with each read."""
+        self.pairs: dict[Read, Pair] = {}
         self.anchors: dict[tuple[Memory, Expr], tuple[Val, Expr]] = {}
         """For an offset in the innermost loop: an address from before the loop, and the offset from there."""
         self.scratch = scratch
@@ -132,7 +134,9 @@ class Emitter:
         elif len(group) > 1:
             values = access.load_group(self.place(read.memory, group[0].offset, lanes), list(group), mask)
         elif mask is None and goes_by_lanes(self, read.memory, read.offset):
-            values = [gathered(self, read)]
+            pair = self.pairs.get(read)
+            group = dict(enumerate(pair)) if pair else group
+            values = gathered_pair(self, pair) if pair else [gathered(self, read)]
         else:
             values, mask = [access.load(self.place(read.memory, read.offset, lanes), mask, others[0])], None
         if mask is not None:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from tegula.backends.cpu.emit.access import stored_type
 from tegula.backends.cpu.emit.groups import shuffled_stride
 from tegula.backends.cpu.emit.shuffles import joined, picked
-from tegula.backends.cpu.llvm.builder import I32, I64, U8, Val
+from tegula.backends.cpu.llvm.builder import I32, I64, U8, Type, Val
 from tegula.backends.cpu.loops import Memory, Read
 from tegula.ir.index import Apply, Broadcast, Expr, Ramp, Var, as_expr
 
@@ -42,7 +42,7 @@ def _by_lane(emit: Emitter, vector: Expr) -> Callable[[int], Val]:
         if (scale := number.constant) is not None:
             unscaled = _by_lane(emit, factor)
             return lambda lane: unscaled(lane) * scale
-    vector = _unwidened(vector)
+    vector = unwidened(vector)
     type = stored_type(vector.dtype)
     if isinstance(vector, Read) and vector.mask.constant and isinstance(vector.offset, Ramp):
         address = lane_addresses(emit, vector.memory, vector.offset)
@@ -55,7 +55,7 @@ def _by_lane(emit: Emitter, vector: Expr) -> Callable[[int], Val]:
     return lambda lane: builder.load(type, builder.offset(emit(spilled), lane, type.bits // 8)).cast(I64)
 
 
-def _unwidened(index: Expr) -> Expr:
+def unwidened(index: Expr) -> Expr:
     is_widened = isinstance(index, Apply) and index.name == "convert" and index.args[0].dtype.is_integer
     return index.args[0] if is_widened else index
 
@@ -83,11 +83,17 @@ def goes_by_lanes(emit: Emitter, memory: Memory, offset: Expr) -> bool:
 
 def gathered(emit: Emitter, read: Read) -> Val:
     """An unmasked read."""
-    builder, type = emit.builder, stored_type(read.dtype, read.lanes)
-    address, value = lane_addresses(emit, read.memory, read.offset), Val(builder, type, "poison")
-    for lane in range(read.lanes):
-        value = builder.insert(value, builder.load(type.times(1), address(lane)), builder.const(I32, lane))
+    value = loaded_lanes(emit, read, stored_type(read.dtype))
     return value.ne(0) if read.dtype.is_bool else value
+
+
+def loaded_lanes(emit: Emitter, read: Read, element: Type) -> Val:
+    """What lies at each lane's offset, which may be more than one of the memory's elements."""
+    builder, address = emit.builder, lane_addresses(emit, read.memory, read.offset)
+    value = Val(builder, element.times(read.lanes), "poison")
+    for lane in range(read.lanes):
+        value = builder.insert(value, builder.load(element, address(lane)), builder.const(I32, lane))
+    return value
 
 
 def scatter(emit: Emitter, value: Val, memory: Memory, offset: Expr) -> None:
@@ -114,7 +120,7 @@ def looked_up(emit: Emitter, read: Read) -> Val | None:
         return None
     if not 1 < own_items(memory) <= _MOST_TABLE_REGISTERS * width:
         return None
-    indices, register = emit(_unwidened(read.offset)).cast(index_type), index_type.times(width)
+    indices, register = emit(unwidened(read.offset)).cast(index_type), index_type.times(width)
     starts = range(0, own_items(memory), width)
     tables = [builder.load(register, builder.offset(emit.pointer(memory), start, size)) for start in starts]
     parts = []

@@ -75,6 +75,7 @@ def prefetch_next_tiles(program: Program, writer: Writer) -> None:
                         seen.add(read.offset)
                         with writer.into(body):
                             _prefetch_gathered_rows(read, nests[0], writer)
+                            _prefetch_resampled(read, nests[0], program, writer)
                     elif moves and read.offset not in seen:
                         seen.add(read.offset)
                         with writer.into(body):
@@ -145,6 +146,19 @@ def _prefetch_gathered_rows(read: Read, nest: Nest, writer: Writer) -> None:
     stop = apply("minimum", span.stop, span.start + _BRIEF_BYTES * 4 // row_bytes)
     with writer.when(guard), writer.steps(span.start, stop) as row:
         prefetch_row(writer, read.memory, substitute(read.offset, {rows[0]: row, column: Const(0)}), column)
+
+
+def _prefetch_resampled(read: Read, nest: Nest, program: Program, writer: Writer) -> None:
+    """Places that a tile computes, as a warp does, tend to move together. One lane speaks for its vector."""
+    # The first place is found even where it is masked out, so that must be safe whatever scratch holds.
+    is_computed = all(
+        each.memory.count and not (each.memory.in_registers or each.offset.memories)
+        for each in reads([read.offset])
+    )
+    is_plane = len(read.offset.variables.intersection(nest.axes)) > 1
+    if is_computed and is_plane and pattern(read.memory, read.offset, nest.axes[-1]) is Pattern.GATHERED:
+        hint = Hint(read.memory, read.offset + _hop(read.offset, nest, program, writer))
+        nest.prefetches = [*nest.prefetches, hint]
 
 
 def prefetch_row(writer: Writer, memory: Memory, start: Expr, column: Var) -> None:
