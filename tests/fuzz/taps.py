@@ -51,6 +51,21 @@ def taps(p, depth):
     p.output(Tile(f"{total}.fill(0)", dtype, p.shape))
 
 
+def window(p, depth):
+    """The sum, the least or the greatest of many integers around each place."""
+    dtype, total, turns = p.dtype("iu"), p.name("total"), [p.name("k"), p.name("k")]
+    image, places = p.array(dtype, p.shape), p.own_offsets(p.shape)
+    p.line(f"{total} = tg.full({list(p.shape)}, 1, dtype={image}.dtype)")
+    with ExitStack() as loops:
+        for turn, axis in zip(turns, p.pick((0, -1), (-1, 0))):
+            loops.enter_context(p.suite(f"for {turn} in range({p.pick('-2, 3', '2, -2, -1', 6)}):", turn))
+            places[axis] += p.pick(" + ", " - ", " + 2 * ") + turn
+        tap = _tap(p, image, places, turns[-1])
+        steps = f"tg.maximum({total}, {tap})", f"tg.minimum({tap}, {total})", f"{total} + {tap}"
+        p.line(f"{total} = {p.pick(*steps)}")
+    p.output(Tile(f"{total}.fill(0)", dtype, p.shape))
+
+
 def recurrence(p, depth):
     dtype, turn, phase = p.dtype("iuf"), p.name("k"), p.name("phase")
     starts = (tile(p, dtype, p.shape, 0).small() for _ in range(2))

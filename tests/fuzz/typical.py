@@ -21,7 +21,7 @@ from tests.fuzz.program import (
     spelled,
 )
 from tests.fuzz.statements import UNDERFLOW, softmax, value
-from tests.fuzz.taps import recurrence, taps
+from tests.fuzz.taps import recurrence, taps, window
 from tests.support import bfloat16
 
 
@@ -167,7 +167,7 @@ STYLES = [
     Style([[1, 3, 8], [8, 33, 64, 70]], [2], (stencil,)),
     Style([[1, 3, 8], [8, 33, 64], [2, 3, 3, 4]], [2], (stencil, channels)),
     Style([[2, 8, 16, 19], [3, 16, 33, 64]], [0, 1, 2], (one_hots,)),
-    Style([[1, 3, 8], [8, 33, 64, 96]], [2], (taps, taps, recurrence)),
+    Style([[1, 3, 8], [8, 33, 64, 96]], [2], (taps, taps, recurrence, window)),
     Style([[16, 40, 256]], [1], (taps, recurrence)),
     Style([[1, 3, 8], [3, 8, 33, 64]], [0], (planes,)),
 ]

@@ -78,3 +78,22 @@ def test_taps_that_are_slices(step):
         decimate[tg.ceildiv(len(expected), 128)](out := np.empty_like(expected), x, w, step)
         np.testing.assert_array_equal(out, expected)
     assert "patch" in str(decimate.compile(out, x, w, step).explain())
+
+
+@pytest.mark.parametrize("name", ["add", "maximum"])
+def test_a_window_of_integers_goes_one_axis_at_a_time(name):
+    @tg.jit
+    def window(out, x, ADDS: tg.ConstExpr):
+        top, left = tg.block_idx(1) * 8, tg.block_idx(0) * 64
+        total = tg.zeros([8, 64], dtype=tg.int16)
+        for dy in range(-2, 2):
+            for dx in range(5):
+                tap = tg.load(x, [8, 64], offsets=[top + dy, left - dx], pad_value=3)
+                total = total + tap if ADDS else tg.maximum(tap, total)
+        tg.store(total, out, offsets=[top, left])
+
+    x = np.random.default_rng(0).integers(-30000, 30000, (13, 100), np.int16)
+    window[2, 2](out := np.empty_like(x), x, name == "add")
+    taps = np.lib.stride_tricks.sliding_window_view(np.pad(x, [(2, 1), (4, 0)], constant_values=3), (4, 5))
+    np.testing.assert_array_equal(out, getattr(np, name).reduce(taps, (2, 3), np.int16, initial=0))
+    assert "along one axis" in str(window.compile(out, x, name == "add").explain())

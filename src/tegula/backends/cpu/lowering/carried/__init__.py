@@ -35,6 +35,7 @@ from tegula.backends.cpu.lowering.carried.strips import Strips
 from tegula.backends.cpu.lowering.carried.swaps import swap_in_place
 from tegula.backends.cpu.lowering.carried.tile_loops import Pass, TileLoop, mentions_in, within
 from tegula.backends.cpu.lowering.carried.wanted import only_wanted, wanted_lengths
+from tegula.backends.cpu.lowering.carried.windows import separated
 from tegula.backends.cpu.lowering.writer import Writer
 from tegula.backends.cpu.ranges import assuming, likely_conditions
 from tegula.backends.cpu.target import LINE_BYTES
@@ -82,6 +83,8 @@ class _Rewriting:
         own = mentions_in([loop.loop])
         self.carried = sorted((m for m in loop.tiles if mentions[m] > own[m]), key=attrgetter("name"))
         self.halos = Halos(loop, wanted, writer)
+        self.spent_turn: Var | None = None
+        """That of a loop whose work the copies do."""
         self.tests: list[Expr] = []
         """What must hold for the strips to run."""
         self.turn_tests: dict[int, Expr] = {}
@@ -92,6 +95,11 @@ class _Rewriting:
         if not self.carried or all(_has_few_turns(each) for each in loop.passes):
             return False
         staged = [halos.reading(each) for each in loop.passes]
+        if len(staged) == len(halos.copies) == 1 and (
+            two := separated(loop, staged[0], halos.copies[0], writer)
+        ):
+            halos.copies.append(two.first)
+            staged, self.spent_turn = [two.rest], two.turn
         inner = [self._without_edges(*pair) for pair in zip(loop.passes, staged)]
         strips = Strips(inner, self.carried, self.wanted, writer.target)
         far = [self._stays_near(*pair, strips.count) for pair in zip(loop.passes, inner)]
@@ -109,9 +117,12 @@ class _Rewriting:
         scalars = sorted(loop.changed - loop.tiles, key=attrgetter("name"))
         before = {memory: writer.let(Read(memory, Const(0))) for memory in scalars}
 
-        def turns(nests: Sequence[Nest]) -> list[Statement]:
+        def turns(nests: Sequence[Nest], spent: Var | None = self.spent_turn) -> list[Statement]:
             new = {id(each.nest): [nest] for each, nest in zip(loop.passes, nests)}
             body = loop.sliced(lambda nest: new[id(nest)], writer)
+            for each in within(body):
+                if isinstance(each, For) and each.variable is spent:
+                    each.stop = Const(1)
             changed = mentions_in(body)
             return [*(_set(memory, value) for memory, value in before.items() if memory in changed), *body]
 
@@ -121,9 +132,12 @@ class _Rewriting:
                 strips.write(turns, {each.effects[0].memory: each.effects[0].value for each in fills}, writer)
             return body
 
-        def in_passes(nests: Sequence[Nest]) -> list[Statement]:
+        def in_passes(nests: Sequence[Nest], spent: Var | None = self.spent_turn) -> list[Statement]:
             # Elements beyond the edges of arrays are the slowest of all.
-            return [*fills, *turns([only_wanted(n, self.wanted) if _has_masks(n) else n for n in nests])]
+            return [
+                *fills,
+                *turns([only_wanted(n, self.wanted) if _has_masks(n) else n for n in nests], spent),
+            ]
 
         writer.body += [Let(length, strips.covered(axis)) for axis, length in self.covered.items()]
         is_inside = self._run_scalars(is_inside)
@@ -132,7 +146,7 @@ class _Rewriting:
         selecting = (
             Strips(staged, self.carried, self.wanted, writer.target) if copies and not has_masks else None
         )
-        original = partial(in_passes, [each.nest for each in loop.passes])
+        original = partial(in_passes, [each.nest for each in loop.passes], None)
         if selecting and is_inside is not FALSE and selecting.pay():
             at_edge = partial(in_strips, selecting)
         elif fits is TRUE or is_inside is FALSE:

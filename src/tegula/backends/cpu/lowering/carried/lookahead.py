@@ -46,7 +46,10 @@ def prefetch_in_strips(program: Program) -> None:
             elif not (found := _first_step(statement, Const(0))):
                 visit(statement.body, (), ())
             else:
-                used = mentions_in([statement]).keys()
+                used = set(mentions_in([statement]))
+                for each in reversed(body[:place]):
+                    if all(memory.count for memory in read_by(each)) and used & written_by(each):
+                        used |= read_by(each)
                 for nest in (each for each in earlier if not used.isdisjoint(written_by(each))):
                     _move(nest.prefetches, nest, *found)
                 for nest in (each for each in later[:1] if not used.isdisjoint(read_by(each))):
