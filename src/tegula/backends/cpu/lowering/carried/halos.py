@@ -73,7 +73,8 @@ class Halos:
             return None
         tests = [counts[turn] <= most[turn] for turn in most]
         fitted = {turn: self._fitted(counts[turn], most[turn]) for turn in most}
-        places, index, moved, mask, rounds = [], [], {}, [], {}
+        index: list[Var] = []
+        places, moved, mask, rounds = [], {}, [], {}
         for turn, slide in slides.items():
             if (phases := slide.phases) > 1:
                 # From here on the turn counts whole rounds of the phases, each of which has its own copy.

@@ -97,7 +97,8 @@ class Strips:
         loads, stores, passes = (Nest((lane,), [], is_one_step=True, is_prefetched=True) for _ in range(3))
         nests = [replace(passes, effects=[], is_prefetched=self.count > 1) for _ in self._effects]
         with ExitStack() as loops:
-            positions, is_new = {}, TRUE
+            positions = {}
+            is_new: Expr = TRUE
             lengths = {axis: writer.let(self.covered(axis)) for axis in self._steps}
             for axis, step in reversed(self._steps.items()):
                 first = step * loops.enter_context(writer.steps(0, (lengths[axis] + step - 1) // step))

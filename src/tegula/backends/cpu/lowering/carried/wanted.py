@@ -10,7 +10,7 @@ from tegula.backends.cpu.loops import Let, Nest, Program, Statement, extent, rea
 from tegula.backends.cpu.lowering.carried.tile_loops import TileLoop
 from tegula.backends.cpu.lowering.indices import inside
 from tegula.backends.cpu.ranges import narrowed, whole
-from tegula.ir.index import Apply, Const, Expr, Sum, Var, apply, conjuncts, every, slope, substitute
+from tegula.ir.index import Apply, Const, Expr, Sum, Var, apply, as_expr, conjuncts, every, slope, substitute
 
 
 def wanted_lengths(loop: TileLoop, others: Sequence[Statement], program: Program) -> dict[Var, Expr]:
@@ -51,7 +51,7 @@ def wanted_lengths(loop: TileLoop, others: Sequence[Statement], program: Program
                     place = _position(read.offset, homes[read.memory], axis)
                     is_known = place is not None and _grows(place, user.axes)
                     found.append(substitute(place, corner) + 1 if place and is_known else Const(extent(axis)))
-    lengths = {axis: reduce(partial(apply, "maximum"), found, Const(0)) for axis, found in stops.items()}
+    lengths = {axis: reduce(partial(apply, "maximum"), found, as_expr(0)) for axis, found in stops.items()}
     return {
         axis: apply("minimum", length, extent(axis))
         for axis, length in lengths.items()
@@ -69,7 +69,7 @@ def _position(offset: Expr, home: Expr, axis: Var) -> Expr | None:
     if offset is home:
         return axis
     strides = {each: slope(home, each) for each in home.variables}
-    stride, end = 1, Const(0)
+    stride, end = 1, as_expr(0)
     for each in sorted(strides, key=lambda each: (strides[each] or Const(0)).bounds):
         if strides[each] is not Const(stride):
             return None
