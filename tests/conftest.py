@@ -10,6 +10,10 @@ HAS_TRITON = bool(find_spec("triton"))
 NO_TRITON = "it needs Triton, which has wheels only for Linux"
 collect_ignore = [] if HAS_TRITON else ["backends/triton"]
 
+# The hub's client hands this to epoll, which refuses to wait for more than 24 days.
+if float(os.environ.get("HF_HUB_ETAG_TIMEOUT", 0)) > 86400:
+    os.environ["HF_HUB_ETAG_TIMEOUT"] = "86400"
+
 
 def pytest_addoption(parser):
     parser.addoption("--device", action="store_true", help="run the tests of every back end on the GPU alone")

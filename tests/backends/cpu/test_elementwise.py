@@ -8,13 +8,13 @@ import math
 import re
 from collections.abc import Sequence
 
-import llvmlite.binding as llvm
 import numpy as np
 import pytest
 
 from tegula.backends.cpu.elementwise import cost, emit_elementwise
 from tegula.backends.cpu.llvm.builder import BOOL, I32, I64, PTR, U8, VOID, LlvmModule, register_type
-from tegula.backends.cpu.llvm.machine import emit_assembly, emit_object, target_machine
+from tegula.backends.cpu.llvm.machine import emit_assembly, emit_object
+from tegula.backends.cpu.native.loader import LoadedCode
 from tegula.backends.cpu.target import Target, host_target, named_target
 from tegula.ir.ops import OPS
 from tegula.ir.semantics import Array
@@ -80,17 +80,14 @@ class Compiled:
         self.cases = list(cases)
         code = emit_object(array_loops(cases, target), target)
         assert not re.search(rb"__(trunc|extend|gnu_|float|fix)|\0(floor|ceil|trunc|round|fma)", code)
-        # The engine takes the machine for its own, so it must not be the cached one.
-        self.engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine.__wrapped__(target))
-        self.engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-        self.engine.finalize_object()
+        self.code = LoadedCode(code, [f"case{number}" for number in range(len(cases))])
 
     def __call__(self, case: Case, *operands: Array) -> Array:
         count = len(operands[0])
         padded = count + -count % MOST_LANES
         arrays = [np.empty(padded, case.result.numpy), *(np.resize(operand, padded) for operand in operands)]
         signature = ctypes.CFUNCTYPE(None, ctypes.c_int64, *[ctypes.c_void_p] * len(arrays))
-        function = signature(self.engine.get_function_address(f"case{self.cases.index(case)}"))
+        function = signature(self.code.addresses[f"case{self.cases.index(case)}"])
         function(padded, *(array.ctypes.data for array in arrays))
         return arrays[0][:count]
 
