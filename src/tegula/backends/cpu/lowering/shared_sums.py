@@ -184,9 +184,9 @@ class _SharedSum:
         if column := row_axis(nest):
             axes = *(axis for axis in nest.axes if axis is not column), column
             hints = list(nest.prefetches)
-            for axis in axes[-2:-1]:
-                stop = writer.let(spans_of(nest)[axis].stop)
-                hints += _later_row(nest, is_private, axis, axis, stop)
+            for row in axes[-2:-1]:
+                stop = writer.let(spans_of(nest)[row].stop)
+                hints += _later_row(nest, is_private, row, row, stop)
             writer.body.append(replace(nest, axes=axes, effects=[_in_vectors(effect)], prefetches=hints))
         elif axis := grouped_axis(nest):
             others = (self._target(is_private, replica) for replica in range(1, REPLICAS))

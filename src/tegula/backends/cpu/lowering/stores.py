@@ -37,7 +37,7 @@ def lower_store(tiles: Tiles, op: Op, offsets: Expr, mask: Expr, _: Expr) -> Non
     halves = _halves(memory, offsets, mask, index[0]) if unique and index else []
     places = [offsets, *(half(offsets) for half in halves)] if unique else []
     offsets, mask, value = before_writing(tiles, op, *places)[1]
-    effect = Update("write", memory, offsets, value, mask)
+    effect = Update("write", memory, tiles.offsets_for(op, offsets), value, mask)
     if halves:
         tiles.writer.nest(index[1:], *map(effect.mapped, halves))
     else:
