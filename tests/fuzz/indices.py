@@ -57,7 +57,8 @@ def _tile_access(p):
             f"total += tg.gather(square, [{row}, j]).sum()",
             f"k = (tg.load(ids, [8], offsets=[0], pad_value=0) + j * {p.pick(0, 1)}).to(tg.int32)\n"
             f"    k, top = k % ids.shape[0], ids.shape[0] - {p.pick(1, 1, 2)}\n"
-            "    total += (tg.gather(ids, [k]).to(tg.int64) * 3 - tg.gather(ids, [tg.minimum(k + 1, top)])).sum()",
+            "    total += (tg.gather(ids, [k]).to(tg.int64) * 3"
+            " - tg.gather(ids, [tg.minimum(k + 1, top)])).sum()",
             "total += tg.gather(square, [tg.load(ids, [8], offsets=[0]), j % 5 + 1], pad_value=3).sum()",
             f"tg.scatter({value}, out, [j], mask={mask})",
             f"tg.scatter_add({value}, out, [j], mask={mask})",
