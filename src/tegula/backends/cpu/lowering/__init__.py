@@ -17,7 +17,7 @@ from tegula.backends.cpu.lowering.prefetch import prefetch_next_tiles
 from tegula.backends.cpu.lowering.schedule import schedule_nests
 from tegula.backends.cpu.lowering.shared_sums import share_sums
 from tegula.backends.cpu.lowering.sharing import settle_known_arguments
-from tegula.backends.cpu.lowering.short_axes import unroll_short_axes
+from tegula.backends.cpu.lowering.short_axes import split_divided_axes, unroll_short_axes
 from tegula.backends.cpu.lowering.short_rows import serialise_short_rows
 from tegula.backends.cpu.lowering.streaming import stream_large_outputs
 from tegula.backends.cpu.lowering.strips import cut_into_strips
@@ -34,6 +34,7 @@ def finish(lowering: Lowering) -> Program:
     program, writer = lowering.program(), lowering.writer
     serialise_short_rows(program, writer)
     index_one_hots(program, writer)
+    split_divided_axes(program)
     choose_layouts(program, writer.target)
     expand_products(program, writer)
     unroll_short_axes(program, writer.target)
