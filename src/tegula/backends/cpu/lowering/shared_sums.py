@@ -188,9 +188,9 @@ class _SharedSum:
                 stop = writer.let(spans_of(nest)[row].stop)
                 hints += _later_row(nest, is_private, row, row, stop)
             writer.body.append(replace(nest, axes=axes, effects=[_in_vectors(effect)], prefetches=hints))
-        elif axis := grouped_axis(nest):
+        elif grouped := grouped_axis(nest):
             others = (self._target(is_private, replica) for replica in range(1, REPLICAS))
-            write_in_groups(writer, elements, axis, [target, *others])
+            write_in_groups(writer, elements, grouped, [target, *others])
         else:
             writer.body.append(elements)
 
