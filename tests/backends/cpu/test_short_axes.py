@@ -51,3 +51,14 @@ def test_short_rows_are_scanned_side_by_side(reverse):
     kernel[1](x, out := np.zeros_like(x))
     assert np.array_equal(out, x[:, ::step].cumsum(1)[:, ::step])
     assert " scan " not in kernel.compile(x, out).text("loops")
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.uint8])
+@pytest.mark.parametrize("length", [1, 4, 6, 13])
+def test_short_rows_are_sorted_side_by_side(length, dtype):
+    body = f"tg.store(tg.load(x, [32, {length}], offsets=[0, 0]).argsort(1), out, offsets=[0, 0])"
+    kernel, x = kernel_of(["x", "out"], body), small((29, max(length - 1, 1)), dtype)
+    if x.dtype.kind == "f":
+        x[x == 1], x[x == -1], x[x == 3] = np.nan, -0.0, np.inf
+    kernel[1](x, out := np.zeros(x.shape, np.int64))
+    assert np.array_equal(out, x.argsort(1, kind="stable"))

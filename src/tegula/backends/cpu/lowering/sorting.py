@@ -1,14 +1,16 @@
-"""The order of each row's elements: by a routine, or for the first few of a short row by passes over it."""
+"""The order of each row's elements: by a routine, or for short rows by vectors that run across them."""
 
 from __future__ import annotations
 
 import math
+from itertools import combinations
 
 from tegula.backends.cpu.loops import Address, Update
-from tegula.backends.cpu.lowering.indices import index_of, row_major
+from tegula.backends.cpu.lowering.indices import element, index_of, row_major
 from tegula.backends.cpu.lowering.tiles import Tiles
 from tegula.backends.cpu.lowering.writer import stored_tile
 from tegula.backends.cpu.routines import Argsort
+from tegula.ir.bounds import fits
 from tegula.ir.index import Const, Expr, apply, where
 from tegula.ir.nodes import Op
 from tegula.ir.types import bool_, float32, float64, int32, int64, uint64, with_extent
@@ -16,6 +18,7 @@ from tegula.ir.types import bool_, float32, float64, int32, int64, uint64, with_
 _SORTING = "room for sorting"
 # Up to so many elements in all the passes over a row, they beat the routine's mispredicted branches.
 _MOST_PASSED = 1024
+_MOST_RANKED = 6
 _POSITION_BITS = 10
 
 
@@ -29,6 +32,29 @@ def _sort_key(tile: Expr) -> Expr:
     bits = apply("bitcast", number, dtype=whole)
     ordered = bits ^ (apply("right_shift", bits, whole.bits - 1) & whole.limits[1])
     return apply("convert", where(apply("equal", number, number), ordered, whole.limits[1]), dtype=int64)
+
+
+def _by_ranks(tiles: Tiles, op: Op, key: Expr, mask: Expr) -> Expr:
+    """Compares each pair of a very short row, and counts the elements that go before each."""
+    writer, shape, result = tiles.writer, op["a"].shape, op.result.shape
+    rows, positions = index_of(shape)[:-1], range(shape[-1])
+    stored = writer.write(writer.scratch(int64, shape, _SORTING), shape, key)
+    keys, present = ([element(each, shape, [*rows, at]) for at in positions] for each in (stored, mask))
+    ranks: list[Expr] = [Const(at, int32) for at in positions]
+    for early, late in combinations(positions, 2):
+        swaps = present[late] & (apply("bitwise_not", present[early]) | (keys[late] < keys[early]))
+        ranks[early] += apply("convert", swaps, dtype=int32)
+        ranks[late] -= apply("convert", swaps, dtype=int32)
+    order, effects = writer.scratch(int64, result, _SORTING), []
+    for rank in range(result[-1]):
+        found: Expr = Const(0, int32)
+        for at in positions[1:]:
+            found = where(apply("equal", ranks[at], rank), Const(at, int32), found)
+        effects.append(
+            Update("write", order, row_major([*rows, rank], result), apply("convert", found, dtype=int64))
+        )
+    writer.nest(rows, *effects)
+    return stored_tile(order, result)
 
 
 def _by_passes(tiles: Tiles, op: Op, key: Expr, mask: Expr) -> Expr:
@@ -54,7 +80,10 @@ def lower_argsort(tiles: Tiles, op: Op, tile: Expr, mask: Expr) -> Expr:
     shape, count = op["a"].shape, op.result.shape[-1]
     length, key = shape[-1], _sort_key(tile)
     key = apply("bitwise_not", key) if op.attributes["descending"] else key
-    if tile.dtype.bits <= 32 and 1 < count * length <= _MOST_PASSED:
+    if length <= _MOST_RANKED:
+        return _by_ranks(tiles, op, key, mask)
+    is_narrow = tile.dtype.bits <= 32 or (tile.dtype is int64 and fits(op["a"].bounds, int32))
+    if is_narrow and count * length <= _MOST_PASSED:
         return _by_passes(tiles, op, key, mask)
     keys, present, order = (
         tiles.writer.addressable(dtype, math.prod(size), _SORTING)
