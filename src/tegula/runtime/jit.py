@@ -264,7 +264,7 @@ def jit(function: Callable[..., Any] | None = None, **options: Never) -> Kernel:
 
     `kernel[grid](*args, **kwargs)` runs one block per grid point. The kernel is compiled at its first
     launch with each combination of dtypes, ranks and constants. Scalar values never matter, nor do sizes
-    other than last axes of 2 to 4 elements. Other kernels can call it as a helper.
+    other than last axes of 2 to 4 elements and spans of 1 GiB or more. Other kernels can call it as a helper.
     """
     if function is None or options:
         raise TypeError("tg.jit has no options; write `@tg.jit`, without parentheses")

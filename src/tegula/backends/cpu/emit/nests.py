@@ -95,6 +95,8 @@ class _Loops:
     def _loop(self, nest: Nest, axes: Sequence[Var], span: ValueRange) -> None:
         emit, (axis, *inner) = self.emit, axes
         if nest.is_scalar:
+            if not inner:
+                emit.hoist(nest.inputs, axis, may_read=False)
             self._count(nest, axes, emit(span.start), emit(span.stop))
         elif not inner and (self.rows.widths != [1] or nest.effects[0].kind != "atomic"):
             self.rows.cover(nest, span)
