@@ -11,10 +11,12 @@ endif
 demo: .venv/has-package
 	$(BIN)/tegula demo
 
+# Many tests start Python, which may be set not to keep bytecode.
 test: .venv/has-dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -q -n auto
 
 # For example: make bench ARGS="softmax"

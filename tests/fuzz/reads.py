@@ -15,12 +15,15 @@ def positions(shape, axis):
 _MODES = "edge", "reflect", "symmetric", "wrap"
 
 
+def _is_shared(p, array):
+    parameter = p.parameters.get(p.aliases.get(array, array))
+    return p.grid_rank and parameter and parameter.written
+
+
 def _padding(p, array):
     """Padding that copies reads other blocks' elements, so those must not be written."""
     padding = f"pad_mode={p.pick(*_MODES)!r}" if p.chance(0.3) else None
-    parameter = p.parameters.get(p.aliases.get(array, array))
-    is_shared = p.grid_rank and parameter and parameter.written
-    return padding if padding and not is_shared else "pad_value=1"
+    return padding if padding and not _is_shared(p, array) else "pad_value=1"
 
 
 def _source(p, dtype, shape, **options):
@@ -29,7 +32,8 @@ def _source(p, dtype, shape, **options):
 
 
 def _loaded(p, array, place, dtype, shape, bound, region):
-    if not shape and p.chance(0.3):
+    # The index is held inside the array, where it may name another block's element.
+    if not shape and p.chance(0.3) and not _is_shared(p, array):
         entries = (
             f"[min(at, n - 1) % max(n, 1) - n for at, n in zip({place.partition('=')[2]}, {array}.shape)]"
         )

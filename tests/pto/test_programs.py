@@ -45,7 +45,7 @@ def test_a_level_2_program_fuses_like_a_python_kernel():
     program.store(program.op("trelu", [program.op("texp", [program.op("tadd", [a, b], a)], b)], a))
     for each in (tg.pto.parse(program.text)["f"], kernel):
         compiled = each.compile(*program.arrays)
-        assert compiled.text("loops").count("vectors along") == 1
+        assert len(compiled.explain().passes) == 1
         assert compiled.scratch_bytes == 0
 
 

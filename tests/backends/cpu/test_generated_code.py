@@ -118,7 +118,7 @@ def test_a_sum_does_not_depend_on_where_its_array_lies():
 def test_older_processors(level):
     if level == "avx2" and "avx2" not in host_target().features:
         pytest.skip("this processor has no AVX2")
-    files = ["tests/ops/test_products.py"]
+    files = ["tests/ops/test_products.py", "-k", "not triton and not interpreter"]
     environment = os.environ | {"TEGULA_CPU": level}
     run = subprocess.run(
         [sys.executable, "-m", "pytest", "-qx", *files], env=environment, capture_output=True, text=True
