@@ -45,7 +45,9 @@ def summed_axes(nest: Nest, lanes: int) -> tuple[Var, ...]:
         for read in reads(nest.inputs)
     )
     is_wide = extent(column) > 2 * _MOST_VECTORS * lanes
-    return () if crosses_rows and is_wide and terms > _MOST_STREAMS else summed
+    # A heavy body gets strips of one vector, which would take too little of each row.
+    is_scattered = terms > _MOST_STREAMS or strip_lanes(nest, lanes) == lanes
+    return () if crosses_rows and is_wide and is_scattered else summed
 
 
 def strip_lanes(nest: Nest, lanes: int) -> int:
