@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import os
 from importlib.util import find_spec
 
@@ -75,3 +76,13 @@ def pytest_collection_modifyitems(config, items):
             items=[item for item in items if backend_of(item) not in (None, "triton")]
         )
         items[:] = [item for item in items if backend_of(item) in (None, "triton")]
+
+
+def pytest_collection_finish():
+    """Spares every later collection of garbage the libraries and the tests themselves."""
+    gc.freeze()
+
+
+def pytest_unconfigure():
+    """JAX reports what is left at exit as leaks."""
+    gc.unfreeze()

@@ -116,8 +116,8 @@ def test_a_sum_does_not_depend_on_where_its_array_lies():
 @on_x86
 @pytest.mark.parametrize("level", ["avx2", "x86-64"])
 def test_older_processors(level):
-    if level == "avx2" and "avx2" not in host_target().features:
-        pytest.skip("this processor has no AVX2")
+    if level == "avx2" and not host_target().has_avx512:
+        pytest.skip("AVX2 is no older than this processor")
     files = ["tests/ops/test_products.py", "-k", "not triton and not interpreter"]
     environment = os.environ | {"TEGULA_CPU": level}
     run = subprocess.run(
