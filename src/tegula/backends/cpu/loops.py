@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
@@ -180,6 +181,9 @@ class Nest:
     def inputs(self) -> list[Expr]:
         return [expr for effect in self.effects for expr in effect.inputs]
 
+    def masked(self, mask: Expr) -> Nest:
+        return replace(self, effects=[each._replace(mask=each.mask & mask) for each in self.effects])
+
     def mapped(self, rewrite: Callable[[Expr], Expr]) -> Nest:
         effects = [effect.mapped(rewrite) for effect in self.effects]
         prefetches = [hint._replace(offset=rewrite(hint.offset)) for hint in self.prefetches]
@@ -311,6 +315,20 @@ def written_by(statement: Statement) -> set[Memory]:
     }
 
 
+def used_by(statement: Statement) -> set[Memory]:
+    return read_by(statement) | written_by(statement)
+
+
+def places_of(statement: Statement) -> list[tuple[Memory, Expr]]:
+    """The memory and the offset of each read, and then of each write."""
+    found = [(read.memory, read.offset) for read in reads(inputs_of(statement))]
+    if isinstance(statement, Multiply):
+        found.append((statement.memory, statement.offset))
+    for effect in statement.effects if isinstance(statement, Nest) else ():
+        found.append((effect.memory, effect.offset))
+    return found
+
+
 def is_check(statement: Statement) -> bool:
     """Whether it does nothing but stop the block on some condition."""
     match statement:
@@ -334,6 +352,19 @@ def bodies_of(statement: Statement) -> list[list[Statement]]:
     if isinstance(statement, If):
         return [statement.then, statement.otherwise]
     return [statement.body] if isinstance(statement, For) else []
+
+
+def within(body: Sequence[Statement]) -> Iterator[Statement]:
+    """Every statement, before those inside it."""
+    for statement in body:
+        yield statement
+        for inner in bodies_of(statement):
+            yield from within(inner)
+
+
+def mentions_in(body: Sequence[Statement]) -> Counter[Memory]:
+    """How many statements use each memory."""
+    return Counter(memory for each in within(body) for memory in used_by(each))
 
 
 def all_bodies(body: list[Statement]) -> Iterator[list[Statement]]:

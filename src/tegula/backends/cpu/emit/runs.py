@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 
 from tegula.backends.cpu.emit.expressions import Emitter
 from tegula.backends.cpu.loops import Nest, extent
@@ -40,8 +39,7 @@ def in_boxes(emit: Emitter, nest: Nest, cover: Callable[[Nest], None]) -> None:
         if quotients := [each for each in found if each.variables.isdisjoint(others) and not each.memories]:
             span = own_range(nest, axis, others)[0]
             with emit.when(span.start < span.stop), each_run(emit, nest, axis, quotients, span) as (box, run):
-                effects = [effect._replace(mask=effect.mask & inside(axis, *run)) for effect in box.effects]
-                in_boxes(emit, replace(box, effects=effects), cover)
+                in_boxes(emit, box.masked(inside(axis, *run)), cover)
             return
     if in_any_order and len(nest.axes) > 1 and (quotients := run_quotients(nest.inputs, nest.axes[-1])):
         # Each row would divide for itself, even where axes that were merged lie end to end.

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from operator import attrgetter
 
 from tegula.backends.cpu.abi import SCRATCH_ALIGNMENT
-from tegula.backends.cpu.loops import For, If, Memory, Program, Statement, read_by, written_by
+from tegula.backends.cpu.loops import For, If, Memory, Program, Statement, used_by
 from tegula.ir.index import Var
 from tegula.passes.buffer_plan import Lifetime, plan_buffers
 
@@ -40,7 +40,7 @@ def _plan(program: Program) -> tuple[dict[Memory, int], int]:
         used: set[Memory] = set()
         for statement in statements:
             step = next(steps)
-            own = read_by(statement) | written_by(statement)
+            own = used_by(statement)
             for memory in sorted((memory for memory in own if memory.count > 1), key=attrgetter("name")):
                 spans[memory] = spans.get(memory, (step,))[0], step
                 used.add(memory)

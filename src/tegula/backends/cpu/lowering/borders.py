@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tegula.backends.cpu.loops import Nest, extent, reads
+from tegula.backends.cpu.loops import Nest, extent, places_of
 from tegula.backends.cpu.lowering.indices import inside
 from tegula.backends.cpu.lowering.writer import Writer
 from tegula.backends.cpu.ranges import rewritten
@@ -28,8 +28,8 @@ def without_borders(nest: Nest, axis: Var, writer: Writer) -> Nest:
     is_steady = (start.variables | stop.variables).isdisjoint(nest.axes)
     with writer.when(stop - start < extent(axis) if is_steady else TRUE), writer.steps(0, 2) as side:
         border = inside(axis, named(where(side > 0, stop, 0)), named(where(side > 0, extent(axis), start)))
-        writer.body.append(replace(_masked(nest, border), is_scalar=True))
-    return _masked(rewritten(nest, pieces.affine), inside(axis, start, stop))
+        writer.body.append(replace(nest.masked(border), is_scalar=True))
+    return rewritten(nest, pieces.affine).masked(inside(axis, start, stop))
 
 
 def all_interior(nest: Nest, axis: Var, *, seldom_wraps: bool = False) -> tuple[Expr, Nest]:
@@ -59,8 +59,4 @@ def with_quotient(tile: Expr, axes: Sequence[Var]) -> Expr:
 
 
 def _offsets(nest: Nest) -> list[Expr]:
-    return [*(read.offset for read in reads(nest.inputs)), *(effect.offset for effect in nest.effects)]
-
-
-def _masked(nest: Nest, mask: Expr) -> Nest:
-    return replace(nest, effects=[effect._replace(mask=effect.mask & mask) for effect in nest.effects])
+    return [offset for _, offset in places_of(nest)]

@@ -21,10 +21,10 @@ from tegula.backends.cpu.loops import (
     Read,
     Statement,
     Update,
-    all_bodies,
     extent,
     read_by,
     reads,
+    within,
     written_by,
 )
 from tegula.backends.cpu.lowering.indices import inside
@@ -65,10 +65,6 @@ def _work(nest: Nest) -> int:
     return arithmetic(effect.value for effect in nest.effects)
 
 
-def _statements(body: list[Statement]) -> list[Statement]:
-    return [statement for inner in all_bodies(body) for statement in inner]
-
-
 def _is_plain(nest: Nest) -> bool:
     """Whether it has an interior that is one box, which one loop for each axis covers."""
     corner = dict.fromkeys(nest.axes, (Const(0), Const(0)))
@@ -82,7 +78,7 @@ def _is_plain(nest: Nest) -> bool:
 def _can_wait(last: Nest, program: Program) -> bool:
     """No other block may use its elements, so only an atomic could show the delay."""
     effect, *others = last.effects
-    if any(isinstance(each, Nest) and each.effects[0].kind == "atomic" for each in _statements(program.body)):
+    if any(isinstance(each, Nest) and each.effects[0].kind == "atomic" for each in within(program.body)):
         return False
     return (
         not others
@@ -104,10 +100,10 @@ def _can_host(nest: Nest, last: Nest) -> bool:
 
 def _spoilt(last: Nest, before: list[Statement], host: Nest) -> list[Memory]:
     """The scratch that the next block changes before the rider has read it."""
-    changed = {memory for each in _statements(before) for memory in written_by(each)}
+    changed = {memory for each in within(before) for memory in written_by(each)}
     # A routine may write what it has the address of.
     changed |= {
-        memory for each in _statements(before) if not isinstance(each, Nest | Let) for memory in read_by(each)
+        memory for each in within(before) if not isinstance(each, Nest | Let) for memory in read_by(each)
     }
     for read in reads(last.inputs):
         in_step = pattern(read.memory, read.offset, last.axes[-1]) is Pattern.DENSE
@@ -154,14 +150,14 @@ class _Deferral:
     def _take_up(self, undone: Update, stops: Sequence[Expr]) -> None:
         writer, axes = self.writer, self.last.axes
 
-        def within(count: Expr) -> Update:
+        def cut_to(count: Expr) -> Update:
             box = zip(axes, [*stops[:-1], count])
             return undone._replace(mask=every(inside(axis, Const(0), stop) for axis, stop in box))
 
         rides = writer.let(self._holds(self.host, Const(0), stops))
         with writer.when(apply("bitwise_not", rides)):
-            writer.body.append(Nest(axes, [within(stops[-1])]))
-        self.host.rider = within(writer.let(where(rides, stops[-1], 0)))
+            writer.body.append(Nest(axes, [cut_to(stops[-1])]))
+        self.host.rider = cut_to(writer.let(where(rides, stops[-1], 0)))
 
     def _holds(self, nest: Nest, shift: Expr, stops: Sequence[Expr]) -> Expr:
         """Whether a box is in a nest's interior."""

@@ -21,6 +21,7 @@ from tegula.backends.cpu.loops import (
     is_check,
     read_by,
     reads,
+    used_by,
     written_by,
 )
 from tegula.backends.cpu.lowering.plans import vector_axes
@@ -86,7 +87,7 @@ def _must_follow(later: Statement, earlier: Statement) -> bool:
 
 def _orders(atomic: Statement, other: Statement) -> bool:
     is_ordering = isinstance(atomic, Nest) and atomic.effects[0].order != "relaxed"
-    return is_ordering and any(memory.origins for memory in read_by(other) | written_by(other))
+    return is_ordering and any(memory.origins for memory in used_by(other))
 
 
 def _overlap(some: Iterable[Memory], others: set[Memory]) -> bool:
@@ -112,7 +113,7 @@ def _can_fuse(first: Nest, second: Nest) -> bool:
         computed(e.value for e in second.effects)
     )
     shares_work = arithmetic(node for node in shared if node.variables) >= _LEAST_SHARED_WORK
-    if not shares_work and read_by(second).isdisjoint(read_by(first) | written_by(first)):
+    if not shares_work and read_by(second).isdisjoint(used_by(first)):
         return False
     first = _renamed(first, second.axes)
     first_reads, second_reads, forwarded = (

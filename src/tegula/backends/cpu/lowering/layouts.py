@@ -23,10 +23,10 @@ from tegula.backends.cpu.loops import (
     Statement,
     all_bodies,
     inputs_of,
-    read_by,
+    places_of,
     reads,
+    used_by,
     with_inputs,
-    written_by,
 )
 from tegula.backends.cpu.lowering.estimates import TERM, Place, product_cost, product_places, weighted
 from tegula.backends.cpu.lowering.plans import Motion, Planner
@@ -71,21 +71,12 @@ def _turned(memory: Memory, offset: Expr, axis: int | None) -> Expr | None:
     return (offset * inner + parts[0]) * length + parts[1]
 
 
-def _places(statement: Statement) -> list[tuple[Memory, Expr]]:
-    found = [(read.memory, read.offset) for read in reads(inputs_of(statement))]
-    if isinstance(statement, Multiply):
-        found.append((statement.memory, statement.offset))
-    for effect in statement.effects if isinstance(statement, Nest) else ():
-        found.append((effect.memory, effect.offset))
-    return found
-
-
 class _User:
     """A nest or a product."""
 
     def __init__(self, statement: Statement, weight: float, target: Target) -> None:
         self.statement, self.weight, self.target = statement, weight, target
-        self.memories = [memory for memory, _ in _places(statement) if len(memory.shape) > 1]
+        self.memories = [memory for memory, _ in places_of(statement) if len(memory.shape) > 1]
         self._planner: Planner | None = None
         self._accesses: dict[tuple[int, int | None], Motion] = {}
         self._costs: dict[tuple[int | None, ...], float] = {}
@@ -156,7 +147,7 @@ class _Search:
         for effect in statement.effects if isinstance(statement, Nest) else ():
             if effect.result:
                 self.choices.pop(effect.result.memory, None)
-        for memory, offset in _places(statement):
+        for memory, offset in places_of(statement):
             if axes := self.choices.get(memory):
                 axes[:] = [axis for axis in axes if _turned(memory, offset, axis) is not None]
 
@@ -196,7 +187,7 @@ def _total(users: Iterable[_User], turns: Turns) -> float:
 
 
 def _with_turns(statement: Statement, turns: Turns) -> Statement:
-    if turns.keys().isdisjoint(read_by(statement) | written_by(statement)):
+    if turns.keys().isdisjoint(used_by(statement)):
         return statement
     moved: dict[Expr, Expr] = {}
     rewrite = partial(substitute, replacements=moved, memo={})

@@ -9,7 +9,6 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from typing import NamedTuple
 
 from tegula.backends.cpu.costs import JAMMED_ROWS, LONG_CHAIN, can_jam
@@ -113,7 +112,7 @@ def _cut(nest: Nest, sizes: dict[Var, int], writer: Writer) -> None:
     long = [each for each in nest.effects if each.sums_floats and not each.offset.variables >= set(axes)]
     with in_pieces(writer, [_sums_of(effect, nest) for effect in long], cuts) as pieces:
         mask = every(inside(axis, *piece) for axis, piece in zip(axes, pieces))
-        writer.body.append(replace(nest, effects=[e._replace(mask=e.mask & mask) for e in nest.effects]))
+        writer.body.append(nest.masked(mask))
 
 
 def _sums_of(effect: Update, nest: Nest) -> Sums:

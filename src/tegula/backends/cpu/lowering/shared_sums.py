@@ -27,7 +27,7 @@ from tegula.backends.cpu.loops import (
     all_bodies,
     extent,
     read_by,
-    written_by,
+    used_by,
 )
 from tegula.backends.cpu.lowering.atomics import LEAST_BATCH, row_axis
 from tegula.backends.cpu.lowering.private_copies import REPLICAS, PrivateCopy, Reach, state_word
@@ -48,7 +48,7 @@ _MERGED_AT_ONCE = 4096
 def share_sums(program: Program, writer: Writer, function: Function) -> None:
     users: dict[Hashable, list[Statement]] = defaultdict(list)
     for statement in (each for body in all_bodies(program.setup + program.body) for each in body):
-        for memory in read_by(statement) | written_by(statement):
+        for memory in used_by(statement):
             for origin in memory.origins:
                 users[origin].append(statement)
     sums: dict[int, _SharedSum] = {}

@@ -86,9 +86,8 @@ def _without_cycles(nest: Nest) -> Nest:
     turn = Var(f"{axis.name}_turn{'_' * len(nest.axes)}", bounds=(0, (extent(axis) - 1) // cycle))
     phase = Var(axis.name, bounds=(0, cycle - 1))
     position = cycle * turn + phase
-    split = rewritten(nest, {axis: position})
-    effects = [each._replace(mask=each.mask & (position < extent(axis))) for each in split.effects]
-    split = replace(split, axes=(*nest.axes[:-1], turn, phase), effects=effects)
+    split = rewritten(nest, {axis: position}).masked(position < extent(axis))
+    split = replace(split, axes=(*nest.axes[:-1], turn, phase))
     return _written_out(split, phase) if is_short else split
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
 
@@ -20,8 +20,10 @@ from tegula.backends.cpu.loops import (
     extent,
     inputs_of,
     is_check,
-    read_by,
+    mentions_in,
+    places_of,
     reads,
+    used_by,
     written_by,
 )
 from tegula.backends.cpu.lowering.writer import Writer
@@ -32,7 +34,7 @@ _LONGEST_RUN = 32
 
 
 def cut_into_strips(program: Program, writer: Writer) -> None:
-    users = Counter(memory for body in all_bodies(program.body) for each in body for memory in _used_by(each))
+    users = mentions_in(program.body)
     for body in all_bodies(program.body):
         statements, body[:] = list(body), []
         run = _Run()
@@ -43,15 +45,6 @@ def cut_into_strips(program: Program, writer: Writer) -> None:
                     if not (run := _Run()).takes(statement):
                         body.append(statement)
             run.write(users, writer)
-
-
-def _used_by(statement: Statement) -> set[Memory]:
-    return read_by(statement) | written_by(statement)
-
-
-def _places(nest: Nest) -> Iterator[tuple[Memory, Expr]]:
-    yield from ((read.memory, read.offset) for read in reads(nest.inputs))
-    yield from ((effect.memory, effect.offset) for effect in nest.effects)
 
 
 def _is_in_own_row(memory: Memory, offset: Expr, row: Var) -> bool:
@@ -94,13 +87,13 @@ class _Run:
         row, changed = nest.axes[0], written_by(nest)
         if self.nests and extent(row) != extent(self.nests[0].axes[0]):
             return False
-        across = {memory for memory, offset in _places(nest) if not _is_in_own_row(memory, offset, row)}
+        across = {memory for memory, offset in places_of(nest) if not _is_in_own_row(memory, offset, row)}
         across |= {n.memory for n in walk(nest.inputs, lambda n: n.memories) if isinstance(n, Address)}
-        used = {memory for each in self.nests for memory in _used_by(each)}
+        used = {memory for each in self.nests for memory in used_by(each)}
         meetings = [
             (across, self.written),
             (changed, self.across),
-            (_used_by(nest), self.across & self.written),
+            (used_by(nest), self.across & self.written),
         ]
         meetings.append((across & changed, used))
         if any(a.overlaps(b) for some, others in meetings for a in some for b in others):
@@ -116,7 +109,7 @@ class _Run:
         """Those that one nest leaves in the cache for a later one."""
         sizes: dict[Memory, list[int]] = defaultdict(list)
         for nest in self.nests:
-            for memory, offset in dict(_places(nest)).items():
+            for memory, offset in dict(places_of(nest)).items():
                 if nest.axes[0] in offset.variables:
                     spanned = (extent(axis) for axis in nest.axes if axis in offset.variables)
                     sizes[memory].append((memory.count or math.prod(spanned)) * memory.dtype.itemsize)
@@ -129,7 +122,7 @@ class _Run:
             return
         rows = extent(self.nests[0].axes[0])
         height = 1 << max(rows * room // (3 * size), 1).bit_length() - 1
-        inside = Counter(memory for nest in self.nests for memory in _used_by(nest))
+        inside = mentions_in(self.nests)
         local = (memory for memory in self.written - self.across if inside[memory] == users[memory])
         strips = {memory: memory.count // rows for memory in local}
         for memory, length in strips.items():

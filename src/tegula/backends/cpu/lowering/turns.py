@@ -21,6 +21,7 @@ from tegula.backends.cpu.loops import (
     all_bodies,
     extent,
     read_by,
+    used_by,
     written_by,
 )
 from tegula.backends.cpu.lowering.indices import index_of, variables
@@ -93,7 +94,7 @@ class _Turns:
         return (
             multiply.fresh is FALSE
             and not any(memory.origins for memory in self.changed)
-            and not any(multiply.memory in read_by(each) | written_by(each) for each in self.others)
+            and not any(multiply.memory in used_by(each) for each in self.others)
             and not any(
                 self.loop.variable in each.variables or each.memories & self.changed for each in placing
             )

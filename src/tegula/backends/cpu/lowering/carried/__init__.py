@@ -25,15 +25,16 @@ from tegula.backends.cpu.loops import (
     all_bodies,
     bodies_of,
     extent,
-    read_by,
+    mentions_in,
     reads,
-    written_by,
+    used_by,
+    within,
 )
 from tegula.backends.cpu.lowering.borders import all_interior
 from tegula.backends.cpu.lowering.carried.halos import Halos
 from tegula.backends.cpu.lowering.carried.strips import Strips
 from tegula.backends.cpu.lowering.carried.swaps import swap_in_place
-from tegula.backends.cpu.lowering.carried.tile_loops import Pass, TileLoop, mentions_in, within
+from tegula.backends.cpu.lowering.carried.tile_loops import Pass, TileLoop
 from tegula.backends.cpu.lowering.carried.wanted import only_wanted, wanted_lengths
 from tegula.backends.cpu.lowering.carried.windows import separated
 from tegula.backends.cpu.lowering.writer import Writer
@@ -181,7 +182,7 @@ class _Rewriting:
                 if effect.memory in waiting and is_whole and is_constant:
                     fills.append(statement)
                     del body[place]
-            waiting -= read_by(statement) | written_by(statement)
+            waiting -= used_by(statement)
         return fills
 
     def _without_edges(self, update: Pass, nest: Nest) -> Nest:

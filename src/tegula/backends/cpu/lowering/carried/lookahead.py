@@ -15,10 +15,11 @@ from tegula.backends.cpu.loops import (
     Program,
     Statement,
     extent,
+    mentions_in,
     read_by,
+    within,
     written_by,
 )
-from tegula.backends.cpu.lowering.carried.tile_loops import mentions_in, within
 from tegula.backends.cpu.lowering.invariants import take_steady
 from tegula.backends.cpu.target import LINE_BYTES
 from tegula.ir.index import Const, Expr, Var, substitute

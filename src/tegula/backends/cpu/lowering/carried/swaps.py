@@ -6,8 +6,7 @@ import math
 from collections import Counter
 from dataclasses import replace
 
-from tegula.backends.cpu.loops import Memory, Nest, Read, Statement, extent, reads, written_by
-from tegula.backends.cpu.lowering.carried.tile_loops import mentions_in
+from tegula.backends.cpu.loops import Memory, Nest, Read, Statement, extent, mentions_in, reads, written_by
 from tegula.ir.index import TRUE
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -24,6 +23,7 @@ from tegula.backends.cpu.loops import (
     read_by,
     reads,
     with_inputs,
+    within,
     written_by,
 )
 from tegula.backends.cpu.lowering.writer import Writer
@@ -274,13 +274,6 @@ def _with_bodies(statement: Statement, new: Callable[[list[Statement]], list[Sta
     return replace(statement, body=new(statement.body)) if isinstance(statement, For) else statement
 
 
-def within(body: Sequence[Statement]) -> Iterator[Statement]:
-    for statement in body:
-        yield statement
-        for inner in bodies_of(statement):
-            yield from within(inner)
-
-
 def scalars_of(nest: Nest) -> list[Expr]:
     """The largest parts of its values that are the same at every index."""
 
@@ -294,11 +287,6 @@ def scalars_of(nest: Nest) -> list[Expr]:
 def costly_scalars(nest: Nest) -> list[Expr]:
     """The floats that take more work in each turn than a strip saves."""
     return [each for each in scalars_of(nest) if each.dtype.is_float and arithmetic([each]) > _LIGHT_SCALAR]
-
-
-def mentions_in(body: Sequence[Statement]) -> Counter[Memory]:
-    """How many statements use each memory."""
-    return Counter(memory for each in within(body) for memory in read_by(each) | written_by(each))
 
 
 def _without_limits(test: Expr, short: dict[Var, Expr]) -> Expr:
